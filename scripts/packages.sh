@@ -8,7 +8,8 @@ packages_of() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ ninja-build pkg-config'|'pkgconf libcli11-dev \
       libcurl4-openssl-dev'|'libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev \
-      libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev ;;
+      libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libwebp-dev \
+      nlohmann-json3-dev ;;
     test)
       echo espeak-ng libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev qemu-user
       if [[ $(uname -m) == x86_64 ]]; then echo g++-aarch64-linux-gnu; fi ;;
