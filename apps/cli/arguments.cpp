@@ -84,7 +84,13 @@ void add_repeated(CLI::App& command, const std::string& name, const std::string&
 
 void add_weight_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--low-bit", "TYPE", load.low_bit,
-           "auto (about 4 bits), sym_int4, sym_int8, fp16, bf16 or f32");
+           "auto (about 4 bits), or a type such as sym_int4, q4_k, sym_int8, fp16 or f32");
+  add_number<int>(command, "--group-size", load.group_size, {1}, "Weights that share a scale");
+  add_word(command, "--embedding-low-bit", "TYPE", load.embedding_low_bit,
+           "The token embedding's type");
+  add_word(command, "--imatrix", "FILE", load.imatrix, "llama.cpp's importance matrix");
+  add_word(command, "--lora", "DIR", load.lora, "Applies a PEFT LoRA adapter");
+  add_word(command, "--mmproj", "FILE", load.mmproj, "A GGUF model's vision tower");
   add_repeated(command, "--keep-float", "MODULE", load.keep_float,
                "Quantize no module whose path contains this; repeatable");
   command.add_flag("--mixed-precision", load.mixed_precision, "Give the head at least 8 bits");
@@ -98,6 +104,9 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
            "auto, cpu, gpu or npu; see `nybble devices`");
   add_word(command, "--prefill-device", "DEVICE", load.prefill_device, "Reads the prompt");
   add_word(command, "--decode-device", "DEVICE", load.decode_device, "Writes the reply");
+  add_word(command, "--vision-device", "DEVICE", load.vision_device, "Encodes images");
+  command.add_flag("--disk-embedding", load.disk_embedding,
+                   "Leaves the token embedding in its file");
   add_word(command, "--prefer", "GOAL", load.prefer, "speed or energy: what --device auto saves");
   add_number<int>(command, "--context", load.context, {1}, "Tokens per sequence");
   add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f16 or f32");
@@ -151,6 +160,13 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
 void declare_convert(CLI::App& command, ConvertArguments& arguments) {
   add_word(command, "OUT", "", arguments.folder, "The folder to write")->required();
   add_weight_options(command, arguments.load);
+  add_parsed(command, "--calibrate", "[FILE]",
+             "Quantizes by the model's activations on this text, or on its own",
+             [&](const std::string& file) {
+               arguments.load.calibrate = true;
+               arguments.calibration_file = file;
+             })
+      ->expected(0, 1);
   add_chat_template(command, arguments.load);
 }
 
@@ -239,7 +255,8 @@ void add_command(CLI::App& app, Action& chosen, const std::string& name, const s
   CLI::App& command = *app.add_subcommand(name, help);
   const auto arguments = std::make_shared<Arguments>();
   if constexpr (std::is_base_of_v<ModelArguments, Arguments>) {
-    add_word(command, "MODEL", "", arguments->model, "A folder or a Hugging Face id")->required();
+    add_word(command, "MODEL", "", arguments->model, "A folder, a GGUF file or a Hugging Face id")
+        ->required();
   }
   declare(command, *arguments);
   command.add_flag("--json", arguments->json, "Prints one JSON value");

@@ -30,6 +30,7 @@ struct RunArguments : ReplyArguments {
 
 struct ConvertArguments : ModelArguments {
   std::filesystem::path folder;
+  std::filesystem::path calibration_file;
 };
 
 struct TokenizeArguments : ModelArguments {

@@ -25,7 +25,7 @@ struct Progress {
 };
 
 struct LoadOptions {
-  std::string low_bit = "auto";   // auto, sym_int4, sym_int8, fp16, bf16 or f32
+  std::string low_bit = "auto";   // auto, or a type such as sym_int4, q4_k, fp16 or f32
   std::string device = "auto";    // auto, or a name from devices()
   std::string prefill_device;     // empty follows `device`
   std::string decode_device;      // empty follows `device`
@@ -43,6 +43,16 @@ struct LoadOptions {
   // Both are called on the loading thread. on_progress may throw to abandon the load.
   std::function<void(const Progress&)> on_progress;
   std::function<void(std::string_view)> on_warning;
+
+  int group_size = 0;             // weights that share a scale; 0 takes the type's own
+  std::string embedding_low_bit;  // the token embedding's type; empty follows `low_bit`
+  bool disk_embedding = false;    // the token embedding stays in its file, and is read row by row
+  std::filesystem::path lora;     // a PEFT adapter's folder
+  std::filesystem::path imatrix;  // llama.cpp's importance matrix, to quantize by
+  bool calibrate = false;         // quantizes by the model's own activations
+  std::string calibration_text;   // the text itself; empty lets the model write its own
+  std::filesystem::path mmproj;   // a GGUF model's vision tower; empty looks beside the model
+  std::string vision_device;      // encodes images; empty follows the prefill device
 };
 
 struct ModelInfo {
@@ -87,7 +97,7 @@ struct DeviceInfo {
 std::vector<DeviceInfo> devices();
 
 // A loaded model and the engine that runs it. Copies share both; safe from several threads, whose
-// requests run together. `model` is a folder or a Hugging Face id.
+// requests run together. `model` is a folder, a GGUF file or a Hugging Face id.
 class Model {
  public:
   static Model load(const std::string& model, const LoadOptions& options = {});

@@ -107,6 +107,16 @@ typedef struct nybble_load_options {
   bool (*on_progress)(const nybble_progress* progress, void* user_data);
   void (*on_warning)(const char* message, void* user_data);
   void* user_data;
+
+  const char* embedding_low_bit;
+  const char* lora;              // a folder's path
+  const char* imatrix;           // a file's path
+  const char* calibration_text;  // the text itself
+  const char* mmproj;            // a file's path
+  const char* vision_device;
+  int32_t group_size;
+  bool disk_embedding;
+  bool calibrate;
 } nybble_load_options;
 
 // `size` is sizeof *options.
@@ -145,7 +155,7 @@ typedef struct nybble_info {
   size_t stop_token_count;
 } nybble_info;
 
-// `source` is a folder or a Hugging Face id. `options` may be NULL.
+// `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.
 nybble_status nybble_model_load(const char* source, const nybble_load_options* options,
                                 nybble_model** model);
 void nybble_model_free(nybble_model* model);

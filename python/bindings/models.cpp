@@ -139,6 +139,15 @@ void bind_settings(nb::module_& module) {
       .def_rw("threads", &Options::threads)
       .def_rw("context", &Options::context)
       .def_rw("cache_tokens", &Options::cache_tokens)
+      .def_rw("group_size", &Options::group_size)
+      .def_rw("embedding_low_bit", &Options::embedding_low_bit)
+      .def_rw("disk_embedding", &Options::disk_embedding)
+      .def_rw("lora", &Options::lora)
+      .def_rw("imatrix", &Options::imatrix)
+      .def_rw("calibrate", &Options::calibrate)
+      .def_rw("calibration_text", &Options::calibration_text)
+      .def_rw("mmproj", &Options::mmproj)
+      .def_rw("vision_device", &Options::vision_device)
       .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
 
   nb::class_<ModelInfo>(module, "ModelInfo")

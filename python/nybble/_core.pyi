@@ -33,6 +33,15 @@ class LoadOptions:
     threads: int
     context: int
     cache_tokens: int
+    group_size: int
+    embedding_low_bit: str
+    disk_embedding: bool
+    lora: _Path
+    imatrix: _Path
+    calibrate: bool
+    calibration_text: str
+    mmproj: _Path
+    vision_device: str
     # (stage, item, bytes done, bytes in all or 0)
     on_progress: Callable[[str, str, int, int], object] | None
 

@@ -35,6 +35,15 @@ class LoadOptions(TypedDict, total=False):
     threads: int | None
     context: int | None
     cache_tokens: int | None
+    group_size: int | None
+    embedding_low_bit: str | None
+    disk_embedding: bool | None
+    lora: StrPath | None
+    imatrix: StrPath | None
+    calibrate: bool | None
+    calibration_text: str | None
+    mmproj: StrPath | None
+    vision_device: str | None
     on_progress: Callable[[Progress], object] | None
 
 

@@ -56,6 +56,15 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.threads = from.threads;
   options.context = from.context;
   options.cache_tokens = from.cache_tokens;
+  if (from.embedding_low_bit) options.embedding_low_bit = from.embedding_low_bit;
+  if (from.lora) options.lora = path_of(from.lora, "lora");
+  if (from.imatrix) options.imatrix = path_of(from.imatrix, "imatrix");
+  if (from.calibration_text) options.calibration_text = from.calibration_text;
+  if (from.mmproj) options.mmproj = path_of(from.mmproj, "mmproj");
+  if (from.vision_device) options.vision_device = from.vision_device;
+  options.group_size = from.group_size;
+  options.disk_embedding = from.disk_embedding;
+  options.calibrate = from.calibrate;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);
