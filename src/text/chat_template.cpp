@@ -173,6 +173,20 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
   return ChatTemplate(std::move(state));
 }
 
+std::optional<ChatTemplate> ChatTemplate::from(const EmbeddedTemplates& embedded,
+                                               const fs::path& override_file) {
+  auto state = std::make_shared<State>();
+  state->special_tokens = embedded.tokens;
+  if (override_file.empty()) {
+    state->templates =
+        templates_in_settings({{"chat_template", embedded.sources}}, embedded.origin);
+  } else {
+    state->templates.emplace("default", read_template(override_file));
+  }
+  if (state->templates.empty()) return std::nullopt;
+  return ChatTemplate(std::move(state));
+}
+
 MarkedText ChatTemplate::render(const nlohmann::ordered_json& conversation) const {
   if (const std::optional<Error>& error = state_->bad_settings) {
     throw Error(error->kind(), error->what());

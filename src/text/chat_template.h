@@ -1,13 +1,23 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <string>
 
 #include "text/marked_text.h"
 
 namespace nybble::text {
+
+// Templates that come in a model's file and not in a folder.
+struct EmbeddedTemplates {
+  std::string origin;                          // the file, for messages
+  std::map<std::string, std::string> sources;  // by name: "default", "tool_use"
+  std::map<std::string, std::string> tokens;   // "bos_token" and the like, to their text
+  std::string model_type;  // as in config.json; picks a built-in template if there is no source
+};
 
 // A model's own Jinja chat template, with the special tokens that it may name. Copies are cheap.
 class ChatTemplate {
@@ -16,6 +26,8 @@ class ChatTemplate {
   // template of the model's that cannot be read or parsed fails in render(), so that the model
   // still loads for raw text; a bad `override_file` fails here.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
+                                          const std::filesystem::path& override_file = {});
+  static std::optional<ChatTemplate> from(const EmbeddedTemplates& embedded,
                                           const std::filesystem::path& override_file = {});
 
   // `conversation` has "messages", and may have "tools" and "add_generation_prompt" (true unless

@@ -25,11 +25,25 @@ struct NamedTokens {
   std::optional<std::int32_t> pad;
 };
 
+// What an encoder reads: one text or two, with the special tokens around them.
+struct EncoderInput {
+  std::vector<std::int32_t> ids;
+  std::vector<std::int32_t> type_ids;  // one for each id
+  std::size_t truncated = 0;           // how many of the texts' tokens did not fit
+};
+
 // Text to token ids and back. Immutable, so safe from several threads; copies share their tables.
 class Tokenizer {
  public:
-  // Reads tokenizer.json and, where present, tokenizer_config.json and special_tokens_map.json.
+  // Reads the folder's vocabulary, in any format, with the settings beside it.
   static Tokenizer load(const std::filesystem::path& folder);
+
+  // Whether load() finds a vocabulary to read there.
+  static bool is_in(const std::filesystem::path& folder);
+
+  // Whether a file of this name may hold a vocabulary, and whether load() may read it at all.
+  static bool is_vocabulary_file(std::string_view name);
+  static bool reads_file(std::string_view name);
 
   explicit Tokenizer(TokenizerSpec spec);
 
@@ -38,6 +52,11 @@ class Tokenizer {
 
   // Adds no special tokens, and takes none from the quoted ranges.
   std::vector<std::int32_t> encode(const MarkedText& text) const;
+
+  // As tokenizer(first, second, truncation="longest_first", max_length=max_length), except that
+  // the texts stay text: "[SEP]" in one is no special token.
+  EncoderInput encode_input(std::string_view first, std::optional<std::string_view> second,
+                            std::size_t max_length) const;
 
   // Always valid UTF-8. An id that has no token gives no text.
   std::string decode(std::span<const std::int32_t> ids, bool skip_special) const;
