@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,8 @@
 
 namespace nybble {
 
+struct LowRankUpdate;
+
 // One stored tensor, row-major, in a file or in memory.
 struct Tensor {
   std::string type;                // as safetensors names it: "F32", "BF16", "U8"...
@@ -19,6 +22,11 @@ struct Tensor {
   std::optional<Encoding> packed;  // set if the bytes are a PackedMatrix
   std::span<const std::byte> bytes;
   Weight::Backing backing;
+
+  // Set if the file records no shape: gives the matrix, or throws if its bytes do not fit.
+  std::function<Tensor(int rows, int columns)> with_shape;
+
+  std::shared_ptr<const LowRankUpdate> update;  // an adapter's change to it
 };
 
 // What each file format is reduced to: tensors by their Hugging Face names.
