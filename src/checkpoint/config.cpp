@@ -15,7 +15,7 @@ using nlohmann::json;
 
 std::string must_be(std::string_view expected, const json& value) {
   constexpr std::size_t kLongestQuote = 60;
-  std::string quote = value.dump(-1, ' ', /*ensure_ascii=*/true);
+  std::string quote = value.dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
   if (quote.size() > kLongestQuote) quote = quote.substr(0, kLongestQuote) + "...";
   return fmt::format("is {}, but must be {}", quote, expected);
 }
@@ -36,11 +36,19 @@ Config Config::read(const std::filesystem::path& file) {
 }
 
 Config Config::parse(std::string_view json, std::string source) {
-  auto object = std::make_shared<const nlohmann::json>(parse_json(json, source));
-  if (!object->is_object()) {
-    fail(ErrorKind::bad_file, "{} {}", source, must_be("a JSON object", *object));
+  nlohmann::json object = parse_json(json, source);
+  return of(std::move(object), std::move(source));
+}
+
+Config Config::of(json object, std::string source) {
+  if (!object.is_object()) {
+    fail(ErrorKind::bad_file, "{} {}", source, must_be("a JSON object", object));
   }
-  return {std::move(object), std::move(source), ""};
+  return {std::make_shared<const json>(std::move(object)), std::move(source), ""};
+}
+
+std::string Config::json_text() const {
+  return object_->dump(2, ' ', /*ensure_ascii=*/false, json::error_handler_t::replace) + '\n';
 }
 
 bool Config::empty() const { return object_->empty(); }

@@ -29,6 +29,10 @@ class Config {
 
   // `source` names the text in errors.
   static Config parse(std::string_view json, std::string source);
+  static Config of(nlohmann::json object, std::string source);
+
+  // The object as JSON text.
+  std::string json_text() const;
 
   const std::string& source() const { return source_; }
   bool empty() const;

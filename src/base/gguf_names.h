@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// How GGUF files are named, in folders and in the hub's repositories alike.
+namespace nybble::gguf {
+
+bool has_gguf_extension(std::string_view name);
+
+// The parts of "<stem>-00002-of-00003.gguf", in order. Any other name is its own only part.
+std::vector<std::string> part_names(std::string_view name);
+
+// Whether the file holds a vision tower, which llama.cpp calls a multimodal projector.
+bool is_projector(std::string_view name);
+
+// The models among `names`, each by its first part. Projectors, importance matrices and hidden
+// files are not models.
+std::vector<std::string> model_names(std::span<const std::string> names);
+
+}  // namespace nybble::gguf
