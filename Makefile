@@ -14,7 +14,7 @@ TEST_PYTHON = scripts/python.sh test
 # With this the OpenVINO tests use the test environment's wheel, and fail rather than skip without.
 TEST_OPENVINO = NYBBLE_OPENVINO=$$($(TEST_PYTHON) -c 'import sys; print(sys.prefix)')
 
-.PHONY: all run test test-all test-sanitize lint format bench openvino python wheel install clean configure-tests
+.PHONY: all run test test-all test-sanitize fuzz lint format bench openvino python wheel install clean configure-tests
 .NOTPARALLEL:
 
 all:
@@ -53,6 +53,9 @@ test-sanitize:
 	cmake --preset sanitize
 	cmake --build --preset sanitize
 	ctest --preset sanitize
+
+fuzz:
+	@scripts/fuzz.sh $(ARGS)
 
 lint: configure-tests
 	@scripts/lint.sh

@@ -13,9 +13,10 @@ packages_of() {
     test)
       echo espeak-ng libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev qemu-user
       if [[ $(uname -m) == x86_64 ]]; then echo g++-aarch64-linux-gnu; fi ;;
+    fuzz) echo clang-19 libclang-rt-19-dev ;;
     lint) echo clang-format-19 clang-tidy-19 git ;;
     python) echo python3 python3-venv ;;
-    *) echo "packages.sh: no group '$1'; there are build, test, lint and python" >&2; return 2 ;;
+    *) echo "packages.sh: no group '$1'; there are build, test, fuzz, lint and python" >&2; return 2 ;;
   esac
 }
 
