@@ -25,13 +25,35 @@ struct BatchSequence {
   std::span<const PageId> pages;  // cover cached + rows slots
 };
 
+// Rows of a batch, and the rows whose keys they see.
+struct Window {
+  int first_row = 0;
+  int rows = 0;
+  int first_key = 0;
+  int keys = 0;  // from 1 to Limits::context
+};
+
 struct Batch {
   std::span<const std::int32_t> tokens;      // one per row
   std::span<const std::int32_t> positions;   // one per row
   std::span<const float* const> spliced;     // empty, or per row its embedding or null
   std::span<const BatchSequence> sequences;  // in row order
   std::span<const std::int32_t> picked;      // ascending rows that want logits; may be empty
+  std::span<const float* const> inputs;      // one per row, if the graph has an Input
+  std::span<const Window> windows;  // cover every row once, if a MutualAttention is windowed
 };
+
+// Calls visit(window) for what each row of the batch sees in `op`.
+template <typename Visit>
+void for_windows(const MutualAttention& op, const Batch& batch, const Visit& visit) {
+  if (op.windowed) {
+    for (const Window& window : batch.windows) visit(window);
+    return;
+  }
+  for (const BatchSequence& sequence : batch.sequences) {
+    visit(Window{sequence.first_row, sequence.rows, sequence.first_row, sequence.rows});
+  }
+}
 
 // What an executor is built for. It allocates everything up front.
 struct Limits {

@@ -18,6 +18,17 @@ class ShapeCheck {
     return op.table.columns();
   }
 
+  int operator()(const Input& op) const {
+    expect_inputs({});
+    expect(op.first >= 0 && op.width > 0, "some columns");
+    return op.width;
+  }
+
+  int operator()(const MutualAttention& op) const {
+    expect(same_width(3) == op.heads * op.head_size, "whole heads");
+    return widths_[0];
+  }
+
   int operator()(const Linear& op) const {
     expect_inputs({op.weight.columns()});
     expect(op.bias.empty() || std::ssize(op.bias) == op.weight.rows(), "a bias for each output");
@@ -80,6 +91,20 @@ const Weight& Graph::token_table() const {
   fail(ErrorKind::internal, "the graph embeds no tokens");
 }
 
+int Graph::input_width() const {
+  int width = 0;
+  for (const Node& node : nodes) {
+    if (const auto* op = std::get_if<Input>(&node.op))
+      width = std::max(width, op->first + op->width);
+  }
+  return width;
+}
+
+bool Graph::needs_whole_sequences() const {
+  return std::ranges::any_of(
+      nodes, [](const Node& node) { return std::holds_alternative<MutualAttention>(node.op); });
+}
+
 std::vector<Weight> Graph::weights() const {
   std::vector<Weight> found;
   const auto note = [&](const Weight& weight) {
@@ -114,7 +139,8 @@ ValueId GraphBuilder::add(Op op, std::initializer_list<ValueId> inputs) {
 
   const bool picks = std::holds_alternative<PickRows>(op);
   auto* attention = std::get_if<Attention>(&op);
-  const bool needs_all_rows = picks || attention != nullptr || std::holds_alternative<Rotate>(op);
+  const bool needs_all_rows = picks || attention != nullptr || std::holds_alternative<Rotate>(op) ||
+                              std::holds_alternative<MutualAttention>(op);
   check.expect(picked_inputs == 0 || !needs_all_rows, "every row, not only the picked ones");
   check.expect(picked_inputs == 0 || picked_inputs == inputs.size(), "the same rows in each input");
 

@@ -36,6 +36,12 @@ struct Graph {
 
   int output_width() const { return nodes.back().width; }
 
+  // Of a row of Batch::inputs; 0 if the graph reads none.
+  int input_width() const;
+
+  // Whether a sequence must come in one step, because its rows see later ones.
+  bool needs_whole_sequences() const;
+
   // The token embedding: its columns are the width of a spliced row.
   const Weight& token_table() const;
 

@@ -6,7 +6,9 @@ namespace nybble {
 
 std::string_view op_name(const Op& op) {
   return std::visit(
-      Overloaded{[](const Embed&) { return "Embed"; }, [](const Linear&) { return "Linear"; },
+      Overloaded{[](const Input&) { return "Input"; },
+                 [](const MutualAttention&) { return "MutualAttention"; },
+                 [](const Embed&) { return "Embed"; }, [](const Linear&) { return "Linear"; },
                  [](const Norm&) { return "Norm"; }, [](const Rotate&) { return "Rotate"; },
                  [](const Attention&) { return "Attention"; },
                  [](const Activate&) { return "Activate"; }, [](const Gate&) { return "Gate"; },

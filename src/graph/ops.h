@@ -21,6 +21,12 @@ struct Embed {
   Index index = Index::token;
 };
 
+// () -> the columns [first, first + width) of each row of Batch::inputs.
+struct Input {
+  int first = 0;
+  int width = 0;
+};
+
 // (x) -> x weight^T + bias
 struct Linear {
   Weight weight;
@@ -54,7 +60,17 @@ struct Attention {
   int state = 0;    // index into Graph::states, set by the builder
 };
 
-enum class Activation : std::uint8_t { silu, gelu_tanh, gelu_erf, relu };
+// (q, k, v) -> attention with no state and no order: a row sees its whole sequence, or the keys of
+// its window in Batch::windows.
+struct MutualAttention {
+  int heads = 0;
+  int head_size = 0;
+  float scale = 1;
+  bool windowed = false;
+};
+
+// gelu_quick is x sigmoid(1.702 x).
+enum class Activation : std::uint8_t { silu, gelu_tanh, gelu_erf, relu, gelu_quick, tanh };
 
 // (x) -> activation(x)
 struct Activate {
@@ -72,7 +88,8 @@ struct Add {};
 // (x) -> the rows that the batch wants logits for. What follows costs nothing for the others.
 struct PickRows {};
 
-using Op = std::variant<Embed, Linear, Norm, Rotate, Attention, Activate, Gate, Add, PickRows>;
+using Op = std::variant<Input, MutualAttention, Embed, Linear, Norm, Rotate, Attention, Activate,
+                        Gate, Add, PickRows>;
 
 std::string_view op_name(const Op& op);
 

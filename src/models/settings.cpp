@@ -17,6 +17,7 @@ Activation read_activation(const Config& config, std::string_view key, Activatio
       {"gelu_new", Activation::gelu_tanh},
       {"gelu_fast", Activation::gelu_tanh},
       {"gelu_pytorch_tanh", Activation::gelu_tanh},
+      {"quick_gelu", Activation::gelu_quick},
       {"relu", Activation::relu},
   });
   const std::optional<std::string> wanted = config.text(key);

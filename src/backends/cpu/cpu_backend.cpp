@@ -6,6 +6,7 @@
 
 #include "backends/cpu/attention_runner.h"
 #include "backends/cpu/dispatch.h"
+#include "backends/cpu/mutual_attention_runner.h"
 #include "backends/cpu/product_runner.h"
 #include "backends/cpu/program.h"
 
@@ -43,7 +44,8 @@ class CpuExecutor final : public Executor {
         floats_(sizeof(float) * program_.floats),
         cache_(graph_.states, options.cache, limits_.pages),
         product_runner_(kernels, *pool_, limits_.rows, widest_product_input(graph_)),
-        attention_runner_(kernels, *pool_, graph_, limits_) {
+        attention_runner_(kernels, *pool_, graph_, limits_),
+        mutual_runner_(kernels, *pool_, graph_, limits_) {
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
   }
 
@@ -185,6 +187,21 @@ class CpuExecutor final : public Executor {
     });
   }
 
+  void execute(const Input& op, const Node& node, BoundStep& bound) {
+    for_rows(node, bound, [&](int row, float* out) {
+      std::copy_n(batch_->inputs[row] + op.first, op.width, out);
+    });
+  }
+
+  void execute(const MutualAttention& op, const Node& node, BoundStep& bound) {
+    mutual_runner_.run({.op = op,
+                        .batch = *batch_,
+                        .queries = value(node.inputs[0]),
+                        .keys = value(node.inputs[1]),
+                        .values = value(node.inputs[2]),
+                        .out = value(bound.step->node)});
+  }
+
   void execute(const Linear& /*op*/, const Node& node, BoundStep& bound) {
     for (std::size_t i = 0; i < bound.products.size(); ++i) {
       bound.products[i].out = value(bound.step->products[i].out);
@@ -261,6 +278,7 @@ class CpuExecutor final : public Executor {
   KvCache cache_;
   ProductRunner product_runner_;
   AttentionRunner attention_runner_;
+  MutualAttentionRunner mutual_runner_;
   std::vector<AngleTable> angle_tables_;
   std::vector<BoundStep> bound_;
 
@@ -280,7 +298,8 @@ class CpuBackend final : public Backend {
             .cache = KvCache::bytes(graph.states, options.cache, limits.pages),
             .scratch = sizeof(float) * lower(graph, limits).floats +
                        ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
-                       AttentionRunner::bytes(graph, limits, pool_->threads())};
+                       AttentionRunner::bytes(graph, limits, pool_->threads()) +
+                       MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {

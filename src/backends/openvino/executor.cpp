@@ -74,12 +74,14 @@ struct Inputs {
     for (std::size_t i = 0; i < ports.masks.size(); ++i) {
       add(masks, chunk * (std::size_t{kPageTokens} * shapes.frames + chunk));
     }
+    for (const auto& port : ports.givens) add(givens, chunk * port.op.width);
+    for (std::size_t i = 0; i < ports.mutual_masks.size(); ++i) add(mutual_masks, chunk * chunk);
     for (const auto& port : ports.picks) {
       add(picks, round_up<std::size_t>(limits.picked_rows, shapes.head_chunk) * port.width);
     }
   }
 
-  std::vector<Storage> embeddings, cosines, sines, masks, picks;
+  std::vector<Storage> embeddings, givens, mutual_masks, cosines, sines, masks, picks;
   std::size_t bytes = 0;
 };
 
@@ -138,12 +140,15 @@ class OpenvinoExecutor final : public Executor {
   void run_body(const Batch& batch) {
     std::ranges::sort(pages_);
     pages_.erase(std::unique(pages_.begin(), pages_.end()), pages_.end());
-    const int frames = std::max(1, static_cast<int>(pages_.size()));  // a tensor is never empty
+    const int fewest = program_.ports.planes.empty() ? 0 : 1;  // a tensor is never empty
+    const int frames = fewest * std::max(1, static_cast<int>(pages_.size()));
     const auto [index, sizes] = fit(program_.shapes.bodies, {pass_rows(), frames * kPageTokens});
     frames_.bring_to_front(pages_, sizes.past / kPageTokens);
 
     CompiledGraph& graph = program_.bodies[index];
     feed_embeddings(graph, sizes, batch);
+    feed_givens(graph, sizes, batch);
+    feed_mutual_masks(graph, sizes, batch);
     feed_angles(graph, sizes, batch);
     feed_masks(graph, sizes);
     for (int plane = 0; plane < std::ssize(program_.ports.planes); ++plane) {
@@ -178,6 +183,36 @@ class OpenvinoExecutor final : public Executor {
       // Padding repeats a row: zeros would make a norm divide by an epsilon too small for f16.
       for (int r = pass_rows(); r < sizes.rows; ++r) std::copy_n(rows, width, rows + r * width);
       graph.bind(port.rows, c::Element::f32, {1, sizes.rows, table.columns}, rows);
+    }
+  }
+
+  void feed_givens(CompiledGraph& graph, Sizes sizes, const Batch& batch) {
+    for (std::size_t i = 0; i < program_.ports.givens.size(); ++i) {
+      const Ports::Given& port = program_.ports.givens[i];
+      auto* const rows = inputs_.givens[i].as<float>();
+      for (int r = 0; r < sizes.rows; ++r) {
+        const int row = pieces_.front().batch_row + (r < pass_rows() ? r : 0);
+        std::copy_n(batch.inputs[row] + port.op.first, port.op.width,
+                    rows + static_cast<std::size_t>(r) * port.op.width);
+      }
+      graph.bind(port.rows, c::Element::f32, {1, sizes.rows, port.op.width}, rows);
+    }
+  }
+
+  // A graph that has these takes a whole batch in one pass.
+  void feed_mutual_masks(CompiledGraph& graph, Sizes sizes, const Batch& batch) {
+    const std::int64_t width = sizes.rows;
+    for (std::size_t i = 0; i < program_.ports.mutual_masks.size(); ++i) {
+      const Ports::MutualMask& port = program_.ports.mutual_masks[i];
+      auto* const mask = inputs_.mutual_masks[i].as<float>();
+      std::fill_n(mask, width * width, kHidden);
+      for_windows(port.op, batch, [&](const Window& window) {
+        for (int r = window.first_row; r < window.first_row + window.rows; ++r) {
+          std::fill_n(mask + r * width + window.first_key, window.keys, 0.0F);
+        }
+      });
+      for (int r = pass_rows(); r < sizes.rows; ++r) mask[r * width + r] = 0;
+      graph.bind(port.scores, c::Element::f32, {1, 1, width, width}, mask);
     }
   }
 

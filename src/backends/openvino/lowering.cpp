@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <optional>
 #include <utility>
 
 namespace nybble::openvino {
@@ -32,6 +34,26 @@ class Lowering {
     const Value rows = ir().input(Type::f32, {1, kRows, node_->width});
     out_.ports.embeddings.push_back({op, Ir::port(rows)});
     return rows;
+  }
+
+  Value operator()(const Input& op) {
+    const Value rows = ir().input(Type::f32, {1, kRows, op.width});
+    out_.ports.givens.push_back({op, Ir::port(rows)});
+    return rows;
+  }
+
+  Value operator()(const MutualAttention& op) {
+    std::optional<Value>& mask = mutual_masks_[op.windowed ? 1 : 0];
+    if (!mask) {
+      mask = ir().input(Type::f32, {1, 1, kRows, kRows});
+      out_.ports.mutual_masks.push_back({op, Ir::port(*mask)});
+    }
+    const auto heads = [&](int index) {
+      return swap_rows_and_heads(split_heads(input(index), op.heads, op.head_size));
+    };
+    return join_heads(swap_rows_and_heads(
+        ir().op("ScaledDotProductAttention", 13,
+                {heads(0), heads(1), heads(2), *mask, scalar(op.scale)}, R"(causal="false")")));
   }
 
   Value operator()(const Linear& op) {
@@ -101,6 +123,10 @@ class Lowering {
         return ir().op("Gelu", 7, {input(0)}, R"(approximation_mode="TANH")");
       case Activation::gelu_erf:
         return ir().op("Gelu", 7, {input(0)}, R"(approximation_mode="ERF")");
+      case Activation::gelu_quick:
+        return ir().op("Swish", 4, {input(0), scalar(1.702F)});
+      case Activation::tanh:
+        return ir().op("Tanh", 1, {input(0)});
       case Activation::relu:
         break;
     }
@@ -204,7 +230,8 @@ class Lowering {
   Lowered out_;
   const Node* node_ = nullptr;
   std::vector<Value> values_;
-  std::vector<std::pair<Value, Value>> angles_;  // as in out_.ports
+  std::array<std::optional<Value>, 2> mutual_masks_;  // of sequences, and of windows
+  std::vector<std::pair<Value, Value>> angles_;       // as in out_.ports
   std::map<std::pair<int, int>, Value> masks_;
 };
 

@@ -25,6 +25,14 @@ struct Ports {
     int window = 0;
     std::string scores;  // [1, 1, T, P + T], added to them
   };
+  struct Given {
+    Input op;
+    std::string rows;  // [1, T, width]
+  };
+  struct MutualMask {
+    MutualAttention op;
+    std::string scores;  // [1, 1, T, T], added to them
+  };
   struct Plane {
     std::string past;   // [1, P, heads, head_size]
     std::string added;  // [1, T, heads, head_size]
@@ -38,6 +46,8 @@ struct Ports {
   std::vector<Embedding> embeddings;
   std::vector<Angles> angles;
   std::vector<Mask> masks;
+  std::vector<Given> givens;
+  std::vector<MutualMask> mutual_masks;
   std::vector<Plane> planes;  // each state's keys, then its values
   std::vector<Pick> picks;
   std::string logits;  // of the head

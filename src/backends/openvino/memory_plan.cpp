@@ -27,7 +27,9 @@ std::size_t body_floats(const Graph& graph, std::size_t rows, std::size_t past) 
   std::size_t outputs = 0;
   std::size_t attention = 0;  // of one layer: scores, the repeated mask, and two copies of its past
   for (const Node& node : graph.nodes) {
-    if (const auto* op = std::get_if<Attention>(&node.op)) {
+    if (const auto* mutual = std::get_if<MutualAttention>(&node.op)) {
+      attention = std::max(attention, rows * rows * mutual->heads);
+    } else if (const auto* op = std::get_if<Attention>(&node.op)) {
       const std::size_t state = std::size_t{2} * op->kv_heads * op->head_size;
       outputs += state * rows;
       attention = std::max(

@@ -26,9 +26,22 @@ int reach_of(const Graph& graph) {
 
 std::vector<int> one_and(int rows) { return rows > 1 ? std::vector{1, rows} : std::vector{1}; }
 
+// An encoder cannot be cut into passes, and has no past.
+Shapes whole_batch_shapes(const Limits& limits, int chunk_rows, bool fixed) {
+  constexpr int kFewestRows = 64;
+  Shapes shapes{.chunk = limits.rows, .head_chunk = std::clamp(limits.picked_rows, 1, chunk_rows)};
+  shapes.bodies = {{fixed ? shapes.chunk : 0, 0}};
+  shapes.heads = {{fixed ? shapes.head_chunk : 0, 0}};
+  while (shapes.bodies.front().rows >= kPastGrowth * kFewestRows) {
+    shapes.bodies.insert(shapes.bodies.begin(), {shapes.bodies.front().rows / kPastGrowth, 0});
+  }
+  return shapes;
+}
+
 }  // namespace
 
 Shapes choose_shapes(const Graph& graph, const Limits& limits, int chunk_rows, bool fixed) {
+  if (graph.needs_whole_sequences()) return whole_batch_shapes(limits, chunk_rows, fixed);
   Shapes shapes{.chunk = std::clamp(limits.rows, 1, chunk_rows), .reach = reach_of(graph)};
   shapes.head_chunk = std::clamp(limits.picked_rows, 1, fixed ? kFixedHeadRows : shapes.chunk);
 

@@ -43,6 +43,10 @@ float activate(Activation activation, double x) {
     }
     case Activation::gelu_erf:
       return static_cast<float>(x / 2 * (1 + std::erf(x / std::numbers::sqrt2)));
+    case Activation::gelu_quick:
+      return static_cast<float>(x / (1 + std::exp(-1.702 * x)));
+    case Activation::tanh:
+      return static_cast<float>(std::tanh(x));
     case Activation::relu:
       return static_cast<float>(std::max(x, 0.0));
   }
@@ -85,6 +89,39 @@ struct Evaluate {
         decode_row(table, batch.tokens[row], out[row]);
       }
     }
+    return out;
+  }
+
+  Matrix operator()(const Input& op) const {
+    Matrix out(batch.tokens.size(), op.width);
+    for (int row = 0; row < out.rows; ++row) {
+      std::copy_n(batch.inputs[row] + op.first, op.width, out[row].begin());
+    }
+    return out;
+  }
+
+  Matrix operator()(const MutualAttention& op) const {
+    Matrix out(input(0).rows, input(0).width);
+    for_windows(op, batch, [&](const Window& window) {
+      std::vector<double> weights(window.keys);
+      for (int row = window.first_row; row < window.first_row + window.rows; ++row) {
+        for (int column = 0; column < out.width; column += op.head_size) {
+          for (int key = 0; key < window.keys; ++key) {
+            weights[key] = op.scale * dot(&input(0)[row][column],
+                                          &input(1)[window.first_key + key][column], op.head_size);
+          }
+          const double largest = std::ranges::max(weights);
+          double total = 0;
+          for (double& weight : weights) total += weight = std::exp(weight - largest);
+          for (int i = column; i < column + op.head_size; ++i) {
+            double sum = 0;
+            for (int key = 0; key < window.keys; ++key)
+              sum += weights[key] * input(2)[window.first_key + key][i];
+            out[row][i] = static_cast<float>(sum / total);
+          }
+        }
+      }
+    });
     return out;
   }
 

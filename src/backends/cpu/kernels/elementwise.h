@@ -23,11 +23,14 @@ NYBBLE_INLINE Floats<S> activated(Activation activation, const Floats<S>& x) {
     const F erfc = series * t * exp2(x * x * F::all(-0.5F * kLog2E));
     return fma(abs(x) * erfc, F::all(-0.5F), max(x, F::all(0)));
   }
-  // Both are x sigmoid(y), since (1 + tanh(y / 2)) / 2 = sigmoid(y).
-  const F y = activation == Activation::silu
-                  ? x
-                  : x * fma(x * x, F::all(1.59576912F * 0.044715F), F::all(1.59576912F));
-  return x / (F::all(1) + exp2(min(y * F::all(-kLog2E), F::all(80))));
+  // The rest come from sigmoid(y), since (1 + tanh(y / 2)) / 2 = sigmoid(y).
+  const F slope = activation == Activation::gelu_tanh
+                      ? fma(x * x, F::all(1.59576912F * 0.044715F), F::all(1.59576912F))
+                      : F::all(activation == Activation::silu   ? 1
+                               : activation == Activation::tanh ? 2
+                                                                : 1.702F);
+  const F divisor = F::all(1) + exp2(min(x * slope * F::all(-kLog2E), F::all(80)));
+  return activation == Activation::tanh ? F::all(2) / divisor - F::all(1) : x / divisor;
 }
 
 template <typename S>
