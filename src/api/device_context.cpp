@@ -7,6 +7,7 @@
 #include "api/low_bit.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/openvino/openvino_backend.h"
+#include "backends/reference/reference_backend.h"
 #include "base/error.h"
 #include "base/user_folders.h"
 #include "telemetry/counters.h"
@@ -98,6 +99,18 @@ placement::Accelerator open_accelerator(const std::string& name, const std::stri
                 return report != nullptr && report->requantized;
               },
           .without_cache = without_cache};
+}
+
+bool is_our_device(const std::string& name) { return !openvino::find_target(name); }
+
+placement::Accelerator open_device(const std::string& name, const std::string& identity,
+                                   const std::shared_ptr<ThreadPool>& pool,
+                                   const LoadOptions& options) {
+  if (name == "cpu") return {.name = name, .backend = make_cpu_backend(pool, preferred_isa())};
+  if (name == "reference") return {.name = name, .backend = make_reference_backend(pool)};
+  placement::Accelerator device = open_accelerator(name, identity, pool, options);
+  if (!device.backend) throw Error(ErrorKind::device, device.problem);
+  return device;
 }
 
 placement::Testbed make_testbed(const Graph& graph, const CompileOptions& options,

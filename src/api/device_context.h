@@ -20,6 +20,14 @@ placement::Accelerator open_accelerator(const std::string& name, const std::stri
                                         const LoadOptions& options,
                                         const placement::CancelFlag& cancel = nullptr);
 
+// The CPU and the reference: they share the packed weights, and need no check.
+bool is_our_device(const std::string& name);
+
+// Any device by its name. Throws if it cannot be used.
+placement::Accelerator open_device(const std::string& name, const std::string& identity,
+                                   const std::shared_ptr<ThreadPool>& pool,
+                                   const LoadOptions& options);
+
 placement::Testbed make_testbed(const Graph& graph, const CompileOptions& options,
                                 const std::shared_ptr<ThreadPool>& pool);
 

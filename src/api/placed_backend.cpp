@@ -3,29 +3,16 @@
 #include <utility>
 
 #include "api/device_context.h"
-#include "backends/cpu/cpu_backend.h"
-#include "backends/reference/reference_backend.h"
 
 namespace nybble {
-namespace {
-
-bool is_ours(const std::string& name) { return !openvino::find_target(name); }
-
-}  // namespace
 
 PlacedBackend::PlacedBackend(const DeviceRequest& request, const std::string& identity,
                              const LoadOptions& options)
     : pool_(request.pool),
       hands_over_(request.prefill != request.decode || !request.candidates.empty()) {
-  const auto open = [&](const std::string& name) -> placement::Accelerator {
-    if (name == "cpu") return {.name = name, .backend = make_cpu_backend(pool_, preferred_isa())};
-    if (name == "reference") return {.name = name, .backend = make_reference_backend(pool_)};
-    placement::Accelerator device = open_accelerator(name, identity, pool_, options);
-    if (!device.backend) throw Error(ErrorKind::device, device.problem);
-    return device;
-  };
-  devices_.push_back(open(request.prefill));
-  if (request.decode != request.prefill) devices_.push_back(open(request.decode));
+  devices_.push_back(open_device(request.prefill, identity, pool_, options));
+  if (request.decode != request.prefill)
+    devices_.push_back(open_device(request.decode, identity, pool_, options));
 }
 
 MemoryPlan PlacedBackend::plan(const Graph& graph, const CompileOptions& options) const {
@@ -33,7 +20,7 @@ MemoryPlan PlacedBackend::plan(const Graph& graph, const CompileOptions& options
   MemoryPlan all{.weights = graph.weight_bytes()};
   for (const placement::Accelerator& device : devices_) {
     MemoryPlan own = device.backend->plan(graph, options);
-    if (is_ours(device.name)) own.weights = 0;
+    if (is_our_device(device.name)) own.weights = 0;
     all = placement::combined(all, own);
   }
   if (hands_over_) all.scratch += placement::HandOver::bytes(graph.states, pool_->threads());
@@ -46,7 +33,7 @@ std::unique_ptr<placement::StagedExecutor> PlacedBackend::compile_staged(
   for (const placement::Accelerator& device : devices_) {
     stages.push_back(
         {device.name,
-         is_ours(device.name)
+         is_our_device(device.name)
              ? device.backend->compile(graph, options)
              : placement::compile_checked(make_testbed(graph, options, pool_), device).executor});
   }

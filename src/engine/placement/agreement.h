@@ -17,7 +17,8 @@ Limits agreement_limits(int context);
 
 // Compares a few tokens' logits with the CPU's: from a prompt, from decoding on a cache that the
 // CPU handed over, and from the CPU decoding on the device's cache. Gives the largest distance, or
-// throws ErrorKind::device if it is above `limit`. Overwrites the first page of both.
+// throws ErrorKind::device if it is above `limit`. Overwrites the first page of both. An executor
+// with no pages is an encoder, and is compared on a few made-up rows.
 double check_agreement(const Graph& graph, std::string_view name, Executor& device, Executor& cpu,
                        HandOver& handover, double limit);
 
