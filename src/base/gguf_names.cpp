@@ -11,10 +11,27 @@ namespace {
 
 constexpr std::string_view kExtension = ".gguf";
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
 std::string lower_case_file_name(std::string_view path) {
-  std::string name(path.substr(path.find_last_of("/\\") + 1));
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return name;
+  return lower_case(path.substr(path.find_last_of("/\\") + 1));
+}
+
+// Types have underscores in them, so "q4_k" is no word of "model_q4_k_m.gguf".
+bool has_word(std::string_view name, std::string_view word) {
+  const auto is_one_of = [](char c, std::string_view set) { return set.find(c) != set.npos; };
+  for (std::size_t at = name.find(word); at != name.npos; at = name.find(word, at + 1)) {
+    const std::size_t end = at + word.size();
+    if ((at == 0 || is_one_of(name[at - 1], "-._/")) &&
+        (end == name.size() || is_one_of(name[end], "-./"))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // 0 unless all of `digits` is a number.
@@ -64,6 +81,15 @@ std::vector<std::string> model_names(std::span<const std::string> names) {
     models.insert(part_names(name).front());
   }
   return {models.begin(), models.end()};
+}
+
+std::string find_variant(std::span<const std::string> names, std::string_view variant) {
+  std::string best;
+  for (const std::string& name : names) {
+    const bool fits = has_word(lower_case(name), lower_case(variant));
+    if (fits && (best.empty() || name.size() < best.size())) best = name;
+  }
+  return best;
 }
 
 }  // namespace nybble::gguf

@@ -20,4 +20,8 @@ bool is_projector(std::string_view name);
 // files are not models.
 std::vector<std::string> model_names(std::span<const std::string> names);
 
+// The shortest of `names` that `variant` fits, in any case: as the whole name, the file's name, or
+// a word in them such as "Q4_K_M". Empty if none does.
+std::string find_variant(std::span<const std::string> names, std::string_view variant);
+
 }  // namespace nybble::gguf

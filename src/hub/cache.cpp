@@ -2,6 +2,7 @@
 
 #include "base/durable_file.h"
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/text_file.h"
 #include "hub/names.h"
 
@@ -69,7 +70,9 @@ bool ModelCache::has_blob(const RemoteFile& file) const {
 bool ModelCache::has(const std::string& commit, const std::string& name,
                      const RemoteFile& file) const {
   const auto size = size_on_disk(snapshot_file(commit, name));
-  return size == file.size || (size > 0U && !name.ends_with(".safetensors"));
+  const bool weights =
+      name.ends_with(".safetensors") || name.ends_with(".bin") || gguf::has_gguf_extension(name);
+  return size == file.size || (size > 0U && !weights);
 }
 
 void ModelCache::link(const std::string& commit, const std::string& name,

@@ -22,15 +22,19 @@ constexpr std::chrono::milliseconds kLockPoll(100);
 class Fetch {
  public:
   Fetch(const ModelId& model, const FetchOptions& options)
-      : model_(model), options_(options), cache_(cache_folder(), model.repository) {}
+      : model_(model),
+        options_(options),
+        wanted_{
+            .weights = options.weights, .projector = options.projector, .variant = model.variant},
+        cache_(cache_folder(), model.repository) {}
 
   fs::path run() {
     if (const auto cached = cache_.read_ref(model_.revision)) {
       select(*cached);
-      if (listing_ && is_whole()) return snapshot();
-      if (is_usable(snapshot(), options_.weights) && !has_damaged_weights()) {
+      if (listing_ && is_whole()) return result();
+      if (is_usable(snapshot(), wanted_) && !has_damaged_weights()) {
         top_up();
-        return snapshot();
+        return result();
       }
     }
     if (is_offline()) {
@@ -44,11 +48,16 @@ class Fetch {
     complete(client);
     // Last, so that a failure leaves the revision with the snapshot that it had.
     cache_.write_ref(model_.revision, commit_);
-    return snapshot();
+    return result();
   }
 
  private:
   fs::path snapshot() const { return cache_.snapshot(commit_); }
+
+  fs::path result() const {
+    const std::string file = gguf_file(listing_ ? *listing_ : list_folder(snapshot()), wanted_);
+    return file.empty() ? snapshot() : snapshot() / file;
+  }
 
   void select(const std::string& commit) {
     commit_ = commit;
@@ -66,19 +75,18 @@ class Fetch {
     return names;
   }
 
-  // A repository that was refused may have gained safetensors since, so that is not final here.
+  Names missing_weights() const { return missing(weight_files(*listing_, snapshot(), wanted_)); }
+
+  // A repository that was refused may have gained weights since, so that is not final here.
   bool is_whole() const {
     try {
-      return missing(settings_files(*listing_, options_.weights)).empty() &&
-             (!options_.weights || missing(weight_files(*listing_, snapshot())).empty());
+      return missing(settings_files(*listing_, wanted_)).empty() && missing_weights().empty();
     } catch (const Error&) {
       return false;
     }
   }
 
-  bool has_damaged_weights() const {
-    return options_.weights && listing_ && !missing(weight_files(*listing_, snapshot())).empty();
-  }
+  bool has_damaged_weights() const { return listing_ && !missing_weights().empty(); }
 
   // Another program cached enough to run, but perhaps not the template or the stop tokens. That is
   // worth one brief try, at the cached commit, and no failure.
@@ -101,7 +109,7 @@ class Fetch {
     }
     std::string lacking;
     if (listing_) {
-      for (const std::string& name : missing(settings_files(*listing_, options_.weights))) {
+      for (const std::string& name : missing(settings_files(*listing_, wanted_))) {
         lacking += (lacking.empty() ? " without " : ", ") + name;
       }
     }
@@ -112,14 +120,14 @@ class Fetch {
   void complete(Client& client) {
     const bool is_new = !listing_;
     if (is_new) listing_ = client.list(commit_);
-    const Names settings = settings_files(*listing_, options_.weights);
+    const Names settings = settings_files(*listing_, wanted_);
     download(client, missing(settings));
     try {
       if (is_new) cache_.write_listing(commit_, *listing_);
     } catch (const Error&) {
       // A read-only cache costs a request on each run, no more.
     }
-    if (options_.weights) download(client, missing(weight_files(*listing_, snapshot())));
+    download(client, missing_weights());
   }
 
   void download(Client& client, const Names& names) const {
@@ -172,6 +180,7 @@ class Fetch {
 
   const ModelId& model_;
   const FetchOptions& options_;
+  Wanted wanted_;
   ModelCache cache_;
   std::string commit_;
   std::optional<Listing> listing_;
@@ -183,7 +192,8 @@ fs::path fetch(std::string_view id, const FetchOptions& options) {
   const auto model = parse_model_id(id);
   if (!model) {
     fail(ErrorKind::invalid_argument,
-         "'{}' is not a Hugging Face model id, which looks like owner/name or owner/name@revision",
+         "'{}' is not a Hugging Face model id, which looks like owner/name, owner/name:Q4_K_M or "
+         "owner/name@revision",
          printable(id));
   }
   try {

@@ -14,14 +14,15 @@ struct FetchOptions {
   // While the hub keeps it waiting, it is also called with no file and no bytes.
   std::function<void(std::string_view file, std::uint64_t done, std::uint64_t total)> on_progress;
   std::function<void(std::string_view message)> on_warning;  // a retry, or a wait for a lock
+  bool projector = false;  // of a GGUF model, also its vision tower, if the repository has one
 };
 
-// Whether `text` has the form `owner/name` or `name`, with or without `@revision`. A relative path
-// can have that form too, so look on disk first.
+// Whether `text` has the form `owner/name`, `owner/name:variant` or `name`, with or without
+// `@revision`. A relative path can have that form too, so look on disk first.
 bool is_model_id(std::string_view text);
 
-// The model's snapshot folder in the Hugging Face cache, after downloading what it lacks. A model
-// that is wholly there costs no request.
+// The model's snapshot folder in the Hugging Face cache, or its GGUF file there, after downloading
+// what it lacks. A model that is wholly there costs no request.
 std::filesystem::path fetch(std::string_view id, const FetchOptions& options = {});
 
 }  // namespace nybble::hub

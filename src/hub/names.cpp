@@ -33,15 +33,18 @@ bool is_name(std::string_view name) {
 
 std::optional<ModelId> parse_model_id(std::string_view text) {
   const std::size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
+  const std::string_view tagged = text.substr(0, at);
+  const std::size_t colon = tagged.find(':');
+  const std::string_view repository = tagged.substr(0, colon);
+  const std::string_view variant = colon == kNone ? "" : tagged.substr(colon + 1);
   const std::string_view revision = at == kNone ? "main" : text.substr(at + 1);
   const std::size_t slash = repository.find('/');
   if (!is_name(repository.substr(0, slash)) ||
       (slash != kNone && !is_name(repository.substr(slash + 1))) || repository.ends_with(".git") ||
-      !stays_inside(revision)) {
+      !stays_inside(revision) || (colon != kNone && (slash == kNone || !stays_inside(variant)))) {
     return std::nullopt;
   }
-  return ModelId{std::string(repository), std::string(revision)};
+  return ModelId{std::string(repository), std::string(revision), std::string(variant)};
 }
 
 bool is_model_id(std::string_view text) { return parse_model_id(text).has_value(); }

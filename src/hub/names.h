@@ -11,6 +11,7 @@ namespace nybble::hub {
 struct ModelId {
   std::string repository;  // owner/name, or name
   std::string revision;    // a branch, tag or commit
+  std::string variant;     // which GGUF file: a type such as Q4_K_M, or a name; may be empty
 };
 
 std::optional<ModelId> parse_model_id(std::string_view text);

@@ -4,8 +4,11 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <string_view>
+#include <system_error>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/json.h"
 #include "hub/cache.h"
 #include "hub/names.h"
@@ -14,14 +17,30 @@ namespace nybble::hub {
 namespace {
 
 namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
 
 constexpr const char* kConfig = "config.json";
+constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-constexpr const char* kWeights = "model.safetensors";
-constexpr std::array kSingleFiles = {"nybble.safetensors", kWeights};  // as the loader prefers them
-constexpr const char* kIndex = "model.safetensors.index.json";
+
+// As the loader prefers them. Each holds the weights, or is the index of their shards.
+constexpr std::array kWeights = {"nybble.safetensors",
+                                 "model.safetensors",
+                                 "model.safetensors.index.json",
+                                 "pytorch_model.bin",
+                                 "pytorch_model.bin.index.json",
+                                 "adapter_model.safetensors",
+                                 "adapter_model.bin"};
 constexpr std::array kSettings = {kConfig,
+                                  kAdapterConfig,
                                   "generation_config.json",
+                                  "quantize_config.json",
+                                  "quant_config.json",
+                                  "preprocessor_config.json",
+                                  "processor_config.json",
+                                  "modules.json",
+                                  "sentence_bert_config.json",
+                                  "1_Pooling/config.json",
                                   "tokenizer_config.json",
                                   "special_tokens_map.json",
                                   "added_tokens.json",
@@ -29,6 +48,10 @@ constexpr std::array kSettings = {kConfig,
                                   "chat_template.json"};
 // What a tokenizer.json replaces.
 constexpr std::array kVocabularies = {"merges.txt", "vocab.json", "vocab.txt", "tokenizer.model"};
+
+// What an id with no variant gets, best first.
+constexpr std::array kUsualVariants = {"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K",
+                                       "Q8_0",   "BF16", "F16",    "FP16"};
 
 std::set<std::string> shards_named_by(const fs::path& index) {
   const nlohmann::json root = read_json_file(index);
@@ -49,34 +72,86 @@ std::set<std::string> shards_named_by(const fs::path& index) {
   return shards;
 }
 
-// Null if the weights are sharded or absent.
-const char* single_file(const Listing& listing) {
-  for (const char* name : kSingleFiles) {
-    if (listing.contains(name)) return name;
-  }
-  return nullptr;
+// Empty if there is none.
+std::string weights_entry(const Listing& listing) {
+  const auto found =
+      std::ranges::find_if(kWeights, [&](const char* name) { return listing.contains(name); });
+  return found == kWeights.end() ? "" : *found;
 }
 
+bool is_index(std::string_view name) { return name.ends_with(".index.json"); }
+
 void require_model(const Listing& listing) {
-  if (single_file(listing) == nullptr && !listing.contains(kIndex)) {
+  if (weights_entry(listing).empty()) {
     const auto other = std::ranges::find_if(listing, [](const auto& entry) {
-      return entry.first.ends_with(".gguf") || entry.first.ends_with(".bin") ||
+      return entry.first.ends_with(".onnx") || entry.first.ends_with(".bin") ||
              entry.first.ends_with(".safetensors");
     });
     fail(ErrorKind::unsupported,
-         "it has neither {} nor {}{}; choose a repository with safetensors weights", kWeights,
-         kIndex, other == listing.end() ? "" : ", only such files as " + printable(other->first));
+         "it has no model.safetensors or pytorch_model.bin, whole or in shards, and no GGUF "
+         "model{}; choose another repository",
+         other == listing.end() ? "" : ", only such files as " + printable(other->first));
   }
-  if (!listing.contains(kConfig)) {
+  if (!listing.contains(kConfig) && !listing.contains(kAdapterConfig)) {
     fail(ErrorKind::unsupported, "it has no {}, so it is not a transformers model", kConfig);
   }
 }
 
+Names names_in(const Listing& listing) {
+  Names names;
+  for (const auto& [name, file] : listing) names.push_back(name);
+  return names;
+}
+
+std::string usual_model(const Names& models) {
+  if (models.size() == 1) return models.front();
+  for (const char* variant : kUsualVariants) {
+    if (std::string name = gguf::find_variant(models, variant); !name.empty()) return name;
+  }
+  return "";
+}
+
+// Towers are small, and Nybble quantizes them itself.
+std::string projector_file(const Listing& listing) {
+  Names towers = names_in(listing);
+  std::erase_if(towers, [](const std::string& name) { return !gguf::is_projector(name); });
+  const std::string half = gguf::find_variant(towers, "F16");
+  return half.empty() && !towers.empty() ? towers.front() : half;
+}
+
+Names gguf_files(const Listing& listing, const std::string& first, const Wanted& wanted) {
+  if (!wanted.weights) return {first};
+  Names names = gguf::part_names(first);
+  if (const std::string tower = projector_file(listing); wanted.projector && !tower.empty()) {
+    names.push_back(tower);
+  }
+  return names;
+}
+
 }  // namespace
 
-std::vector<std::string> settings_files(const Listing& listing, bool weights) {
-  if (weights) require_model(listing);
-  std::vector<std::string> names;
+std::string gguf_file(const Listing& listing, const Wanted& wanted) {
+  const Names models = gguf::model_names(names_in(listing));
+  const bool has_others = !weights_entry(listing).empty() && listing.contains(kConfig);
+  if (wanted.variant.empty() && (models.empty() || has_others)) return "";
+  if (models.empty()) {
+    fail(ErrorKind::not_found, "it has no GGUF model; leave out :{}", printable(wanted.variant));
+  }
+  std::string name = wanted.variant.empty()
+                         ? usual_model(models)
+                         : gguf::find_variant(models, gguf::part_names(wanted.variant).front());
+  if (!name.empty()) return name;
+  std::string known;
+  for (const std::string& model : models) known += (known.empty() ? "" : ", ") + printable(model);
+  fail(ErrorKind::not_found,
+       "it has no GGUF file of {}; after a colon, give the type or the name of one of {}",
+       wanted.variant.empty() ? "a usual type" : "type " + printable(wanted.variant), known);
+}
+
+Names settings_files(const Listing& listing, const Wanted& wanted) {
+  if (!gguf_file(listing, wanted).empty()) return {};
+  if (wanted.weights) require_model(listing);
+  Names names;
   const auto add = [&](const char* name) {
     if (listing.contains(name)) names.emplace_back(name);
     return listing.contains(name);
@@ -89,30 +164,55 @@ std::vector<std::string> settings_files(const Listing& listing, bool weights) {
   }
   // After the optional files, so that an interrupted download never passes is_usable().
   if (!add(kTokenizer)) std::ranges::for_each(kVocabularies, add);
-  if (weights && single_file(listing) == nullptr) add(kIndex);
+  if (const std::string entry = weights_entry(listing); wanted.weights && is_index(entry)) {
+    names.push_back(entry);
+  }
   if (names.empty()) fail(ErrorKind::unsupported, "it has neither {} nor a tokenizer", kConfig);
   return names;
 }
 
-std::vector<std::string> weight_files(const Listing& listing, const fs::path& snapshot) {
-  if (const char* name = single_file(listing)) return {name};
-  const std::set<std::string> shards = shards_named_by(snapshot / kIndex);
-  for (const std::string& shard : shards) {
-    if (!listing.contains(shard)) {
-      fail(ErrorKind::bad_file, "its {} names {}, which the repository lacks", kIndex,
-           printable(shard));
-    }
+Names weight_files(const Listing& listing, const fs::path& snapshot, const Wanted& wanted) {
+  Names names;
+  std::string entry = gguf_file(listing, wanted);
+  if (!entry.empty()) {
+    names = gguf_files(listing, entry, wanted);
+  } else if (wanted.weights) {
+    require_model(listing);
+    entry = weights_entry(listing);
+    if (!is_index(entry)) return {entry};
+    const std::set<std::string> shards = shards_named_by(snapshot / entry);
+    names.assign(shards.begin(), shards.end());
   }
-  return {shards.begin(), shards.end()};
+  for (const std::string& name : names) {
+    if (listing.contains(name)) continue;
+    fail(ErrorKind::not_found, "its {} calls for {}, which the repository lacks", printable(entry),
+         printable(name));
+  }
+  return names;
 }
 
-bool is_usable(const fs::path& snapshot, bool weights) {
-  const auto has = [&](const std::string& name) { return size_on_disk(snapshot / name) > 0U; };
-  if (!has(kTokenizer) && std::ranges::none_of(kVocabularies, has)) return false;
-  if (!weights) return true;
-  return has(kConfig) &&
-         (std::ranges::any_of(kSingleFiles, has) ||
-          (has(kIndex) && std::ranges::all_of(shards_named_by(snapshot / kIndex), has)));
+Listing list_folder(const fs::path& snapshot) {
+  Listing listing;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (size_on_disk(entry->path()) > 0U) {
+      listing.try_emplace(entry->path().lexically_relative(snapshot).generic_string());
+    }
+  }
+  return listing;
+}
+
+bool is_usable(const fs::path& snapshot, const Wanted& wanted) try {
+  const Listing present = list_folder(snapshot);
+  const auto has = [&](const char* name) { return present.contains(name); };
+  const bool has_tokenizer = has(kTokenizer) || std::ranges::any_of(kVocabularies, has);
+  if (!has_tokenizer && gguf_file(present, wanted).empty()) return false;
+  weight_files(present, snapshot, wanted);
+  return true;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::unsupported) throw;
+  return false;
 }
 
 }  // namespace nybble::hub

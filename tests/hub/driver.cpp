@@ -1,4 +1,4 @@
-// hub_driver ID [--no-weights] [--cancel FILE]: prints the snapshot folder, for test_hub.py.
+// hub_driver ID [--no-weights] [--projector] [--cancel FILE]: prints the path, for test_hub.py.
 // hub_driver --is-id TEXT...: prints 1 or 0 for each.
 
 #include <algorithm>
@@ -26,7 +26,8 @@ int main(int count, char** words) {
   };
   const auto on_warning = [](std::string_view text) { std::cerr << "warning: " << text << '\n'; };
   try {
-    std::cout << nybble::hub::fetch(arguments[0], {!has("--no-weights"), on_progress, on_warning})
+    std::cout << nybble::hub::fetch(arguments[0], {!has("--no-weights"), on_progress, on_warning,
+                                                   has("--projector")})
                      .string();
   } catch (const nybble::Error& error) {
     std::cerr << "error: " << error.what() << '\n';

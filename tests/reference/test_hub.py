@@ -141,6 +141,8 @@ def test_ids_follow_the_hubs_rule(driver):
     assert driver("hub_driver")("--is-id", *texts).stdout == expected
     revisions = ["a/b@v1.0", "a@refs/pr/1", "a@", "a@../x", "a@/x", "a@x\n"]
     assert driver("hub_driver")("--is-id", *revisions).stdout == "110000"
+    variants = ["a/b:Q4_0", "a/b:c/d.gguf@v1", "a/b:", "a:b", "a/b:../c", "a/b:c:d"]
+    assert driver("hub_driver")("--is-id", *variants).stdout == "110000"
 
 
 def test_fetches_only_what_is_needed_and_only_once(hub, fetch):
@@ -391,13 +393,85 @@ def test_refusals_name_the_cause(hub, fetch, fault, token, cause):
         ({"lfs": {"oid": "*" * 64}}, "gated"),
         ({"size": -1}, "not a possible count of bytes"),
         ({"size": 10**15}, "free some space, or set HF_HUB_CACHE"),
-        ({"path": "model.gguf"}, "neither model.safetensors nor"),
     ],
 )
 def test_listed_weights_that_cannot_be_fetched(hub, fetch, entry, cause):
     hub.overrides["model.safetensors"] = entry
     assert cause in fetch.error()
     assert ranges(hub) == []
+
+
+def test_pytorch_weights_stand_in_for_safetensors(hub, fetch):
+    del hub.files["model.safetensors"]
+    assert content(fetch()) == SETTINGS | {"pytorch_model.bin": b"and again"}
+
+
+def test_a_repository_without_weights_is_refused_before_any_download(hub, fetch):
+    del hub.files["model.safetensors"], hub.files["pytorch_model.bin"]
+    assert "only such files as consolidated.safetensors" in fetch.error()
+    assert hub.downloaded() == set()
+
+
+GGUF_FILES = [
+    *("m-BF16.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-Q4_K.gguf", "m.f16.gguf"),
+    *("Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"),
+    *("mmproj-BF16.gguf", "mmproj-F16.gguf", "imatrix.gguf"),
+]
+
+
+@pytest.fixture
+def gguf_hub(hub):
+    hub.files = {name: name.encode() for name in [*GGUF_FILES, "config.json"]}
+    return hub
+
+
+@pytest.mark.parametrize(
+    ("tag", "options", "expected"),
+    [
+        ("", [], ["m-Q4_K_M.gguf"]),
+        (":q4_k_m@main", [], ["m-Q4_K_M.gguf"]),
+        (":UD-Q4_K_M", [], ["m-UD-Q4_K_M.gguf"]),
+        (":Q4_K", ["--projector"], ["m-Q4_K.gguf", "mmproj-F16.gguf"]),
+        (":F16", [], ["m.f16.gguf"]),
+        (":m-BF16.gguf", [], ["m-BF16.gguf"]),
+        (":Q8_0", [], GGUF_FILES[5:7]),
+        (":m-Q8_0-00002-of-00002.gguf", ["--no-weights"], GGUF_FILES[5:6]),
+    ],
+)
+def test_a_tag_picks_one_gguf_model(gguf_hub, fetch, tag, options, expected):
+    file = fetch(MODEL + tag, *options)
+    assert file.read_bytes() == expected[0].encode()
+    assert gguf_hub.downloaded() == set(expected)
+    gguf_hub.requests.clear()
+    assert fetch(MODEL + tag, *options) == file
+    assert gguf_hub.requests == []
+
+
+def test_gguf_models_that_cannot_be_had(gguf_hub, fetch):
+    error = fetch.error(f"{MODEL}:Q5_0")
+    assert "no GGUF file of type Q5_0" in error
+    assert "m-Q4_K.gguf" in error
+    assert "mmproj" not in error
+    assert "imatrix" not in error
+    del gguf_hub.files[GGUF_FILES[6]]
+    assert "00002-of-00002.gguf, which the repository lacks" in fetch.error(f"{MODEL}:Q8_0")
+    assert gguf_hub.downloaded() == set()
+
+
+def test_safetensors_come_before_gguf_unless_a_tag_is_given(hub, fetch):
+    assert "leave out :Q4_0" in fetch.error(f"{MODEL}:Q4_0")
+    hub.files["m-Q4_0.gguf"] = b"GGUF"
+    assert fetch(f"{MODEL}:Q4_0").read_bytes() == b"GGUF"
+    assert content(fetch()).keys() == {*NEEDED, "m-Q4_0.gguf"}
+
+
+def test_a_gguf_file_that_huggingface_hub_cached_works_offline(gguf_hub, fetch, their_download):
+    theirs = their_download("m.f16.gguf")
+    assert fetch(f"{MODEL}:F16", HF_HUB_OFFLINE="1") == theirs
+    assert "HF_HUB_OFFLINE" in fetch.error(f"{MODEL}:Q4_K", HF_HUB_OFFLINE="1")
+    fetch(f"{MODEL}:F16")
+    theirs.write_bytes(b"cut")
+    assert fetch(f"{MODEL}:F16").read_bytes() == b"m.f16.gguf"
 
 
 @pytest.mark.parametrize("name", ["../../../x.safetensors", "{}/x.safetensors", "..\\x", "a//x"])
