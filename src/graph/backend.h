@@ -15,6 +15,15 @@ namespace nybble {
 using PageId = std::int32_t;
 inline constexpr int kPageTokens = 64;
 
+// A cell holds all the recurrent states of one sequence at one length.
+using CellId = std::int32_t;
+
+// Asks for the recurrent states after a sequence's first `rows` rows of the step.
+struct Snapshot {
+  int rows = 0;
+  CellId cell = 0;
+};
+
 // The rows of one sequence in a step. They go to slots cached, cached + 1 and so on.
 struct BatchSequence {
   int first_row = 0;
@@ -23,6 +32,12 @@ struct BatchSequence {
   // A row at position p takes its rotary frequencies from the length max(prompt_length, p + 1).
   int prompt_length = 0;
   std::span<const PageId> pages;  // cover cached + rows slots
+
+  // Recurrent states go from the start cell, or from zeros if nothing is cached, to the end cell.
+  // The two may be the same. No other sequence of the step uses a cell that this one writes.
+  CellId start_cell = 0;
+  CellId end_cell = 0;
+  std::span<const Snapshot> snapshots;  // by ascending rows
 };
 
 // Rows of a batch, and the rows whose keys they see.
@@ -62,6 +77,7 @@ struct Limits {
   int sequences = 0;    // per step
   int context = 0;      // slots per sequence
   int pages = 0;
+  int cells = 0;  // for a graph with recurrent state, at least 2
 };
 
 enum class CacheType : std::uint8_t { f16, f32 };

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -54,6 +55,35 @@ class ShapeCheck {
     return widths_[0];
   }
 
+  int operator()(const Experts& op) const {
+    const int count = static_cast<int>(op.experts.size());
+    expect(op.chosen > 0 && op.chosen <= count, "to choose some of its experts");
+    const std::pair shape(op.experts[0].up.rows(), op.experts[0].up.columns());
+    for (const auto& [gate, up, down] : op.experts) {
+      expect(shape == std::pair(gate.rows(), gate.columns()) &&
+                 shape == std::pair(up.rows(), up.columns()) &&
+                 shape == std::pair(down.columns(), down.rows()),
+             "experts of one shape");
+    }
+    expect_inputs({shape.second, count});
+    return shape.second;
+  }
+
+  int operator()(const Convolve& op) const {
+    expect(op.taps > 0 && std::ssize(op.weights) == std::int64_t{op.taps} * same_width(1),
+           "a weight for each tap of each column");
+    return widths_[0];
+  }
+
+  int operator()(const DeltaRule& op) const {
+    expect(op.key_heads > 0 && op.value_heads % op.key_heads == 0, "value heads in equal groups");
+    expect(std::ssize(op.rates) == op.value_heads && op.step_bias.size() == op.rates.size(),
+           "a rate and a bias for each value head");
+    const int width = op.value_heads * op.value_size;
+    expect_inputs({2 * op.key_heads * op.key_size + width, op.value_heads, op.value_heads});
+    return width;
+  }
+
   int operator()(const Activate& /*op*/) const { return same_width(1); }
   int operator()(const Gate& /*op*/) const { return same_width(2); }
   int operator()(const Add& /*op*/) const { return same_width(2); }
@@ -105,16 +135,27 @@ bool Graph::needs_whole_sequences() const {
       nodes, [](const Node& node) { return std::holds_alternative<MutualAttention>(node.op); });
 }
 
+std::size_t Graph::recurrent_bytes() const {
+  std::size_t floats = 0;
+  for (const StateSpec& state : states) floats += state.floats;
+  return sizeof(float) * floats;
+}
+
 std::vector<Weight> Graph::weights() const {
   std::vector<Weight> found;
+  // Experts make tens of thousands. Handles to one matrix share its name's address.
+  std::unordered_set<const std::string*> seen;
   const auto note = [&](const Weight& weight) {
-    if (std::ranges::none_of(found, [&](const Weight& w) { return w.same_as(weight); })) {
-      found.push_back(weight);
-    }
+    if (seen.insert(&weight.name()).second) found.push_back(weight);
   };
   for (const Node& node : nodes) {
     if (const auto* embed = std::get_if<Embed>(&node.op)) note(embed->table);
     if (const auto* linear = std::get_if<Linear>(&node.op)) note(linear->weight);
+    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
+      for (const Expert& expert : mixture->experts) {
+        for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) note(*weight);
+      }
+    }
   }
   return found;
 }
@@ -137,9 +178,18 @@ ValueId GraphBuilder::add(Op op, std::initializer_list<ValueId> inputs) {
   const ShapeCheck check(op_name(op), std::move(widths));
   const int result_width = std::visit(check, op);
 
+  const std::size_t earlier_states = graph_.states.size();
+  const auto add_recurrent = [&](std::size_t rows) {
+    graph_.states.push_back({.kind = StateKind::recurrent, .floats = rows * result_width});
+    return static_cast<int>(earlier_states);
+  };
+  if (auto* filter = std::get_if<Convolve>(&op)) filter->state = add_recurrent(filter->taps - 1);
+  if (auto* rule = std::get_if<DeltaRule>(&op)) rule->state = add_recurrent(rule->key_size);
+
   const bool picks = std::holds_alternative<PickRows>(op);
   auto* attention = std::get_if<Attention>(&op);
-  const bool needs_all_rows = picks || attention != nullptr || std::holds_alternative<Rotate>(op) ||
+  const bool needs_all_rows = picks || graph_.states.size() > earlier_states ||
+                              attention != nullptr || std::holds_alternative<Rotate>(op) ||
                               std::holds_alternative<MutualAttention>(op);
   check.expect(picked_inputs == 0 || !needs_all_rows, "every row, not only the picked ones");
   check.expect(picked_inputs == 0 || picked_inputs == inputs.size(), "the same rows in each input");

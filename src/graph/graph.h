@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <vector>
@@ -19,8 +20,9 @@ struct Node {
 };
 
 enum class StateKind : std::uint8_t {
-  growing,   // keys and values of every token so far
-  windowed,  // only the last `window` tokens' are read
+  growing,    // keys and values of every token so far
+  windowed,   // only the last `window` tokens' are read
+  recurrent,  // has no keys or values, but a fixed number of floats that each token changes
 };
 
 struct StateSpec {
@@ -28,6 +30,7 @@ struct StateSpec {
   int heads = 0;
   int head_size = 0;
   int window = 0;
+  std::size_t floats = 0;  // if recurrent
 };
 
 struct Graph {
@@ -41,6 +44,9 @@ struct Graph {
 
   // Whether a sequence must come in one step, because its rows see later ones.
   bool needs_whole_sequences() const;
+
+  // Of one sequence's recurrent states; 0 if there are none.
+  std::size_t recurrent_bytes() const;
 
   // The token embedding: its columns are the width of a spliced row.
   const Weight& token_table() const;

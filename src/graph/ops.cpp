@@ -6,13 +6,15 @@ namespace nybble {
 
 std::string_view op_name(const Op& op) {
   return std::visit(
-      Overloaded{[](const Input&) { return "Input"; },
-                 [](const MutualAttention&) { return "MutualAttention"; },
-                 [](const Embed&) { return "Embed"; }, [](const Linear&) { return "Linear"; },
-                 [](const Norm&) { return "Norm"; }, [](const Rotate&) { return "Rotate"; },
-                 [](const Attention&) { return "Attention"; },
-                 [](const Activate&) { return "Activate"; }, [](const Gate&) { return "Gate"; },
-                 [](const Add&) { return "Add"; }, [](const PickRows&) { return "PickRows"; }},
+      Overloaded{
+          [](const Input&) { return "Input"; },
+          [](const MutualAttention&) { return "MutualAttention"; },
+          [](const Embed&) { return "Embed"; }, [](const Linear&) { return "Linear"; },
+          [](const Norm&) { return "Norm"; }, [](const Rotate&) { return "Rotate"; },
+          [](const Attention&) { return "Attention"; }, [](const Activate&) { return "Activate"; },
+          [](const Gate&) { return "Gate"; }, [](const Add&) { return "Add"; },
+          [](const Experts&) { return "Experts"; }, [](const Convolve&) { return "Convolve"; },
+          [](const DeltaRule&) { return "DeltaRule"; }, [](const PickRows&) { return "PickRows"; }},
       op);
 }
 

@@ -30,7 +30,8 @@ struct Input {
 // (x) -> x weight^T + bias
 struct Linear {
   Weight weight;
-  std::vector<float> bias;  // may be empty
+  std::vector<float> bias;    // may be empty
+  bool keeps_floats = false;  // is small and decides much, as a router does: never rounded to codes
 };
 
 enum class NormKind : std::uint8_t { rms, layer };
@@ -70,7 +71,7 @@ struct MutualAttention {
 };
 
 // gelu_quick is x sigmoid(1.702 x).
-enum class Activation : std::uint8_t { silu, gelu_tanh, gelu_erf, relu, gelu_quick, tanh };
+enum class Activation : std::uint8_t { silu, gelu_tanh, gelu_erf, relu, gelu_quick, tanh, sigmoid };
 
 // (x) -> activation(x)
 struct Activate {
@@ -82,6 +83,52 @@ struct Gate {
   Activation activation = Activation::silu;
 };
 
+// down(activation(gate x) * up x). All the experts of an op have the same shape.
+struct Expert {
+  Weight gate;
+  Weight up;
+  Weight down;
+};
+
+// How a chosen expert's score becomes its weight.
+enum class Weighting : std::uint8_t { softmax_of_chosen, softmax_of_all, sigmoid };
+
+// (x, a score per expert) -> for each row, the weighted sum of the `chosen` experts that score
+// highest. Of two that tie, the earlier wins.
+struct Experts {
+  std::vector<Expert> experts;
+  int chosen = 0;
+  Weighting weighting = Weighting::softmax_of_chosen;
+  Activation activation = Activation::silu;
+};
+
+// (x) -> each column filtered over the last `taps` rows of its sequence, with zeros before the
+// first. The state is recurrent.
+struct Convolve {
+  int taps = 0;
+  std::vector<float> weights;  // tap by column; the last tap is the row's own
+  int state = 0;               // set by the builder
+};
+
+// ([queries, keys, values], steps, strengths) -> the gated delta rule. Each value head has a step,
+// a strength, and a recurrent memory M of key_size x value_size. Value head h takes q and k from
+// key head h / (value_heads / key_heads), scaled to length 1. For each row:
+//
+//   M *= exp(-rate softplus(step + step_bias))
+//   M += k sigmoid(strength) (v - k M)
+//   result = q M / sqrt(key_size)
+struct DeltaRule {
+  static constexpr float kEpsilon = 1e-6F;  // joins the squared lengths
+
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  std::vector<float> rates;  // per value head
+  std::vector<float> step_bias;
+  int state = 0;  // set by the builder
+};
+
 // (a, b) -> a + b
 struct Add {};
 
@@ -89,7 +136,7 @@ struct Add {};
 struct PickRows {};
 
 using Op = std::variant<Input, MutualAttention, Embed, Linear, Norm, Rotate, Attention, Activate,
-                        Gate, Add, PickRows>;
+                        Gate, Add, PickRows, Experts, Convolve, DeltaRule>;
 
 std::string_view op_name(const Op& op);
 

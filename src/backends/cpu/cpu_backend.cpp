@@ -6,9 +6,11 @@
 
 #include "backends/cpu/attention_runner.h"
 #include "backends/cpu/dispatch.h"
+#include "backends/cpu/expert_runner.h"
 #include "backends/cpu/mutual_attention_runner.h"
 #include "backends/cpu/product_runner.h"
 #include "backends/cpu/program.h"
+#include "backends/cpu/recurrent_runner.h"
 
 namespace nybble {
 namespace cpu {
@@ -44,6 +46,8 @@ class CpuExecutor final : public Executor {
         floats_(sizeof(float) * program_.floats),
         cache_(graph_.states, options.cache, limits_.pages),
         product_runner_(kernels, *pool_, limits_.rows, widest_product_input(graph_)),
+        expert_runner_(kernels, *pool_, graph_, limits_),
+        recurrent_runner_(kernels, *pool_, graph_, limits_.cells),
         attention_runner_(kernels, *pool_, graph_, limits_),
         mutual_runner_(kernels, *pool_, graph_, limits_) {
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
@@ -91,6 +95,7 @@ class CpuExecutor final : public Executor {
   struct BoundStep {
     const Step* step = nullptr;
     std::vector<Product> products;
+    std::vector<ExpertRunner::Bound> experts;
     PackedMatrix table;
     std::size_t angle_table = 0;
     std::chrono::steady_clock::duration time{};
@@ -113,6 +118,8 @@ class CpuExecutor final : public Executor {
     }
     const Op& op = graph_.nodes[step.node].op;
     if (const auto* embed = std::get_if<Embed>(&op)) bound.table = embed->table.pack(*pool_);
+    if (const auto* mixture = std::get_if<Experts>(&op))
+      bound.experts = expert_runner_.bind(*mixture);
     if (const auto* rotate = std::get_if<Rotate>(&op)) {
       const auto same = [&](const AngleTable& table) { return *table.rotary == rotate->rotary; };
       bound.angle_table = std::ranges::find_if(angle_tables_, same) - angle_tables_.begin();
@@ -244,6 +251,20 @@ class CpuExecutor final : public Executor {
                            .picked_only = bound.step->feeds_only_picked_rows});
   }
 
+  void execute(const Experts& op, const Node& node, BoundStep& bound) {
+    expert_runner_.run(op, bound.experts, value(node.inputs[0]), value(node.inputs[1]),
+                       rows_of(node), value(bound.step->node));
+  }
+
+  void execute(const Convolve& op, const Node& node, BoundStep& bound) {
+    recurrent_runner_.run(op, *batch_, value(node.inputs[0]), value(bound.step->node));
+  }
+
+  void execute(const DeltaRule& op, const Node& node, BoundStep& bound) {
+    recurrent_runner_.run(op, *batch_, value(node.inputs[0]), value(node.inputs[1]),
+                          value(node.inputs[2]), value(bound.step->node));
+  }
+
   void execute(const Activate& op, const Node& node, BoundStep& bound) {
     for_rows(node, bound, [&](int row, float* out) {
       kernels_.activate(op.activation, row_of(node.inputs[0], row), nullptr, node.width, out);
@@ -277,6 +298,8 @@ class CpuExecutor final : public Executor {
   Buffer floats_;
   KvCache cache_;
   ProductRunner product_runner_;
+  ExpertRunner expert_runner_;
+  RecurrentRunner recurrent_runner_;
   AttentionRunner attention_runner_;
   MutualAttentionRunner mutual_runner_;
   std::vector<AngleTable> angle_tables_;
@@ -295,9 +318,11 @@ class CpuBackend final : public Backend {
   MemoryPlan plan(const Graph& graph, const CompileOptions& options) const override {
     const Limits& limits = options.limits;
     return {.weights = graph.weight_bytes(),
-            .cache = KvCache::bytes(graph.states, options.cache, limits.pages),
+            .cache = KvCache::bytes(graph.states, options.cache, limits.pages) +
+                     RecurrentRunner::bytes(graph, limits.cells),
             .scratch = sizeof(float) * lower(graph, limits).floats +
                        ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
+                       ExpertRunner::bytes(graph, limits) +
                        AttentionRunner::bytes(graph, limits, pool_->threads()) +
                        MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }

@@ -8,15 +8,31 @@
 
 namespace nybble::cpu {
 
-// Shares the products of one input between the threads.
+// Shares products between the threads.
 class ProductRunner {
  public:
+  // The products of one input.
+  struct Job {
+    std::span<Product> products;
+    Rows input;
+    int rows = 0;
+
+    // The runner's.
+    CodeBlock* codes = nullptr;
+    int first_task = 0;
+  };
+
   ProductRunner(const Kernels& kernels, ThreadPool& pool, int max_rows, int max_columns);
 
   static std::size_t bytes(int max_rows, int max_columns);
 
-  // Sets each product's `units`.
-  void run(std::span<Product> products, Rows input, int rows);
+  // The jobs have inputs of one width, and max_rows rows between them. They share their parallel
+  // regions. Sets each product's `units`.
+  void run(std::span<Job> jobs);
+  void run(std::span<Product> products, Rows input, int rows) {
+    Job job{products, input, rows};
+    run({&job, 1});
+  }
 
  private:
   const Kernels& kernels_;

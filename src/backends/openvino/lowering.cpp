@@ -8,6 +8,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/error.h"
+
 namespace nybble::openvino {
 namespace {
 
@@ -127,6 +129,8 @@ class Lowering {
         return ir().op("Swish", 4, {input(0), scalar(1.702F)});
       case Activation::tanh:
         return ir().op("Tanh", 1, {input(0)});
+      case Activation::sigmoid:
+        return ir().op("Sigmoid", 1, {input(0)});
       case Activation::relu:
         break;
     }
@@ -143,7 +147,16 @@ class Lowering {
     return rows;
   }
 
+  // A static graph would multiply by every expert, and has no way to write a snapshot.
+  Value operator()(const Experts& /*op*/) { refuse(); }
+  Value operator()(const Convolve& /*op*/) { refuse(); }
+  Value operator()(const DeltaRule& /*op*/) { refuse(); }
+
  private:
+  [[noreturn]] void refuse() const {
+    fail(ErrorKind::unsupported, "this model's {} op runs only on cpu", op_name(node_->op));
+  }
+
   Ir& ir() { return node_->picked ? out_.head : out_.body; }
   Value input(int index) const { return values_[node_->inputs[index]]; }
 

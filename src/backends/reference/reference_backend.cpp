@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
+#include "backends/reference/recurrent_ops.h"
 #include "base/buffer.h"
 #include "base/half.h"
 
@@ -47,21 +49,25 @@ float activate(Activation activation, double x) {
       return static_cast<float>(x / (1 + std::exp(-1.702 * x)));
     case Activation::tanh:
       return static_cast<float>(std::tanh(x));
+    case Activation::sigmoid:
+      return static_cast<float>(1 / (1 + std::exp(-x)));
     case Activation::relu:
       return static_cast<float>(std::max(x, 0.0));
   }
   return 0;
 }
 
-// One state's keys and values: slot by (keys, values) by head by dimension, always in f32.
+// One state, always in f32: slot by (keys, values) by head by dimension, or its part of each cell.
 class Cache {
  public:
-  Cache(const StateSpec& spec, int pages)
+  Cache(const StateSpec& spec, const Limits& limits)
       : width_(static_cast<std::size_t>(spec.heads) * spec.head_size),
-        floats_(bytes(spec, pages)) {}
+        cell_floats_(spec.floats),
+        floats_(bytes(spec, limits)) {}
 
-  static std::size_t bytes(const StateSpec& spec, int pages) {
-    return sizeof(float) * 2 * spec.heads * spec.head_size * kPageTokens * pages;
+  static std::size_t bytes(const StateSpec& spec, const Limits& limits) {
+    if (spec.kind == StateKind::recurrent) return sizeof(float) * spec.floats * limits.cells;
+    return sizeof(float) * 2 * spec.heads * spec.head_size * kPageTokens * limits.pages;
   }
 
   std::size_t width() const { return width_; }
@@ -69,9 +75,13 @@ class Cache {
     return floats_.as<float>() + 2 * width_ * (static_cast<std::size_t>(page) * kPageTokens + slot);
   }
   float* values(PageId page, int slot) const { return keys(page, slot) + width_; }
+  std::span<float> cell(CellId id) const {
+    return {floats_.as<float>() + id * cell_floats_, cell_floats_};
+  }
 
  private:
   std::size_t width_;
+  std::size_t cell_floats_;
   Buffer floats_;
 };
 
@@ -125,9 +135,10 @@ struct Evaluate {
     return out;
   }
 
-  Matrix operator()(const Linear& op) const {
+  Matrix operator()(const Linear& op) const { return multiply(op, input(0)); }
+
+  Matrix multiply(const Linear& op, const Matrix& x) const {
     const PackedMatrix weight = op.weight.pack(pool);
-    const Matrix& x = input(0);
     Matrix out(x.rows, weight.rows);
     Matrix decoded(pool.threads(), weight.columns);
     pool.for_ranges(x.rows > 0 ? weight.rows : 0, kPanelRows, [&](int begin, int end, int thread) {
@@ -228,6 +239,76 @@ struct Evaluate {
     for (int i = 0; i < op.head_size; ++i) out[column + i] = static_cast<float>(sum[i] / total);
   }
 
+  Matrix operator()(const Experts& op) const {
+    Matrix out(input(0).rows, node.width);
+    Matrix x(1, node.width);
+    for (int row = 0; row < out.rows; ++row) {
+      std::ranges::copy(input(0)[row], x.data.begin());
+      for (const auto& [index, weight] : choose(op, input(1)[row])) {
+        const Expert& expert = op.experts[index];
+        Matrix inner = multiply({expert.up}, x);
+        const Matrix gate = multiply({expert.gate}, x);
+        for (int i = 0; i < inner.width; ++i) inner[0][i] *= activate(op.activation, gate[0][i]);
+        const Matrix part = multiply({expert.down}, inner);
+        for (int i = 0; i < out.width; ++i) out[row][i] += static_cast<float>(weight * part[0][i]);
+      }
+    }
+    return out;
+  }
+
+  // A row's experts, with their weights.
+  static std::vector<std::pair<int, double>> choose(const Experts& op,
+                                                    std::span<const float> scores) {
+    std::vector<int> left(scores.size());
+    std::iota(left.begin(), left.end(), 0);
+    const double largest = std::ranges::max(scores);
+    double total = 0;
+    std::vector<std::pair<int, double>> chosen;
+    while (std::ssize(chosen) < op.chosen) {
+      const auto best = std::ranges::max_element(left, {}, [&](int i) { return scores[i]; });
+      total += chosen.emplace_back(*best, std::exp(scores[*best] - largest)).second;
+      left.erase(best);
+    }
+    if (op.weighting == Weighting::softmax_of_all) {
+      for (const int index : left) total += std::exp(scores[index] - largest);
+    }
+    for (auto& [index, weight] : chosen) {
+      weight = op.weighting == Weighting::sigmoid ? activate(Activation::sigmoid, scores[index])
+                                                  : weight / total;
+    }
+    return chosen;
+  }
+
+  Matrix operator()(const Convolve& op) const {
+    return recur(caches[op.state], [&](int row, std::span<float> state, std::span<float> out) {
+      reference::advance(op, input(0)[row], state, out);
+    });
+  }
+
+  Matrix operator()(const DeltaRule& op) const {
+    return recur(caches[op.state], [&](int row, std::span<float> state, std::span<float> out) {
+      reference::advance(op, input(0)[row], input(1)[row], input(2)[row], state, out);
+    });
+  }
+
+  template <typename Advance>
+  Matrix recur(const Cache& cache, const Advance& advance) const {
+    Matrix out(input(0).rows, node.width);
+    for (const BatchSequence& sequence : batch.sequences) {
+      const std::span<float> start = cache.cell(sequence.start_cell);
+      std::vector<float> state(start.size());
+      if (sequence.cached > 0) std::ranges::copy(start, state.begin());
+      for (int i = 0; i < sequence.rows; ++i) {
+        advance(sequence.first_row + i, state, out[sequence.first_row + i]);
+        for (const Snapshot& snapshot : sequence.snapshots) {
+          if (snapshot.rows == i + 1) std::ranges::copy(state, cache.cell(snapshot.cell).begin());
+        }
+      }
+      std::ranges::copy(state, cache.cell(sequence.end_cell).begin());
+    }
+    return out;
+  }
+
   Matrix operator()(const Activate& op) const {
     Matrix out = input(0);
     for (float& x : out.data) x = activate(op.activation, x);
@@ -269,7 +350,7 @@ class ReferenceExecutor final : public Executor {
   ReferenceExecutor(Graph graph, const CompileOptions& options, std::shared_ptr<ThreadPool> pool)
       : graph_(std::move(graph)), options_(options), pool_(std::move(pool)) {
     for (const Weight& weight : graph_.weights()) weight.pack(*pool_);
-    for (const StateSpec& spec : graph_.states) caches_.emplace_back(spec, options.limits.pages);
+    for (const StateSpec& spec : graph_.states) caches_.emplace_back(spec, options.limits);
   }
 
   Limits limits() const override { return options_.limits; }
@@ -326,7 +407,7 @@ class ReferenceBackend final : public Backend {
   MemoryPlan plan(const Graph& graph, const CompileOptions& options) const override {
     MemoryPlan plan{.weights = graph.weight_bytes()};
     for (const StateSpec& spec : graph.states) {
-      plan.cache += Cache::bytes(spec, options.limits.pages);
+      plan.cache += Cache::bytes(spec, options.limits);
     }
     for (const Node& node : graph.nodes) {
       plan.scratch += sizeof(float) * node.width *

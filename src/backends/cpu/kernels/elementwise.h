@@ -26,10 +26,11 @@ NYBBLE_INLINE Floats<S> activated(Activation activation, const Floats<S>& x) {
   // The rest come from sigmoid(y), since (1 + tanh(y / 2)) / 2 = sigmoid(y).
   const F slope = activation == Activation::gelu_tanh
                       ? fma(x * x, F::all(1.59576912F * 0.044715F), F::all(1.59576912F))
-                      : F::all(activation == Activation::silu   ? 1
-                               : activation == Activation::tanh ? 2
-                                                                : 1.702F);
+                      : F::all(activation == Activation::gelu_quick ? 1.702F
+                               : activation == Activation::tanh     ? 2
+                                                                    : 1);
   const F divisor = F::all(1) + exp2(min(x * slope * F::all(-kLog2E), F::all(80)));
+  if (activation == Activation::sigmoid) return F::all(1) / divisor;
   return activation == Activation::tanh ? F::all(2) / divisor - F::all(1) : x / divisor;
 }
 

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/probes.h"
 #include "backends/cpu/kernels/product.h"
+#include "backends/cpu/kernels/recurrent.h"
 
 namespace nybble::cpu {
 
@@ -18,6 +19,8 @@ const Kernels& instantiate_kernels() {
                                     .rotate = rotate<S>,
                                     .activate = activate<S>,
                                     .add = add<S>,
+                                    .convolve = convolve<S>,
+                                    .delta_rule = delta_rule<S>,
                                     .exercise_multipliers = exercise_multipliers<S>,
                                     .read_streams = read_streams<S>};
   return kKernels;

@@ -96,6 +96,36 @@ struct Segment {
   const std::byte* upcoming[kSegmentPages] = {};
 };
 
+// ---- Recurrent state
+
+// Some columns of a Convolve, for consecutive tokens of one sequence.
+struct Convolution {
+  Rows x;
+  Rows out;
+  const float* weights = nullptr;
+  std::size_t weight_stride = 0;  // between taps
+  float* history = nullptr;       // (taps - 1) x columns, oldest first; updated
+  int taps = 0;
+  int columns = 0;
+  int tokens = 0;
+};
+
+// One value head of a DeltaRule, for consecutive tokens of one sequence.
+struct DeltaHead {
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Rows steps;
+  Rows strengths;
+  Rows out;
+  float* memory = nullptr;  // [block of up to 16 value dimensions][key dimension][those]; updated
+  float rate = 0;
+  float step_bias = 0;
+  int key_size = 0;
+  int value_size = 0;
+  int tokens = 0;
+};
+
 struct Kernels {
   Isa isa;
 
@@ -121,6 +151,9 @@ struct Kernels {
   void (*activate)(Activation activation, const float* x, const float* factor, int count,
                    float* out);
   void (*add)(const float* a, const float* b, int count, float* out);
+
+  void (*convolve)(const Convolution& work);
+  void (*delta_rule)(const DeltaHead& head);
 
   // For measuring the machine. The first returns the multiply-adds that it did, using only the
   // instructions that no 4-bit product can do without.
