@@ -9,6 +9,8 @@
 
 #include "base/checked.h"
 #include "base/json.h"
+#include "checkpoint/elements.h"
+#include "checkpoint/file_errors.h"
 
 namespace nybble {
 namespace {
@@ -27,38 +29,12 @@ struct Extent {
   Tensors::value_type* tensor = nullptr;
 };
 
-[[noreturn]] void fail_as_damaged(const std::string& file, std::string_view cause) {
-  fail(ErrorKind::bad_file, "{} is damaged: {}; download or copy it again", file, cause);
-}
-
-[[noreturn]] void fail_as_short(const std::string& file, std::size_t size, std::size_t needed) {
-  fail(ErrorKind::bad_file,
-       "{} is cut short: it has {} bytes and needs at least {}; download or copy it again", file,
-       size, needed);
-}
-
-// 0 for a type that is not known here, which matters only if a model asks for the tensor.
-std::size_t element_bytes(std::string_view type) {
-  if (type == "BOOL" || type == "U8" || type == "I8" || type.starts_with("F8_")) return 1;
-  if (type == "F16" || type == "BF16" || type == "I16" || type == "U16") return 2;
-  if (type == "F32" || type == "I32" || type == "U32") return 4;
-  if (type == "F64" || type == "I64" || type == "U64") return 8;
-  return 0;
-}
-
 std::string_view header_text(std::span<const std::byte> bytes, const std::string& file) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::bad_file,
-         "{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", file);
-  }
   if (text.size() <= kLengthBytes) fail_as_short(file, text.size(), kLengthBytes + 2);
   std::uint64_t length = 0;
   std::memcpy(&length, text.data(), kLengthBytes);
-  if (length == 0 || length > kMaxHeaderBytes) {
-    fail(ErrorKind::bad_file, "{} is not a safetensors file{}; download or copy it again", file,
-         text.starts_with('<') ? " but a web page" : "");
-  }
+  if (length == 0 || length > kMaxHeaderBytes) fail_as_foreign(file, bytes, "safetensors");
   if (length > text.size() - kLengthBytes) fail_as_short(file, text.size(), kLengthBytes + length);
   return text.substr(kLengthBytes, length);
 }
@@ -88,7 +64,7 @@ Extent read_entry(const json& entry, Tensors::value_type& named, const std::stri
   tensor.shape = *shape;
   if (std::size_t bytes = element_bytes(tensor.type); bytes != 0) {
     const std::string what = fmt::format("{}: {}", file, name);
-    for (const std::size_t extent : tensor.shape) bytes = checked_multiply(bytes, extent, what);
+    bytes = checked_multiply(bytes, element_count(tensor.shape, what), what);
     if (const std::size_t stored = offsets->back() - offsets->front(); stored != bytes) {
       fail_as_damaged(file,
                       fmt::format("{} has {} bytes, not its shape's {}", name, stored, bytes));

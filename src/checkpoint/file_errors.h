@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+// What every reader of weights says about a file that did not arrive whole.
+namespace nybble {
+
+[[noreturn]] void fail_as_damaged(std::string_view file, std::string_view cause);
+[[noreturn]] void fail_as_short(std::string_view file, std::size_t size, std::size_t needed);
+
+// For a file that does not begin as `format` does. Names what often stands in for one.
+[[noreturn]] void fail_as_foreign(std::string_view file, std::span<const std::byte> bytes,
+                                  std::string_view format);
+
+}  // namespace nybble
