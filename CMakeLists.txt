@@ -9,7 +9,7 @@ include(cmake/Layers.cmake)
 
 # In dependency order. docs/architecture.md says what each layer may use.
 foreach(folder
-    src/base src/quant src/checkpoint src/graph src/models
+    src/base src/media src/quant src/checkpoint src/graph src/models
     src/backends/reference src/backends/cpu src/backends/openvino
     src/text src/engine src/hub src/telemetry src/api src/c_api apps/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)

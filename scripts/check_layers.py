@@ -16,7 +16,7 @@ USES: dict[str, list[str]] = {
     "src/quant": ["src/base"],
     "src/checkpoint": ["src/quant"],
     "src/graph": ["src/quant"],
-    "src/models": ["src/graph", "src/checkpoint"],
+    "src/models": ["src/graph", "src/checkpoint", "src/media"],
     **{backend: ["src/graph"] for backend in BACKENDS},
     "src/text": ["src/base"],
     "src/media": ["src/base"],

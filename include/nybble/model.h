@@ -53,6 +53,7 @@ struct LoadOptions {
   std::string calibration_text;   // the text itself; empty lets the model write its own
   std::filesystem::path mmproj;   // a GGUF model's vision tower; empty looks beside the model
   std::string vision_device;      // encodes images; empty follows the prefill device
+  int image_tokens = 0;           // the most for one image; 0 takes the model's own, up to 2,048
 };
 
 struct ModelInfo {
@@ -82,6 +83,11 @@ struct ModelInfo {
   Sampling sampling;  // the model's defaults: all set but the seed
   std::vector<TokenId> stop_tokens;
   double load_seconds = 0;  // without the download
+
+  // Of the vision tower, whose memory is in the plan above. Empty or 0 for a text model.
+  std::string vision_device;
+  std::string vision_low_bit;
+  int image_tokens = 0;  // the most that one image becomes, apart from the markers around it
 };
 
 struct DeviceInfo {

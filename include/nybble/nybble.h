@@ -44,6 +44,7 @@ const char* nybble_version(void);
 typedef int32_t nybble_token;
 typedef struct nybble_model nybble_model;
 typedef struct nybble_tokenizer nybble_tokenizer;
+typedef struct nybble_image nybble_image;
 typedef struct nybble_stream nybble_stream;
 typedef struct nybble_session nybble_session;
 
@@ -117,6 +118,7 @@ typedef struct nybble_load_options {
   int32_t group_size;
   bool disk_embedding;
   bool calibrate;
+  int32_t image_tokens;
 } nybble_load_options;
 
 // `size` is sizeof *options.
@@ -153,6 +155,11 @@ typedef struct nybble_info {
   float repetition_penalty;
   const nybble_token* stop_tokens;
   size_t stop_token_count;
+
+  // Empty or 0 for a text model.
+  const char* vision_device;
+  const char* vision_low_bit;
+  int32_t image_tokens;
 } nybble_info;
 
 // `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.
@@ -215,9 +222,22 @@ bool nybble_has_chat_template(const nybble_tokenizer* tokenizer);
 nybble_status nybble_chat_prompt(const nybble_tokenizer* tokenizer, const nybble_message* messages,
                                  size_t count, nybble_text** result);
 
-// The same for {"messages": [...], "tools": [...]}.
+// The same for {"messages": [...], "tools": [...]}. A content part {"type": "image"} leaves one
+// NYBBLE_IMAGE_TOKEN among the tokens.
 nybble_status nybble_chat_prompt_json(const nybble_tokenizer* tokenizer, const char* conversation,
                                       nybble_text** result);
+
+// Images: see image.h
+
+enum { NYBBLE_IMAGE_TOKEN = -200 };
+
+// A JPEG, PNG or WebP file, by its path or its bytes.
+nybble_status nybble_image_read(const char* path, nybble_image** image);
+nybble_status nybble_image_from_bytes(const void* bytes, size_t size, nybble_image** image);
+// Three bytes a pixel, row by row.
+nybble_status nybble_image_from_rgb(const uint8_t* pixels, int32_t width, int32_t height,
+                                    nybble_image** image);
+void nybble_image_free(nybble_image* image);
 
 // Generation
 
@@ -255,6 +275,9 @@ typedef struct nybble_request {
   bool reuse_prefix;  // starts true
   bool logprobs;
   uint64_t seed;  // starts as NYBBLE_RANDOM_SEED
+
+  const nybble_image* const* images;  // one for each NYBBLE_IMAGE_TOKEN in the prompt
+  size_t image_count;
 } nybble_request;
 
 // `size` is sizeof *request.
@@ -273,6 +296,8 @@ typedef struct nybble_summary {
   double handover_seconds;
   const char* prefill_device;  // where the work was really done
   const char* decode_device;
+  double image_seconds;
+  int32_t encoded_images;
 } nybble_summary;
 
 enum { NYBBLE_EVENT_TOKEN = 0, NYBBLE_EVENT_LOGITS = 1, NYBBLE_EVENT_FINISHED = 2 };

@@ -6,9 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "nybble/image.h"
+
 namespace nybble {
 
 using TokenId = std::int32_t;
+
+// In a prompt, the place of an image. The model puts the image's own tokens there.
+inline constexpr TokenId kImageToken = -200;
 
 // An unset field takes the model's default from generation_config.json.
 struct Sampling {
@@ -39,6 +44,9 @@ struct Request {
   bool logprobs = false;
   // Asks for a `logits` event at every position from this one on, generated ones included.
   std::optional<int> logits_from;
+  // One for each kImageToken, in order. The model's own placeholder token marks a place too, and
+  // with no marks the images go first. Positions, here and in events, count the images' tokens.
+  std::vector<Image> images;
 };
 
 enum class FinishReason : std::uint8_t { stop, length };
@@ -57,6 +65,9 @@ struct Summary {
   std::string prefill_device;   // computed most of the prompt
   std::string decode_device;    // computed the last token; empty if the prompt gave the only one
   double handover_seconds = 0;  // spent copying the cache between the two
+
+  int encoded_images = 0;    // of the request's, those that the model had not kept from before
+  double image_seconds = 0;  // until they were encoded; part of first_token_seconds
 };
 
 struct Event {

@@ -13,11 +13,13 @@ namespace nybble {
 struct Message {
   std::string role;
   std::string content;
+  std::vector<Image> images;  // they come before the text
 };
 
 struct ChatPrompt {
   std::string text;
   std::vector<TokenId> ids;
+  std::vector<Image> images;  // those of the messages, for Request::images
 };
 
 struct LoadOptions;
@@ -35,11 +37,12 @@ class Tokenizer {
   bool has_chat_template() const;
 
   // Renders the conversation with the generation prompt. A special token that a message quotes
-  // stays plain text.
+  // stays plain text. Each image leaves one kImageToken among the ids.
   ChatPrompt chat(std::span<const Message> messages) const;
 
   // The same for {"messages": [...], "tools": [...]}. "add_generation_prompt" may be false, and
-  // any other key becomes a variable of the template.
+  // any other key becomes a variable of the template. A part of type "image" or "image_url" only
+  // marks a place: the caller gives the request its images.
   ChatPrompt chat_json(std::string_view conversation) const;
 
   struct State;

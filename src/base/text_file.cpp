@@ -89,23 +89,27 @@ std::string decode_text(std::string_view bytes, std::string_view source) {
   return std::string(bytes);
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
+std::string read_bytes(const std::filesystem::path& path, std::size_t most, std::string_view kind) {
   errno = 0;
   std::ifstream file(path, std::ios::binary);
   std::string bytes;
   std::array<char, 1 << 16> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {
     bytes.append(block.data(), static_cast<std::size_t>(file.gcount()));
-    if (bytes.size() > kMaxTextFileBytes) {
-      fail(ErrorKind::bad_file, "{} is larger than the limit of {} MB for a text file",
-           path.string(), kMaxTextFileBytes >> 20);
+    if (bytes.size() > most) {
+      fail(ErrorKind::bad_file, "{} is larger than the limit of {} MB for {}", path.string(),
+           most >> 20, kind);
     }
   }
   if (!file.eof()) {
     fail(errno == ENOENT ? ErrorKind::not_found : ErrorKind::io, "cannot read {}: {}",
          path.string(), std::generic_category().message(errno));
   }
-  return decode_text(bytes, path.string());
+  return bytes;
+}
+
+std::string read_text_file(const std::filesystem::path& path) {
+  return decode_text(read_bytes(path, kMaxTextFileBytes, "a text file"), path.string());
 }
 
 }  // namespace nybble

@@ -18,6 +18,10 @@ void append_utf8(std::string& text, char32_t code_point);
 // are. `source` names the bytes in the error for any other encoding.
 std::string decode_text(std::string_view bytes, std::string_view source);
 
+// All of a file or a pipe. `kind`, such as "an image", is for the error if it has over `most`
+// bytes.
+std::string read_bytes(const std::filesystem::path& path, std::size_t most, std::string_view kind);
+
 // decode_text() of a file or a pipe of at most kMaxTextFileBytes.
 std::string read_text_file(const std::filesystem::path& path);
 

@@ -1,1 +1,1 @@
-nybble_layer(models USES nybble_graph nybble_checkpoint)
+nybble_layer(models USES nybble_graph nybble_checkpoint nybble_media)
