@@ -23,7 +23,7 @@ void warn_of_requantizing(const Graph& graph, const LoadOptions& options) {
   for (const Weight& weight : graph.weights()) {
     const std::optional<Encoding> stored = weight.stored_encoding();
     if (!stored || *stored == weight.encoding()) continue;
-    if (!coarsest || block_bytes(*stored) < block_bytes(*coarsest)) coarsest = stored;
+    if (!coarsest || bits_per_weight(*stored) < bits_per_weight(*coarsest)) coarsest = stored;
   }
   if (!coarsest) return;
   warn(options,

@@ -92,7 +92,7 @@ Encoding main_encoding(const Graph& graph) {
     const auto* linear = std::get_if<Linear>(&node.op);
     if (linear == nullptr) continue;
     const Encoding encoding = linear->weight.encoding();
-    if (!coarsest || block_bytes(encoding) < block_bytes(*coarsest)) coarsest = encoding;
+    if (!coarsest || bits_per_weight(encoding) < bits_per_weight(*coarsest)) coarsest = encoding;
   }
   return coarsest.value_or(graph.token_table().encoding());
 }

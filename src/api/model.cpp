@@ -25,7 +25,7 @@ void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
   Progress progress{.stage = Progress::Stage::quantize};
   // A matrix that is stored as it is wanted is only mapped, which is not worth reporting.
   const auto work = [](const Weight& weight) {
-    return weight.stored_encoding() == weight.encoding() ? 0 : packed_size(weight);
+    return weight.is_mapped() ? 0 : packed_size(weight);
   };
   for (const Weight& weight : weights) progress.total += work(weight);
   if (progress.total > 0) report(options, progress);

@@ -21,6 +21,9 @@ struct DenseMatrix {
   std::size_t column_stride = 1;
 };
 
+// At most `count` rows, from `first` on.
+DenseMatrix some_rows(DenseMatrix matrix, int first, int count);
+
 // `out` has matrix.columns elements.
 void decode_row(const DenseMatrix& matrix, int row, std::span<float> out);
 

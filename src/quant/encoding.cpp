@@ -1,66 +1,218 @@
 #include "quant/encoding.h"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
+#include <limits>
 
 #include "base/checked.h"
 #include "base/half.h"
-#include "base/unaligned.h"
 
 namespace nybble {
 namespace {
 
-constexpr std::array kEncodings = {Encoding::sym_int4, Encoding::sym_int8, Encoding::fp16,
-                                   Encoding::bf16, Encoding::f32};
-constexpr std::array<std::string_view, kEncodings.size()> kNames = {"sym_int4", "sym_int8", "fp16",
-                                                                    "bf16", "f32"};
+struct Named {
+  std::string_view name;
+  Encoding encoding;
+};
 
-float decode(Encoding encoding, const std::byte* block, int r, int k) {
-  const auto scale = [&] { return from_half(load_unaligned<std::uint16_t>(block + 2 * r)); };
-  const auto code = [&](int chunk) { return block[kBlockScaleBytes + 64 * chunk + 4 * r + k % 4]; };
-  const int element = kPanelRows * k + r;
-  switch (encoding) {
-    case Encoding::sym_int4:
-      return scale() * static_cast<float>((std::to_integer<int>(code(k / 8)) >> (k & 4) & 15) - 8);
-    case Encoding::sym_int8:
-      return scale() * static_cast<float>(std::to_integer<std::int8_t>(code(k / 4)));
-    case Encoding::fp16:
-      return from_half(load_unaligned<std::uint16_t>(block + 2 * element));
-    case Encoding::bf16:
-      return from_bfloat(load_unaligned<std::uint16_t>(block + 2 * element));
-    case Encoding::f32:
-      return load_unaligned<float>(block + 4 * element);
+constexpr auto kNamed = std::to_array<Named>({
+    {"sym_int4", Encoding::sym_int4},
+    {"asym_int4", Encoding::asym_int4},
+    {"sym_int5", Encoding::sym_int5},
+    {"asym_int5", Encoding::asym_int5},
+    {"sym_int8", Encoding::sym_int8},
+    {"zero_int4", Encoding::zero_int4},
+    {"zero_int8", Encoding::zero_int8},
+    {"zero_int4_f32", Encoding::zero_int4_f32},
+    {"zero_int8_f32", Encoding::zero_int8_f32},
+    {"q2_k", Encoding::q2_k},
+    {"q3_k", Encoding::q3_k},
+    {"q4_k", Encoding::q4_k},
+    {"q5_k", Encoding::q5_k},
+    {"q6_k", Encoding::q6_k},
+    {"iq4_nl", Encoding::iq4_nl},
+    {"iq4_xs", Encoding::iq4_xs},
+    {"mxfp4", Encoding::mxfp4},
+    {"nf3", Encoding::nf3},
+    {"nf4", Encoding::nf4},
+    {"fp4", Encoding::fp4},
+    {"fp6", Encoding::fp6},
+    {"fp8_e4m3", Encoding::fp8_e4m3},
+    {"fp8_e5m2", Encoding::fp8_e5m2},
+    {"fp16", Encoding::fp16},
+    {"bf16", Encoding::bf16},
+    {"f32", Encoding::f32},
+});
+
+constexpr int kLargestGroup = 1 << 24;
+
+// Quantiles of the normal distribution, in 127ths of the largest.
+constexpr std::array<float, 8> kNf3 = {-127, -61, -28, 0, 20, 43, 71, 127};
+constexpr std::array<float, 16> kNf4 = {-127, -88, -67, -50, -36, -23, -12, 0,
+                                        10,   20,  31,  43,  56,  71,  92,  127};
+constexpr std::array<float, 16> kIq4 = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                        1,    13,   25,  38,  53,  69,  89,  113};
+
+template <std::size_t kCount, typename Make>
+constexpr std::array<float, kCount> tabulate(Make make) {
+  std::array<float, kCount> table{};
+  for (std::size_t code = 0; code < kCount; ++code) {
+    table[code] = static_cast<float>(make(static_cast<int>(code)));
   }
-  return 0;
+  return table;
 }
+
+// A float of a sign, two exponent bits and a mantissa, in units of its smallest step.
+template <int kMantissaBits>
+constexpr int small_float(int code) {
+  const int exponent = code >> kMantissaBits & 3;
+  const int mantissa = code % (1 << kMantissaBits);
+  const int magnitude =
+      exponent == 0 ? mantissa : (mantissa + (1 << kMantissaBits)) << (exponent - 1);
+  return code >> (kMantissaBits + 2) != 0 ? -magnitude : magnitude;
+}
+
+constexpr auto kE2m1 = tabulate<16>(small_float<1>);
+constexpr auto kE2m3 = tabulate<64>(small_float<3>);
+constexpr auto kWholeNumbers = tabulate<384>([](int index) { return index - 128; });
+
+float from_e4m3(int code) {
+  if ((code & 127) == 127) return std::numeric_limits<float>::quiet_NaN();
+  return 256 * from_half(static_cast<std::uint16_t>((code & 128) << 8 | (code & 127) << 7));
+}
+
+float from_e5m2(int code) { return from_half(static_cast<std::uint16_t>(code << 8)); }
 
 }  // namespace
 
-std::size_t packed_bytes(Encoding encoding, int rows, int columns) {
-  return divide_up<std::size_t>(rows, kPanelRows) * divide_up<std::size_t>(columns, kBlockColumns) *
-         block_bytes(encoding);
+std::optional<Encoding> with_group(Encoding encoding, int group) {
+  if (!is_quantized(encoding) || encoding.sub_bits != 0) return std::nullopt;
+  if (group < 0 || group > kLargestGroup || group % kBlockColumns != 0) return std::nullopt;
+  encoding.group = group;
+  return encoding;
 }
 
-std::span<const Encoding> all_encodings() { return kEncodings; }
+int code_bits(Codes codes) {
+  switch (codes) {
+    case Codes::int2:
+      return 2;
+    case Codes::int3:
+    case Codes::nf3:
+      return 3;
+    case Codes::int4:
+    case Codes::nf4:
+    case Codes::iq4:
+    case Codes::e2m1:
+      return 4;
+    case Codes::int5:
+      return 5;
+    case Codes::int6:
+    case Codes::e2m3:
+      return 6;
+    case Codes::int8:
+    case Codes::e4m3:
+    case Codes::e5m2:
+      return 8;
+    case Codes::fp16:
+    case Codes::bf16:
+      return 16;
+    case Codes::f32:
+      break;
+  }
+  return 32;
+}
 
-std::string_view encoding_name(Encoding encoding) {
-  return kNames.at(static_cast<std::size_t>(encoding));
+std::span<const float> levels(Encoding encoding) {
+  static const auto kE4m3 = tabulate<256>(from_e4m3);
+  static const auto kE5m2 = tabulate<256>(from_e5m2);
+  switch (encoding.codes) {
+    case Codes::nf3:
+      return kNf3;
+    case Codes::nf4:
+      return kNf4;
+    case Codes::iq4:
+      return kIq4;
+    case Codes::e2m1:
+      return kE2m1;
+    case Codes::e2m3:
+      return kE2m3;
+    case Codes::e4m3:
+      return kE4m3;
+    case Codes::e5m2:
+      return kE5m2;
+    default:
+      break;
+  }
+  if (!is_quantized(encoding)) return {};
+  const std::size_t count = std::size_t{1} << code_bits(encoding.codes);
+  const std::size_t negatives = encoding.offset == OffsetType::none ? count / 2 : 0;
+  return std::span(kWholeNumbers).subspan(128 - negatives, count);
+}
+
+PanelLayout panel_layout(Encoding encoding, int columns) {
+  constexpr std::array<std::size_t, 4> kScaleBytes = {0, 2, 4, 1};
+  constexpr std::array<std::size_t, 3> kOffsetBytes = {0, 2, 1};
+  PanelLayout layout{.blocks = divide_up(columns, kBlockColumns), .span_groups = 1};
+  if (encoding.sub_bits != 0) {
+    layout.span_blocks = kTwoLevelColumns / kBlockColumns;
+    layout.span_groups = kTwoLevelColumns / encoding.group;
+  } else {
+    layout.span_blocks =
+        encoding.group == kWholeRow ? std::max(1, layout.blocks) : encoding.group / kBlockColumns;
+  }
+  layout.spans = divide_up(layout.blocks, layout.span_blocks);
+  const std::size_t subs = layout.span_groups * (encoding.offset == OffsetType::none ? 1UL : 2UL);
+  layout.offsets_at = kPanelRows * kScaleBytes[static_cast<std::size_t>(encoding.scale)];
+  layout.subs_at =
+      layout.offsets_at + kPanelRows * kOffsetBytes[static_cast<std::size_t>(encoding.offset)];
+  layout.header_bytes = layout.subs_at + kPanelRows * subs * encoding.sub_bits / 8;
+  layout.block_bytes = std::size_t{kPanelRows} * kBlockColumns / 8 * code_bits(encoding.codes);
+  layout.span_bytes = layout.header_bytes + layout.span_blocks * layout.block_bytes;
+  layout.panel_bytes = layout.spans * layout.header_bytes + layout.blocks * layout.block_bytes;
+  return layout;
+}
+
+std::size_t packed_bytes(Encoding encoding, int rows, int columns) {
+  return divide_up<std::size_t>(rows, kPanelRows) * panel_layout(encoding, columns).panel_bytes;
+}
+
+double bits_per_weight(Encoding encoding) {
+  constexpr int kWide = 4096;
+  return 8.0 * static_cast<double>(packed_bytes(encoding, kPanelRows, kWide)) / kPanelRows / kWide;
+}
+
+std::span<const Encoding> all_encodings() {
+  static constexpr std::array kAll = {Encoding::sym_int4, Encoding::sym_int8, Encoding::fp16,
+                                      Encoding::bf16, Encoding::f32};
+  return kAll;
+}
+
+std::string encoding_name(Encoding encoding) {
+  for (const auto& [name, named] : kNamed) {
+    if (named == encoding) return std::string(name);
+    if (with_group(named, encoding.group) != encoding) continue;
+    return encoding.group == kWholeRow ? fmt::format("{}_row", name)
+                                       : fmt::format("{}_g{}", name, encoding.group);
+  }
+  fail(ErrorKind::invalid_argument, "an encoding was made that has no name and no kernels");
 }
 
 std::optional<Encoding> find_encoding(std::string_view name) {
-  for (const Encoding encoding : kEncodings) {
-    if (encoding_name(encoding) == name) return encoding;
+  for (const auto& [stem, encoding] : kNamed) {
+    if (!name.starts_with(stem)) continue;
+    const std::string_view rest = name.substr(stem.size());
+    if (rest.empty()) return encoding;
+    if (rest == "_row") return with_group(encoding, kWholeRow);
+    if (!rest.starts_with("_g")) continue;
+    int group = 0;
+    const auto [end, error] = std::from_chars(rest.data() + 2, rest.data() + rest.size(), group);
+    if (error == std::errc{} && end == rest.data() + rest.size() && group > 0) {
+      return with_group(encoding, group);
+    }
   }
   return std::nullopt;
-}
-
-void decode_row(const PackedMatrix& matrix, int row, std::span<float> out) {
-  const std::byte* panel =
-      matrix.data + packed_bytes(matrix.encoding, row - row % kPanelRows, matrix.columns);
-  const std::size_t stride = block_bytes(matrix.encoding);
-  for (int column = 0; column < matrix.columns; ++column) {
-    out[column] = decode(matrix.encoding, panel + column / kBlockColumns * stride, row % kPanelRows,
-                         column % kBlockColumns);
-  }
 }
 
 }  // namespace nybble

@@ -1,5 +1,6 @@
 #include "quant/quantize.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "quant/quantize_panel.h"
@@ -18,19 +19,11 @@ PanelQuantizer panel_quantizer([[maybe_unused]] Isa isa) {
 }
 
 float largest_weight(Encoding encoding) {
-  switch (encoding) {
-    case Encoding::sym_int4:
-      return 7 * kMaxHalf;
-    case Encoding::sym_int8:
-      return 127 * kMaxHalf;
-    case Encoding::fp16:
-      return kMaxHalf;
-    case Encoding::bf16:
-      return from_bfloat(0x7F7F);
-    case Encoding::f32:
-      break;
-  }
-  return std::numeric_limits<float>::max();
+  if (encoding == Encoding::bf16) return from_bfloat(0x7F7F);
+  if (encoding == Encoding::fp16) return kMaxHalf;
+  if (encoding.scale != ScaleType::f16) return std::numeric_limits<float>::max();
+  return encoding.offset == OffsetType::added ? kMaxHalf
+                                              : kMaxHalf * std::ranges::max(levels(encoding));
 }
 
 }  // namespace nybble

@@ -10,7 +10,9 @@ namespace nybble {
 
 // Packs `source`, of at most kPanelRows rows, into one panel. Returns the largest magnitude that it
 // met, which is not finite if any value was not. Every instruction set gives the same bytes.
-using PanelQuantizer = float (*)(const DenseMatrix& source, Encoding encoding, std::byte* panel);
+// `importance` is null, or says how much each column's squared error counts.
+using PanelQuantizer = float (*)(const DenseMatrix& source, Encoding encoding,
+                                 const float* importance, std::byte* panel);
 
 PanelQuantizer panel_quantizer(Isa isa);
 

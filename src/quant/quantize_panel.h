@@ -187,7 +187,7 @@ void encode_integers(const Block& block, const Lanes& extremes, std::byte* out) 
         words[r] |= static_cast<std::uint32_t>(code) << (8 * (j % 4) + (j & 4));
       }
     }
-    std::memcpy(out + kBlockScaleBytes + chunk * sizeof words, words, sizeof words);
+    std::memcpy(out + sizeof halves + chunk * sizeof words, words, sizeof words);
   }
 }
 
@@ -202,7 +202,9 @@ void encode_floats(const Block& block, std::byte* out, Narrow narrow) {
   }
 }
 
-inline float quantize_panel(const DenseMatrix& source, Encoding encoding, std::byte* panel) {
+inline float quantize_panel(const DenseMatrix& source, Encoding encoding,
+                            const float* /*importance*/, std::byte* panel) {
+  const std::size_t stride = panel_layout(encoding, kBlockColumns).panel_bytes;
   std::uint32_t largest = 0;
   for (int column = 0; column < source.columns; column += kBlockColumns) {
     alignas(64) Block block;
@@ -215,24 +217,26 @@ inline float quantize_panel(const DenseMatrix& source, Encoding encoding, std::b
       const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(extreme) & 0x7FFFFFFFU;
       largest = magnitude > largest ? magnitude : largest;
     }
-    switch (encoding) {
-      case Encoding::sym_int4:
+    switch (encoding.codes) {
+      case Codes::int4:
         encode_integers<Encoding::sym_int4>(block, extremes, panel);
         break;
-      case Encoding::sym_int8:
+      case Codes::int8:
         encode_integers<Encoding::sym_int8>(block, extremes, panel);
         break;
-      case Encoding::fp16:
+      case Codes::fp16:
         encode_floats(block, panel, [](float x) { return to_half(x); });
         break;
-      case Encoding::bf16:
+      case Codes::bf16:
         encode_floats(block, panel, [](float x) { return to_bfloat(x); });
         break;
-      case Encoding::f32:
+      case Codes::f32:
         std::memcpy(panel, block, sizeof block);
         break;
+      default:
+        break;
     }
-    panel += block_bytes(encoding);
+    panel += stride;
   }
   return std::bit_cast<float>(largest);
 }

@@ -5,11 +5,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "base/mapped_file.h"
 #include "base/thread_pool.h"
 #include "quant/dense.h"
 #include "quant/encoding.h"
+#include "quant/row_source.h"
 
 namespace nybble {
 
@@ -17,12 +18,9 @@ namespace nybble {
 // state, so a tied embedding and head are packed once.
 class Weight {
  public:
-  // `owner` keeps the viewed bytes alive.
-  struct Backing {
-    std::shared_ptr<const void> owner;
-    const MappedFile* file = nullptr;  // set if they lie in a mapped file
-  };
+  using Backing = nybble::Backing;
 
+  Weight(std::string name, SharedRows source);
   Weight(std::string name, const DenseMatrix& source, Backing backing);
   Weight(std::string name, const PackedMatrix& source, Backing backing);
 
@@ -31,15 +29,26 @@ class Weight {
   int columns() const;
   bool same_as(const Weight& other) const { return state_ == other.state_; }
 
-  // The encoding in the file, if the file holds a packed matrix.
+  // The matrix as the file has it. take_rows() makes the source of another Weight from it.
+  SharedRows source() const;
+  // Puts another of the same shape in its place, for every copy of this handle, and takes on its
+  // encoding. This is how codes that were chosen elsewhere get in.
+  void set_source(SharedRows source) const;
+
+  // The encoding in the file, if the file holds a quantized or a packed matrix.
   std::optional<Encoding> stored_encoding() const;
+  // Whether pack() uses the source's own bytes, and so takes no memory and no time.
+  bool is_mapped() const;
 
   // What pack() gives: until set, the stored encoding, or the one that holds the floats exactly.
   Encoding encoding() const;
   void set_encoding(Encoding encoding) const;
 
-  // Quantizes on all the pool's threads, or maps the stored bytes if they are in encoding()
-  // already. The result lives as long as any copy of this handle, or until unpack(). Throws if a
+  // How much each column's squared error counts when pack() quantizes; empty for all alike.
+  void set_importance(std::vector<float> importance) const;
+
+  // Quantizes on all the pool's threads. Codes that are in encoding() already are only interleaved,
+  // or mapped. The result lives as long as any copy of this handle, or until unpack(). Throws if a
   // value is not finite or is beyond the encoding's range.
   PackedMatrix pack(ThreadPool& pool) const;
 
@@ -52,6 +61,10 @@ class Weight {
 
   // After pack(): makes its result the source, so that the first source is never read again.
   void drop_source() const;
+
+  // For a table that is only looked up: back ends then call read_source_row() and never pack().
+  void leave_on_disk() const;
+  bool on_disk() const;
 
   // A row as the file has it, before any quantization of ours. Safe from any thread.
   void read_source_row(int row, std::span<float> out) const;

@@ -100,11 +100,11 @@ TEST(Quantize, BytesDependOnNeitherLayoutNorInstructionSet) {
       {FloatType::f32, kPanelRows, kColumns, bytes(transposed), 1, kPanelRows}};
   for (const Encoding encoding : all_encodings()) {
     std::vector<std::byte> expected(packed_bytes(encoding, kPanelRows, kColumns));
-    panel_quantizer(Isa::portable)(sources[0], encoding, expected.data());
+    panel_quantizer(Isa::portable)(sources[0], encoding, nullptr, expected.data());
     for (const Isa isa : supported_isas()) {
       for (const DenseMatrix& source : sources) {
         std::vector<std::byte> actual(expected.size());
-        panel_quantizer(isa)(source, encoding, actual.data());
+        panel_quantizer(isa)(source, encoding, nullptr, actual.data());
         EXPECT_TRUE(actual == expected) << encoding_name(encoding) << " " << isa_name(isa);
       }
     }

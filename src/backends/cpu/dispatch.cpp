@@ -30,7 +30,7 @@ std::vector<float> try_products(const Kernels& kernels) {
   std::vector<float> results;
   for (const Encoding encoding : all_encodings()) {
     std::vector<std::byte> panel(packed_bytes(encoding, kPanelRows, kWidth));
-    panel_quantizer(kernels.isa)(source, encoding, panel.data());
+    panel_quantizer(kernels.isa)(source, encoding, nullptr, panel.data());
     for (const int rows : {1, kRows}) {
       std::vector<float> out(static_cast<std::size_t>(rows) * kPanelRows);
       Product product{.main = {{encoding, kPanelRows, kWidth, panel.data()}},

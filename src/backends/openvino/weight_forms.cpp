@@ -22,10 +22,11 @@ void copy_codes(const PackedMatrix& matrix, int row, const WeightForm& form, std
                 std::byte* scales) {
   const int r = row % kPanelRows;
   const std::byte* block = matrix.data + packed_bytes(matrix.encoding, row - r, matrix.columns);
-  for (int group = 0; group < form.groups(); ++group, block += block_bytes(matrix.encoding)) {
+  for (int group = 0; group < form.groups();
+       ++group, block += (form.type == Type::i4 ? 288 : 544)) {
     std::memcpy(scales + 2 * group, block + 2 * r, 2);
     for (int word = 0; word < (form.type == Type::i4 ? 4 : 8); ++word, codes += 4) {
-      auto bits = load_unaligned<std::uint32_t>(block + kBlockScaleBytes + 64 * word + 4 * r);
+      auto bits = load_unaligned<std::uint32_t>(block + 32 + 64 * word + 4 * r);
       if (form.type == Type::i4) {
         const auto gather = [](std::uint32_t spread) {  // the low halves of four bytes
           spread &= 0x0F0F0F0FU;
@@ -133,17 +134,11 @@ WeightForm choose_form(const Weight& weight, bool for_npu) {
     return WeightForm{type, weight.rows(), round_up(weight.columns(), group), group, for_npu};
   };
   const int whole_row = round_up(weight.columns(), kBlockColumns);
-  switch (weight.encoding()) {
-    case Encoding::sym_int4:
-      return integers(Type::i4, for_npu ? std::min(kNpuGroup, whole_row) : kBlockColumns);
-    case Encoding::sym_int8:
-      return integers(Type::i8, for_npu ? whole_row : kBlockColumns);
-    case Encoding::fp16:
-    case Encoding::bf16:  // the devices compute in f16
-      return {Type::f16, weight.rows(), weight.columns()};
-    case Encoding::f32:
-      break;
-  }
+  if (weight.encoding() == Encoding::sym_int4)
+    return integers(Type::i4, for_npu ? std::min(kNpuGroup, whole_row) : kBlockColumns);
+  if (weight.encoding() == Encoding::sym_int8)
+    return integers(Type::i8, for_npu ? whole_row : kBlockColumns);
+  if (weight.encoding() != Encoding::f32) return {Type::f16, weight.rows(), weight.columns()};
   return {Type::f32, weight.rows(), weight.columns()};
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/lanes.h"
+#include "quant/planes.h"
 
 namespace nybble::cpu {
 
@@ -24,7 +25,7 @@ void quantize(const float* x, int columns, CodeBlock* out, std::size_t stride) {
 template <typename S, Encoding kEncoding>
 struct PackedBlock {
   NYBBLE_INLINE typename S::Bytes codes(int step, int part) const {
-    const std::byte* first = block + kBlockScaleBytes + 4 * S::kWidth * part;
+    const std::byte* first = block + 2 * kPanelRows + 4 * S::kWidth * part;
     if constexpr (kEncoding == Encoding::sym_int8) {
       return S::load_bytes(first + 64 * step);
     } else {
@@ -38,8 +39,6 @@ struct PackedBlock {
 
   const std::byte* block;
 };
-
-inline constexpr int kBlockSteps = kBlockColumns / 4;
 
 // The same, unpacked once for all the tiles of a band.
 template <typename S>
@@ -122,7 +121,7 @@ struct Unit {
 };
 
 template <Encoding kEncoding>
-inline constexpr std::size_t kBlockBytes = block_bytes(kEncoding);
+inline constexpr std::size_t kBlockBytes = kEncoding == Encoding::sym_int4 ? 288 : 544;
 
 template <typename S, Encoding kEncoding>
 NYBBLE_INLINE void prefetch_ahead(const std::byte* block) {

@@ -75,22 +75,31 @@ void multiply(const Product& product, const Band& band, int index) {
   }
   std::memset(sums, 0, sizeof(float) * unit.count * band.rows * kLanes);
 
-  switch (weight.encoding) {
-    case Encoding::sym_int4:
-      multiply_integers<S, Encoding::sym_int4>(unit, band, blocks);
-      break;
-    case Encoding::sym_int8:
-      multiply_integers<S, Encoding::sym_int8>(unit, band, blocks);
-      break;
-    case Encoding::fp16:
-      multiply_floats<S, Half>(unit, band, weight.columns);
-      break;
-    case Encoding::bf16:
-      multiply_floats<S, Bfloat>(unit, band, weight.columns);
-      break;
-    case Encoding::f32:
-      multiply_floats<S, float>(unit, band, weight.columns);
-      break;
+  const Encoding encoding = weight.encoding;
+  const bool plain = encoding.group == kBlockColumns && encoding.offset == OffsetType::none;
+  if (plain && encoding.codes == Codes::int4) {
+    multiply_integers<S, Encoding::sym_int4>(unit, band, blocks);
+  } else if (plain && encoding.codes == Codes::int8) {
+    multiply_integers<S, Encoding::sym_int8>(unit, band, blocks);
+  } else if (encoding.codes == Codes::fp16) {
+    multiply_floats<S, Half>(unit, band, weight.columns);
+  } else if (encoding.codes == Codes::bf16) {
+    multiply_floats<S, Bfloat>(unit, band, weight.columns);
+  } else if (encoding.codes == Codes::f32) {
+    multiply_floats<S, float>(unit, band, weight.columns);
+  } else {  // until the vector kernels land
+    auto* decoded = new float[weight.columns];
+    for (int i = 0; i < unit.count * kLanes; ++i) {
+      decode_row({encoding, kLanes, weight.columns, unit.panels[i / kLanes]}, i % kLanes,
+                 {decoded, decoded + weight.columns});
+      for (int r = 0; r < band.rows; ++r) {
+        const float* x = band.floats.data + (band.first_row + r) * band.floats.stride;
+        float sum = 0;
+        for (int k = 0; k < weight.columns; ++k) sum += x[k] * decoded[k];
+        sums[(i / kLanes * band.rows + r) * kLanes + i % kLanes] = sum;
+      }
+    }
+    delete[] decoded;
   }
 
   const float* next = sums;
