@@ -22,7 +22,8 @@ Model load_tensors(const std::string& config, const std::map<std::string, Tensor
 
 std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> ids) {
   ThreadPool this_thread(1);
-  const PackedMatrix table = Model::State::of(model).graph.token_table().pack(this_thread);
+  const Embed& embedding = Model::State::of(model).graph.token_embedding();
+  const PackedMatrix table = embedding.table.pack(this_thread);
   const auto width = static_cast<std::size_t>(table.columns);
   std::vector<float> rows(ids.size() * width);
   for (std::size_t index = 0; index < ids.size(); ++index) {
@@ -30,7 +31,7 @@ std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> 
       fail(ErrorKind::invalid_argument, "token id {} is outside the vocabulary of {}", ids[index],
            table.rows);
     }
-    decode_row(table, ids[index], std::span(rows).subspan(index * width, width));
+    embed_row(embedding, table, ids[index], std::span(rows).subspan(index * width, width));
   }
   return rows;
 }

@@ -20,7 +20,8 @@ EngineSpec engine_spec(const Graph& graph) {
   EngineSpec spec{.logits_width = graph.output_width(),
                   .embedding_rows = graph.token_table().rows(),
                   .embedding_width = graph.token_table().columns(),
-                  .emitted_tokens = graph.output_width()};
+                  .emitted_tokens = graph.output_width(),
+                  .blank_filling = graph.blank_filling};
   for (const Node& node : graph.nodes) {
     const auto* rotate = std::get_if<Rotate>(&node.op);
     if (rotate != nullptr && std::ranges::count(spec.rotaries, rotate->rotary) == 0) {

@@ -23,6 +23,7 @@ struct EngineSpec {
   int embedding_width = 0;  // of a spliced row
   int emitted_tokens = 0;   // only tokens below this are ever sampled
   std::vector<Rotary> rotaries;
+  std::optional<BlankFilling> blank_filling;
   Sampling sampling;  // defaults; an unset one is greedy, with no adjustment
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.

@@ -17,6 +17,13 @@ std::uint64_t draw_seed() {
   return std::uint64_t{device()} << 32 | device();
 }
 
+// Negative, so that it is no token's.
+RowKey key_of(std::span<const std::byte> bytes) {
+  const std::size_t hash =
+      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  return -1 - static_cast<RowKey>(hash >> 1);
+}
+
 }  // namespace
 
 Generation::Generation(Request request, const EngineSpec& spec, int context,
@@ -38,6 +45,10 @@ Generation::Generation(Request request, const EngineSpec& spec, int context,
   logits_from = request.logits_from.value_or(INT_MAX);
   shares_prefix = request.reuse_prefix;
   splice_rows(spec.embedding_width);
+  if (spec.blank_filling) layout = blank_filling_layout(*spec.blank_filling, tokens);
+  // The first row depends on all that it sees, so such rows are reused all together or not at all.
+  if (layout.two_way > 0)
+    keys.front() = key_of(std::as_bytes(std::span(keys).first(layout.two_way)));
 
   if (!request.ignore_eos) {
     stop_tokens_.insert(stop_tokens_.end(), spec.stop_tokens.begin(), spec.stop_tokens.end());
@@ -54,10 +65,8 @@ void Generation::splice_rows(int width) {
   for (const Splice& splice : splices_) {
     for (std::size_t row = 0; row < splice.rows.size() / width; ++row) {
       const float* values = &splice.rows[row * width];
-      const std::size_t hash = std::hash<std::string_view>()(
-          {reinterpret_cast<const char*>(values), width * sizeof(float)});
       spliced[splice.first + row] = values;
-      keys[splice.first + row] = -1 - static_cast<RowKey>(hash >> 1);
+      keys[splice.first + row] = key_of(std::as_bytes(std::span(values, width)));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/layout.h"
 #include "engine/page_table.h"
 #include "graph/backend.h"
 
@@ -16,13 +17,16 @@ struct Sequence {
   std::vector<RowKey> keys;           // one per token
   std::vector<const float*> spliced;  // empty, or one per token of the prompt
   int prompt_length = 0;
+  RowLayout layout;
   int logits_from = INT_MAX;  // rows from here on are picked, and so is the last
   bool shares_prefix = true;
   int resumed = 0;  // of the prompt's last tokens, those that an earlier request generated
 
   // The scheduler's.
   int computed = 0;
-  int reused = -1;  // rows found in the cache when it first ran
+  bool repeats = false;  // its rows of the planned step will be run again
+  int restarted_at = 0;  // its length when its frequencies switched and it began again
+  int reused = -1;       // rows found in the cache when it first ran
   std::vector<PageId> pages;
 
   int length() const { return static_cast<int>(tokens.size()); }
@@ -60,6 +64,7 @@ class Scheduler {
   int unused_pages() const { return table_.unused_pages(); }
 
  private:
+  void restart_switched();
   void make_room();
   bool admit(Sequence& sequence);
   void schedule(Sequence& sequence);
@@ -74,6 +79,7 @@ class Scheduler {
   // The planned step.
   std::vector<std::int32_t> tokens_;
   std::vector<std::int32_t> positions_;
+  std::vector<Coordinates> coordinates_;
   std::vector<const float*> spliced_;
   std::vector<std::int32_t> picked_;
   std::vector<Sequence*> owners_;

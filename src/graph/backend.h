@@ -29,9 +29,9 @@ struct BatchSequence {
   int first_row = 0;
   int rows = 0;
   int cached = 0;
-  // A row at position p takes its rotary frequencies from the length max(prompt_length, p + 1).
-  int prompt_length = 0;
+  int prompt_length = 0;          // some rotary frequencies depend on it
   std::span<const PageId> pages;  // cover cached + rows slots
+  int two_way = 0;  // the first so many slots all see one another, and come in one step
 
   // Recurrent states go from the start cell, or from zeros if nothing is cached, to the end cell.
   // The two may be the same. No other sequence of the step uses a cell that this one writes.
@@ -50,12 +50,19 @@ struct Window {
 
 struct Batch {
   std::span<const std::int32_t> tokens;      // one per row
-  std::span<const std::int32_t> positions;   // one per row
+  std::span<const std::int32_t> positions;   // one per row: its index in its sequence
   std::span<const float* const> spliced;     // empty, or per row its embedding or null
   std::span<const BatchSequence> sequences;  // in row order
   std::span<const std::int32_t> picked;      // ascending rows that want logits; may be empty
-  std::span<const float* const> inputs;      // one per row, if the graph has an Input
-  std::span<const Window> windows;  // cover every row once, if a MutualAttention is windowed
+  std::span<const Coordinates> coordinates;  // one per row, or empty for its position on each axis
+
+  RowPlace place(const BatchSequence& sequence, int row) const {
+    const std::int32_t index = positions[row];
+    return {coordinates.empty() ? Coordinates{index, index, index} : coordinates[row], index,
+            sequence.prompt_length};
+  }
+  std::span<const float* const> inputs;  // one per row, if the graph has an Input
+  std::span<const Window> windows;       // cover every row once, if a MutualAttention is windowed
 };
 
 // Calls visit(window) for what each row of the batch sees in `op`.

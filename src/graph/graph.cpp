@@ -45,11 +45,17 @@ class ShapeCheck {
   int operator()(const Rotate& op) const {
     expect(op.head_size > 0 && same_width(1) % op.head_size == 0, "whole heads");
     expect(2 * op.rotary.pairs() <= op.head_size, "no more rotated columns than a head has");
+    const Rotary& rotary = op.rotary;
+    expect(rotary.spacing == 0 || rotary.pairs() % rotary.spacing == 0, "whole runs of pairs");
+    expect(rotary.axes.empty() || (std::ssize(rotary.axes) == rotary.pairs() &&
+                                   std::ranges::max(rotary.axes) < Coordinates().size()),
+           "one of three axes for each pair");
     return widths_[0];
   }
 
   int operator()(const Attention& op) const {
     expect(op.kv_heads > 0 && op.heads % op.kv_heads == 0, "query heads in equal groups");
+    expect(op.slopes.empty() || std::ssize(op.slopes) == op.heads, "a slope for each head");
     const int kv_width = op.kv_heads * op.head_size;
     expect_inputs({op.heads * op.head_size, kv_width, kv_width});
     return widths_[0];
@@ -87,6 +93,8 @@ class ShapeCheck {
   int operator()(const Activate& /*op*/) const { return same_width(1); }
   int operator()(const Gate& /*op*/) const { return same_width(2); }
   int operator()(const Add& /*op*/) const { return same_width(2); }
+  int operator()(const Scale& /*op*/) const { return same_width(1); }
+  int operator()(const SoftCap& /*op*/) const { return same_width(1); }
   int operator()(const PickRows& /*op*/) const { return same_width(1); }
 
   void expect(bool holds, std::string_view wanted) const {
@@ -113,10 +121,10 @@ class ShapeCheck {
 
 }  // namespace
 
-const Weight& Graph::token_table() const {
+const Embed& Graph::token_embedding() const {
   for (const Node& node : nodes) {
     const auto* embed = std::get_if<Embed>(&node.op);
-    if (embed != nullptr && embed->index == Embed::Index::token) return embed->table;
+    if (embed != nullptr && embed->index == Embed::Index::token) return *embed;
   }
   fail(ErrorKind::internal, "the graph embeds no tokens");
 }

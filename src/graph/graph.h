@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 #include "graph/ops.h"
@@ -33,9 +34,18 @@ struct StateSpec {
   std::size_t floats = 0;  // if recurrent
 };
 
+// Marks a decoder that was trained to fill a blank. The prompt's rows before `start_token` all see
+// one another, and have their index on axis 0. From that token on, axis 0 stays at the blank's
+// index and axis 1 counts from 1.
+struct BlankFilling {
+  std::int32_t start_token = 0;
+  std::vector<std::int32_t> blank_tokens;  // the first of these that the prompt has marks the blank
+};
+
 struct Graph {
   std::vector<Node> nodes;  // in an order that can be run; the last is the output
   std::vector<StateSpec> states;
+  std::optional<BlankFilling> blank_filling;
 
   int output_width() const { return nodes.back().width; }
 
@@ -49,7 +59,8 @@ struct Graph {
   std::size_t recurrent_bytes() const;
 
   // The token embedding: its columns are the width of a spliced row.
-  const Weight& token_table() const;
+  const Embed& token_embedding() const;
+  const Weight& token_table() const { return token_embedding().table; }
 
   // Each matrix once, in order of first use.
   std::vector<Weight> weights() const;
@@ -63,6 +74,7 @@ class GraphBuilder {
  public:
   ValueId add(Op op, std::initializer_list<ValueId> inputs = {});
   int width(ValueId value) const;
+  bool picked(ValueId value) const { return graph_.nodes.at(value).picked; }
 
   // The last value added is the output, and must come after a PickRows.
   Graph finish() &&;

@@ -13,9 +13,16 @@ std::string_view op_name(const Op& op) {
           [](const Norm&) { return "Norm"; }, [](const Rotate&) { return "Rotate"; },
           [](const Attention&) { return "Attention"; }, [](const Activate&) { return "Activate"; },
           [](const Gate&) { return "Gate"; }, [](const Add&) { return "Add"; },
+          [](const Scale&) { return "Scale"; }, [](const SoftCap&) { return "SoftCap"; },
           [](const Experts&) { return "Experts"; }, [](const Convolve&) { return "Convolve"; },
           [](const DeltaRule&) { return "DeltaRule"; }, [](const PickRows&) { return "PickRows"; }},
       op);
+}
+
+void embed_row(const Embed& op, const PackedMatrix& table, int index, std::span<float> out) {
+  decode_row(table, index, out);
+  if (op.scale == 1) return;
+  for (float& value : out) value *= op.scale;
 }
 
 }  // namespace nybble

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -19,6 +20,7 @@ struct Embed {
   enum class Index : std::uint8_t { token, position };
   Weight table;
   Index index = Index::token;
+  float scale = 1;  // multiplies the table's rows, but not spliced ones
 };
 
 // () -> the columns [first, first + width) of each row of Batch::inputs.
@@ -44,7 +46,7 @@ struct Norm {
   std::vector<float> bias;  // may be empty
 };
 
-// (x) -> in each head, column i turned with column i + pairs. Columns past 2 pairs pass through.
+// (x) -> in each head, each pair of columns turned. Columns past 2 pairs pass through.
 struct Rotate {
   int head_size = 0;
   Rotary rotary;
@@ -56,9 +58,12 @@ struct Attention {
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
-  float scale = 1;  // multiplies the scores
-  int window = 0;   // a token sees this many, itself included; 0 for all
-  int state = 0;    // index into Graph::states, set by the builder
+  float scale = 1;     // multiplies the scores
+  int window = 0;      // a token sees this many, itself included; 0 for all
+  int state = 0;       // index into Graph::states, set by the builder
+  float soft_cap = 0;  // unless 0, the scaled scores go through SoftCap with this limit
+  // ALiBi: empty, or for each query head what a score loses for each slot that the key lies back.
+  std::vector<float> slopes;
 };
 
 // (q, k, v) -> attention with no state and no order: a row sees its whole sequence, or the keys of
@@ -132,12 +137,25 @@ struct DeltaRule {
 // (a, b) -> a + b
 struct Add {};
 
+// (x) -> factor x
+struct Scale {
+  float factor = 1;
+};
+
+// (x) -> limit tanh(x / limit)
+struct SoftCap {
+  float limit = 1;
+};
+
 // (x) -> the rows that the batch wants logits for. What follows costs nothing for the others.
 struct PickRows {};
 
 using Op = std::variant<Input, MutualAttention, Embed, Linear, Norm, Rotate, Attention, Activate,
-                        Gate, Add, PickRows, Experts, Convolve, DeltaRule>;
+                        Gate, Add, Scale, SoftCap, PickRows, Experts, Convolve, DeltaRule>;
 
 std::string_view op_name(const Op& op);
+
+// Row `index` of the op's table, packed as `table`, with its scale applied.
+void embed_row(const Embed& op, const PackedMatrix& table, int index, std::span<float> out);
 
 }  // namespace nybble

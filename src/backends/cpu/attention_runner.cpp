@@ -120,7 +120,8 @@ int AttentionRunner::cut_chunks(const Call& call) {
       const int first_slot = sequence.cached + chunk.first_row - sequence.first_row;
       chunk.first_segment =
           op.window > 0 ? std::max(0, first_slot + 1 - op.window) / kSegmentTokens : 0;
-      chunk.segments = divide_up(first_slot + chunk.tokens, kSegmentTokens) - chunk.first_segment;
+      const int seen = std::max(first_slot + chunk.tokens, sequence.two_way);
+      chunk.segments = divide_up(seen, kSegmentTokens) - chunk.first_segment;
       chunks_.push_back(chunk);
       tokens += chunk.tokens;
     }
@@ -211,7 +212,10 @@ Queries AttentionRunner::queries_of(const Call& call, const Chunk& chunk, int he
           .group = group_of(op),
           .first_slot = chunk.sequence->cached + chunk.first_row - chunk.sequence->first_row,
           .window = op.window,
-          .scale = op.scale};
+          .scale = op.scale,
+          .two_way = chunk.sequence->two_way,
+          .soft_cap = op.soft_cap,
+          .slopes = op.slopes.empty() ? nullptr : &op.slopes[head * group_of(op)]};
 }
 
 Rows AttentionRunner::fresh_partials(const Call& call, const Chunk& chunk, float* scratch) {

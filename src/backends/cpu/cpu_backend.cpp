@@ -172,10 +172,9 @@ class CpuExecutor final : public Executor {
       for (const BatchSequence& sequence : batch_->sequences) {
         pool_->for_ranges(sequence.rows, 16, [&](int begin, int end, int) {
           for (int row = sequence.first_row + begin; row < sequence.first_row + end; ++row) {
-            const int position = batch_->positions[row];
             float* cosines = table.angles.data() + 2 * pairs * row;
-            table.rotary->angles(position, std::max(sequence.prompt_length, position + 1),
-                                 {cosines, pairs}, {cosines + pairs, pairs});
+            table.rotary->angles(batch_->place(sequence, row), {cosines, pairs},
+                                 {cosines + pairs, pairs});
           }
         });
       }
@@ -188,8 +187,8 @@ class CpuExecutor final : public Executor {
       if (by_token && !batch_->spliced.empty() && batch_->spliced[row] != nullptr) {
         std::copy_n(batch_->spliced[row], node.width, out);
       } else {
-        decode_row(bound.table, (by_token ? batch_->tokens : batch_->positions)[row],
-                   {out, static_cast<std::size_t>(node.width)});
+        embed_row(op, bound.table, (by_token ? batch_->tokens : batch_->positions)[row],
+                  {out, static_cast<std::size_t>(node.width)});
       }
     });
   }
@@ -229,13 +228,21 @@ class CpuExecutor final : public Executor {
 
   void execute(const Rotate& op, const Node& node, BoundStep& bound) {
     const int pairs = op.rotary.pairs();
+    const int distance = op.rotary.distance();
     for_rows(node, bound, [&](int row, float* out) {
       const float* x = row_of(node.inputs[0], row);
       const float* cosines =
           angle_tables_[bound.angle_table].angles.data() + std::size_t{2} * pairs * row;
       if (2 * pairs < op.head_size) std::copy_n(x, node.width, out);
       for (int first = 0; first < node.width; first += op.head_size) {
-        kernels_.rotate(x + first, pairs, cosines, cosines + pairs, out + first);
+        if (distance == 1) {
+          kernels_.rotate_neighbours(x + first, pairs, cosines, cosines + pairs, out + first);
+          continue;
+        }
+        for (int pair = 0; pair < pairs; pair += distance) {
+          kernels_.rotate(x + first + 2 * pair, distance, cosines + pair, cosines + pairs + pair,
+                          out + first + 2 * pair);
+        }
       }
     });
   }
@@ -281,6 +288,18 @@ class CpuExecutor final : public Executor {
   void execute(const Add& /*op*/, const Node& node, BoundStep& bound) {
     for_rows(node, bound, [&](int row, float* out) {
       kernels_.add(row_of(node.inputs[0], row), row_of(node.inputs[1], row), node.width, out);
+    });
+  }
+
+  void execute(const Scale& op, const Node& node, BoundStep& bound) {
+    for_rows(node, bound, [&](int row, float* out) {
+      kernels_.scale(row_of(node.inputs[0], row), op.factor, node.width, out);
+    });
+  }
+
+  void execute(const SoftCap& op, const Node& node, BoundStep& bound) {
+    for_rows(node, bound, [&](int row, float* out) {
+      kernels_.soft_cap(row_of(node.inputs[0], row), op.limit, node.width, out);
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "base/checked.h"
@@ -37,13 +38,18 @@ int first_seen(int slot, int window) { return window > 0 ? std::max(0, slot + 1 
 
 // For each column of a head. Those that do not turn keep the sine of 0 that their buffer began
 // with.
-void write_angles(const Rotary& rotary, int position, int length, std::span<float> cosines,
+void write_angles(const Rotary& rotary, const RowPlace& place, std::span<float> cosines,
                   std::span<float> sines) {
   const int pairs = rotary.pairs();
-  rotary.angles(position, length, cosines.subspan(pairs, pairs), sines.subspan(pairs, pairs));
+  const int distance = rotary.distance();
+  // Spread in place: no pair's columns lie beyond where its own angle waits.
+  rotary.angles(place, cosines.subspan(pairs, pairs), sines.subspan(pairs, pairs));
   for (int i = 0; i < pairs; ++i) {
-    cosines[i] = cosines[pairs + i];
-    sines[i] = -sines[pairs + i];
+    const int first = rotary.first_column(i);
+    const float sine = sines[pairs + i];
+    cosines[first] = cosines[first + distance] = cosines[pairs + i];
+    sines[first] = -sine;
+    sines[first + distance] = sine;
   }
   std::ranges::fill(cosines.subspan(2 * pairs), 1.0F);
 }
@@ -71,9 +77,9 @@ struct Inputs {
       add(cosines, chunk * port.op.head_size);
       add(sines, chunk * port.op.head_size);
     }
-    for (std::size_t i = 0; i < ports.masks.size(); ++i) {
-      add(masks, chunk * (std::size_t{kPageTokens} * shapes.frames + chunk));
-    }
+    const std::size_t scores = chunk * (std::size_t{kPageTokens} * shapes.frames + chunk);
+    for (std::size_t i = 0; i < ports.masks.size(); ++i) add(masks, scores);
+    if (!ports.offsets.empty()) add(offsets, scores);
     for (const auto& port : ports.givens) add(givens, chunk * port.op.width);
     for (std::size_t i = 0; i < ports.mutual_masks.size(); ++i) add(mutual_masks, chunk * chunk);
     for (const auto& port : ports.picks) {
@@ -81,7 +87,7 @@ struct Inputs {
     }
   }
 
-  std::vector<Storage> embeddings, givens, mutual_masks, cosines, sines, masks, picks;
+  std::vector<Storage> embeddings, givens, mutual_masks, cosines, sines, masks, offsets, picks;
   std::size_t bytes = 0;
 };
 
@@ -151,6 +157,7 @@ class OpenvinoExecutor final : public Executor {
     feed_mutual_masks(graph, sizes, batch);
     feed_angles(graph, sizes, batch);
     feed_masks(graph, sizes);
+    if (!program_.ports.offsets.empty()) feed_offsets(graph, sizes);
     for (int plane = 0; plane < std::ssize(program_.ports.planes); ++plane) {
       const StateSpec& spec = frames_.spec(plane);
       graph.bind(program_.ports.planes[plane].past, frames_.element(),
@@ -173,11 +180,11 @@ class OpenvinoExecutor final : public Executor {
         const int row = pieces_.front().batch_row + r;
         const std::span<float> out(rows + r * width, width);
         if (port.op.index == Embed::Index::position) {
-          decode_row(table, batch.positions[row], out);
+          embed_row(port.op, table, batch.positions[row], out);
         } else if (!batch.spliced.empty() && batch.spliced[row] != nullptr) {
           std::copy_n(batch.spliced[row], width, out.begin());
         } else {
-          decode_row(table, batch.tokens[row], out);
+          embed_row(port.op, table, batch.tokens[row], out);
         }
       }
       // Padding repeats a row: zeros would make a norm divide by an epsilon too small for f16.
@@ -224,10 +231,8 @@ class OpenvinoExecutor final : public Executor {
       auto* const sines = inputs_.sines[i].as<float>();
       for (const Piece& piece : pieces_) {
         for (int r = 0; r < piece.rows; ++r) {
-          const int position = batch.positions[piece.batch_row + r];
           const int offset = (piece.pass_row + r) * size;
-          write_angles(port.op.rotary, position,
-                       std::max(piece.sequence->prompt_length, position + 1),
+          write_angles(port.op.rotary, batch.place(*piece.sequence, piece.batch_row + r),
                        std::span(cosines + offset, size), std::span(sines + offset, size));
         }
       }
@@ -251,12 +256,35 @@ class OpenvinoExecutor final : public Executor {
             std::fill_n(row + column, slice.count, 0.0F);
           });
           float* const own = row + sizes.past + piece.pass_row;
-          std::fill(own + std::max(0, first - piece.cached), own + r + 1, 0.0F);
+          const int end = std::max(r + 1, piece.sequence->two_way - piece.cached);
+          std::fill(own + std::max(0, first - piece.cached), own + end, 0.0F);
         }
       }
       for (int r = pass_rows(); r < sizes.rows; ++r) mask[r * width + sizes.past + r] = 0;
       graph.bind(port.scores, c::Element::f32, {1, 1, sizes.rows, width}, mask);
     }
+  }
+
+  // Zero for the slots of other sequences, which the mask hides.
+  void feed_offsets(CompiledGraph& graph, Sizes sizes) {
+    const std::int64_t width = sizes.past + sizes.rows;
+    auto* const offsets = inputs_.offsets.front().as<float>();
+    std::fill_n(offsets, sizes.rows * width, 0.0F);
+    for (const Piece& piece : pieces_) {
+      const int first = first_seen(piece.cached, program_.shapes.reach);
+      for (int r = 0; r < piece.rows; ++r) {
+        float* const row = offsets + (piece.pass_row + r) * width;
+        const auto count_up = [&](int column, int count, int slot) {
+          std::iota(row + column, row + column + count,
+                    static_cast<float>(slot - piece.cached - r));
+        };
+        for_slices(*piece.sequence, first, piece.cached, [&](const Slice& slice, int slot) {
+          count_up(frames_.frame_of(slice.page) * kPageTokens + slice.first, slice.count, slot);
+        });
+        count_up(sizes.past + piece.pass_row, piece.rows, piece.cached);
+      }
+    }
+    graph.bind(program_.ports.offsets, c::Element::f32, {1, 1, sizes.rows, width}, offsets);
   }
 
   void keep_state(const CompiledGraph& graph) {

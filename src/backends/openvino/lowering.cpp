@@ -98,22 +98,24 @@ class Lowering {
     if (pairs == 0) return input(0);
     const auto [cosines, sines] = angles(op);
     const Value x = split_heads(input(0), node_->width / op.head_size, op.head_size);
-    std::vector<Value> swapped = {columns(x, pairs, 2 * pairs), columns(x, 0, pairs)};
-    if (2 * pairs < op.head_size) swapped.push_back(columns(x, 2 * pairs, op.head_size));
+    const Value swapped = swap_pairs(x, op);
     const Value straight = multiply(x, cosines);
-    return join_heads(binary("Add", straight, multiply(concat(swapped, 3), sines)));
+    return join_heads(binary("Add", straight, multiply(swapped, sines)));
   }
 
   // The query heads that share a key head are stacked as more rows, so the cache is not repeated.
   Value operator()(const Attention& op) {
-    const int group = op.heads / op.kv_heads;
     const Value queries =
         reshape(swap_rows_and_heads(split_heads(input(0), op.heads, op.head_size)),
                 {1, op.kv_heads, -1, op.head_size});
-    const Value mixed = ir().op(
-        "ScaledDotProductAttention", 13,
-        {queries, with_past(op, 0), with_past(op, 1), mask(op.window, group), scalar(op.scale)},
-        R"(causal="false")");
+    const Value keys = with_past(op, 0);
+    const Value values = with_past(op, 1);
+    const Value added =
+        op.slopes.empty() ? mask(op.window, op.heads / op.kv_heads) : sloped_mask(op);
+    const Value mixed = op.soft_cap > 0 ? capped_attention(op, queries, keys, values, added)
+                                        : ir().op("ScaledDotProductAttention", 13,
+                                                  {queries, keys, values, added, scalar(op.scale)},
+                                                  R"(causal="false")");
     return join_heads(swap_rows_and_heads(reshape(mixed, {1, op.heads, -1, op.head_size})));
   }
 
@@ -141,6 +143,10 @@ class Lowering {
 
   Value operator()(const Add& /*op*/) { return binary("Add", input(0), input(1)); }
 
+  Value operator()(const Scale& op) { return multiply(input(0), scalar(op.factor)); }
+
+  Value operator()(const SoftCap& op) { return soft_cap(input(0), 1, op.limit); }
+
   Value operator()(const PickRows& /*op*/) {
     const Value rows = out_.head.input(Type::f32, {1, kRows, node_->width});
     out_.ports.picks.push_back({node_->width, out_.body.output(input(0)), Ir::port(rows)});
@@ -153,6 +159,7 @@ class Lowering {
   Value operator()(const DeltaRule& /*op*/) { refuse(); }
 
  private:
+  // For an op that has no lowering. A named device is then refused, and `auto` stays on the CPU.
   [[noreturn]] void refuse() const {
     fail(ErrorKind::unsupported, "this model's {} op runs only on cpu", op_name(node_->op));
   }
@@ -186,6 +193,39 @@ class Lowering {
     return ir().op(
         "Slice", 8,
         {x, ir().integers({begin}), ir().integers({end}), ir().integers({1}), ir().integers({-1})});
+  }
+
+  // Each column of a head in the place of its partner.
+  Value swap_pairs(Value x, const Rotate& op) {
+    const int turned = 2 * op.rotary.pairs();
+    const int distance = op.rotary.distance();
+    const auto swapped_halves = [&](Value runs) {
+      return std::vector{columns(runs, distance, 2 * distance), columns(runs, 0, distance)};
+    };
+    std::vector<Value> parts;
+    if (2 * distance == turned) {
+      parts = swapped_halves(x);
+    } else {
+      const Value runs = reshape(columns(x, 0, turned), {1, 0, -1, 2 * distance});
+      parts = {reshape(concat(swapped_halves(runs), 3), {1, 0, -1, turned})};
+    }
+    if (turned < op.head_size) parts.push_back(columns(x, turned, op.head_size));
+    return parts.size() == 1 ? parts.front() : concat(parts, 3);
+  }
+
+  // Of x times `factor`.
+  Value soft_cap(Value x, float factor, float limit) {
+    return multiply(ir().op("Tanh", 1, {multiply(x, scalar(factor / limit))}), scalar(limit));
+  }
+
+  // OpenVINO's own attention op has no cap.
+  Value capped_attention(const Attention& op, Value queries, Value keys, Value values,
+                         Value added) {
+    const Value scores =
+        ir().op("MatMul", 1, {queries, keys}, R"(transpose_a="false" transpose_b="true")");
+    const Value masked = binary("Add", soft_cap(scores, op.scale, op.soft_cap), added);
+    return ir().op("MatMul", 1, {ir().op("Softmax", 8, {masked}, R"(axis="3")"), values},
+                   R"(transpose_a="false" transpose_b="false")");
   }
 
   // The weights of the added columns are zero, so x is simply repeated there. A Pad would be
@@ -238,6 +278,16 @@ class Lowering {
     return masks_[{window, copies}] = value;
   }
 
+  // The window's mask plus each head's slope times the offsets: [1, kv_heads, group x T, P + T].
+  Value sloped_mask(const Attention& op) {
+    if (!offsets_) {
+      offsets_ = ir().input(Type::f32, {1, 1, kRows, kPastAndRows});
+      out_.ports.offsets = Ir::port(*offsets_);
+    }
+    const Value sloped = multiply(*offsets_, ir().floats(op.slopes, {1, op.heads, 1, 1}));
+    return reshape(binary("Add", sloped, mask(op.window, 1)), {1, op.kv_heads, -1, 0});
+  }
+
   CacheType cache_;
   bool for_npu_;
   Lowered out_;
@@ -246,6 +296,7 @@ class Lowering {
   std::array<std::optional<Value>, 2> mutual_masks_;  // of sequences, and of windows
   std::vector<std::pair<Value, Value>> angles_;       // as in out_.ports
   std::map<std::pair<int, int>, Value> masks_;
+  std::optional<Value> offsets_;
 };
 
 }  // namespace

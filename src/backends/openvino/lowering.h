@@ -48,6 +48,8 @@ struct Ports {
   std::vector<Mask> masks;
   std::vector<Given> givens;
   std::vector<MutualMask> mutual_masks;
+  // Empty unless an Attention has slopes. As a mask: the slot of the key less that of the query.
+  std::string offsets;
   std::vector<Plane> planes;  // each state's keys, then its values
   std::vector<Pick> picks;
   std::string logits;  // of the head
@@ -61,7 +63,7 @@ struct Lowered {
   Ports ports;
 };
 
-// Reads no weight.
+// Reads no weight. Throws ErrorKind::unsupported, naming the op, for one that it cannot lower.
 Lowered lower(const Graph& graph, CacheType cache, bool for_npu);
 
 }  // namespace nybble::openvino

@@ -42,6 +42,7 @@ Shapes whole_batch_shapes(const Limits& limits, int chunk_rows, bool fixed) {
 
 Shapes choose_shapes(const Graph& graph, const Limits& limits, int chunk_rows, bool fixed) {
   if (graph.needs_whole_sequences()) return whole_batch_shapes(limits, chunk_rows, fixed);
+  if (graph.blank_filling) chunk_rows = limits.rows;  // rows that see one another share a pass
   Shapes shapes{.chunk = std::clamp(limits.rows, 1, chunk_rows), .reach = reach_of(graph)};
   shapes.head_chunk = std::clamp(limits.picked_rows, 1, fixed ? kFixedHeadRows : shapes.chunk);
 

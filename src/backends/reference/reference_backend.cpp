@@ -35,6 +35,8 @@ double dot(const float* a, const float* b, int count) {
   return sum;
 }
 
+double soft_cap(double x, double limit) { return limit * std::tanh(x / limit); }
+
 float activate(Activation activation, double x) {
   switch (activation) {
     case Activation::silu:
@@ -92,11 +94,11 @@ struct Evaluate {
     Matrix out(batch.tokens.size(), table.columns);
     for (int row = 0; row < out.rows; ++row) {
       if (op.index == Embed::Index::position) {
-        decode_row(table, batch.positions[row], out[row]);
+        embed_row(op, table, batch.positions[row], out[row]);
       } else if (!batch.spliced.empty() && batch.spliced[row] != nullptr) {
         std::copy_n(batch.spliced[row], out.width, out[row].begin());
       } else {
-        decode_row(table, batch.tokens[row], out[row]);
+        embed_row(op, table, batch.tokens[row], out[row]);
       }
     }
     return out;
@@ -181,14 +183,15 @@ struct Evaluate {
     std::vector<float> sines(pairs);
     for (const BatchSequence& sequence : batch.sequences) {
       for (int row = sequence.first_row; row < sequence.first_row + sequence.rows; ++row) {
-        const int position = batch.positions[row];
-        op.rotary.angles(position, std::max(sequence.prompt_length, position + 1), cosines, sines);
+        op.rotary.angles(batch.place(sequence, row), cosines, sines);
         for (int head = 0; head < out.width; head += op.head_size) {
           for (int i = 0; i < pairs; ++i) {
-            const float a = out[row][head + i];
-            const float b = out[row][head + pairs + i];
-            out[row][head + i] = a * cosines[i] - b * sines[i];
-            out[row][head + pairs + i] = b * cosines[i] + a * sines[i];
+            const int first = head + op.rotary.first_column(i);
+            const int second = first + op.rotary.distance();
+            const float a = out[row][first];
+            const float b = out[row][second];
+            out[row][first] = a * cosines[i] - b * sines[i];
+            out[row][second] = b * cosines[i] + a * sines[i];
           }
         }
       }
@@ -207,25 +210,33 @@ struct Evaluate {
         const PageId page = sequence.pages[slot / kPageTokens];
         std::ranges::transform(input(1)[row], cache.keys(page, slot % kPageTokens), stored);
         std::ranges::transform(input(2)[row], cache.values(page, slot % kPageTokens), stored);
+      }
+      for (int i = 0; i < sequence.rows; ++i) {
+        const int row = sequence.first_row + i;
         for (int head = 0; head < op.heads; ++head) {
-          attend(op, sequence.pages, slot, head, input(0)[row], out[row]);
+          attend(op, sequence, sequence.cached + i, head, input(0)[row], out[row]);
         }
       }
     }
     return out;
   }
 
-  void attend(const Attention& op, std::span<const PageId> pages, int last, int head,
+  void attend(const Attention& op, const BatchSequence& sequence, int own, int head,
               std::span<const float> queries, std::span<float> out) const {
     const Cache& cache = caches[op.state];
     const int column = head * op.head_size;
     const int kv_column = head / (op.heads / op.kv_heads) * op.head_size;
-    const int first = op.window > 0 ? std::max(0, last + 1 - op.window) : 0;
+    const std::span<const PageId> pages = sequence.pages;
+    const int first = op.window > 0 ? std::max(0, own + 1 - op.window) : 0;
+    const int last = std::max(own, sequence.two_way - 1);
 
     std::vector<double> scores;
     for (int slot = first; slot <= last; ++slot) {
       const float* key = cache.keys(pages[slot / kPageTokens], slot % kPageTokens) + kv_column;
-      scores.push_back(op.scale * dot(&queries[column], key, op.head_size));
+      double score = op.scale * dot(&queries[column], key, op.head_size);
+      if (op.soft_cap > 0) score = soft_cap(score, op.soft_cap);
+      if (!op.slopes.empty()) score -= static_cast<double>(op.slopes[head]) * (own - slot);
+      scores.push_back(score);
     }
     const double largest = std::ranges::max(scores);
     double total = 0;
@@ -324,6 +335,18 @@ struct Evaluate {
   Matrix operator()(const Add& /*op*/) const {
     Matrix out = input(0);
     std::ranges::transform(out.data, input(1).data, out.data.begin(), std::plus());
+    return out;
+  }
+
+  Matrix operator()(const Scale& op) const {
+    Matrix out = input(0);
+    for (float& x : out.data) x *= op.factor;
+    return out;
+  }
+
+  Matrix operator()(const SoftCap& op) const {
+    Matrix out = input(0);
+    for (float& x : out.data) x = static_cast<float>(soft_cap(x, op.limit));
     return out;
   }
 

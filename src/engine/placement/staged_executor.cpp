@@ -179,7 +179,8 @@ void StagedExecutor::run_part(const Batch& batch, std::size_t begin, std::size_t
   const std::size_t width = batch.picked.empty() ? 0 : logits.size() / batch.picked.size();
   const int side = chosen_[begin];
   sides_[side].executor->run(
-      {part(batch.tokens), part(batch.positions), part(batch.spliced), sequences_, picked_},
+      {part(batch.tokens), part(batch.positions), part(batch.spliced), sequences_, picked_,
+       part(batch.coordinates)},
       logits.subspan((first_picked - batch.picked.begin()) * width, picked_.size() * width));
   for (const BatchSequence& sequence : sequences_) {
     for_slices(sequence, sequence.cached, sequence.cached + sequence.rows,

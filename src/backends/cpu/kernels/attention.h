@@ -93,9 +93,32 @@ NYBBLE_INLINE void soften(float* scores, Span blocks, Span seen, float* tail) {
 // One segment of one key head, and a tile of queries at a time against it.
 template <typename S, typename Element>
 struct SegmentAttention {
+  // Counted from the segment's first.
+  NYBBLE_INLINE int slot_of(int query) const {
+    return queries.first_slot + query / queries.group - segment.index * kSegmentTokens;
+  }
+
   NYBBLE_INLINE Span seen_by(int query) const {
-    const int end = queries.first_slot + query / queries.group + 1 - segment.index * kSegmentTokens;
-    return {queries.window > 0 ? larger(0, end - queries.window) : 0, smaller(end, kSegmentTokens)};
+    const int end = slot_of(query) + 1;
+    return {queries.window > 0 ? larger(0, end - queries.window) : 0,
+            smaller(larger(end, queries.two_way - segment.index * kSegmentTokens), kSegmentTokens)};
+  }
+
+  // Applies the soft cap and the slope to one query's scores.
+  NYBBLE_NOINLINE void adjust(int query, float* row, Span blocks) const {
+    using F = Floats<S>;
+    if (queries.soft_cap > 0) {
+      soft_cap<S>(row + blocks.begin, queries.soft_cap * kLog2E, blocks.end - blocks.begin,
+                  row + blocks.begin);
+    }
+    if (queries.slopes == nullptr) return;
+    static constexpr float kLaneIndex[kLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                 8, 9, 10, 11, 12, 13, 14, 15};
+    const F slope = F::all(queries.slopes[query % queries.group] * kLog2E);
+    for (int i = blocks.begin; i < blocks.end; i += kLanes) {
+      const F offsets = F::load(kLaneIndex) + F::all(static_cast<float>(i - slot_of(query)));
+      fma(offsets, slope, F::load(row + i)).store(row + i);
+    }
   }
 
   NYBBLE_INLINE const std::byte* in_page(const std::byte* base, int page) const {
@@ -181,6 +204,7 @@ struct SegmentAttention {
   void run(bool merging, Rows partials) const {
     const int size = queries.cache.head_size;
     const int total = queries.tokens * queries.group;
+    const bool adjusted = queries.soft_cap > 0 || queries.slopes != nullptr;
     for (int first = 0, rows = 0, pass = 0; first < total; first += rows, pass += 2) {
       rows = next_tile(total - first, kFloatRows<S>);
       float* own = partials.data + first * partials.stride;
@@ -191,6 +215,7 @@ struct SegmentAttention {
       const Span blocks = {slots.begin / kLanes * kLanes, padded_head(slots.end)};
       if (slots.end > 0) score(pass, first, rows, blocks);
       for (int r = 0; r < rows; ++r) {
+        if (adjusted) adjust(first + r, scores + r * kSegmentTokens, blocks);
         soften<S>(scores + r * kSegmentTokens, blocks, seen_by(first + r),
                   out.data + r * out.stride + padded_head(size));
       }

@@ -93,4 +93,36 @@ void rotate(const float* head, int pairs, const float* cosines, const float* sin
   }
 }
 
+template <typename S>
+void scale_values(const float* x, float factor, int count, float* out) {
+  using F = Floats<S>;
+  for (int i = 0; i < count; i += kLanes) {
+    (F::load_first(x + i, count - i) * F::all(factor)).store_first(out + i, count - i);
+  }
+}
+
+// tanh y = (1 - e) / (1 + e), where e = exp(-2 y). A NaN stays one.
+template <typename S>
+void soft_cap(const float* x, float limit, int count, float* out) {
+  using F = Floats<S>;
+  for (int i = 0; i < count; i += kLanes) {
+    const F value = F::load_first(x + i, count - i);
+    const F e = exp2(min(value * F::all(-2 * kLog2E / limit), F::all(80)));
+    fma(value, F::all(0), F::all(limit) * (F::all(1) - e) / (F::all(1) + e))
+        .store_first(out + i, count - i);
+  }
+}
+
+// A plain loop, since the compiler knows each instruction set's shuffles.
+template <typename S>
+void rotate_neighbours(const float* head, int pairs, const float* cosines, const float* sines,
+                       float* __restrict out) {
+  for (int i = 0; i < pairs; ++i) {
+    const float a = head[2 * i];
+    const float b = head[2 * i + 1];
+    out[2 * i] = a * cosines[i] - b * sines[i];
+    out[2 * i + 1] = b * cosines[i] + a * sines[i];
+  }
+}
+
 }  // namespace nybble::cpu

@@ -88,6 +88,9 @@ struct Queries {
   int first_slot = 0;
   int window = 0;
   float scale = 1;
+  int two_way = 0;
+  float soft_cap = 0;
+  const float* slopes = nullptr;  // of the group's heads
 };
 
 struct Segment {
@@ -147,10 +150,14 @@ struct Kernels {
                     const float* bias, float* out);
   void (*rotate)(const float* head, int pairs, const float* cosines, const float* sines,
                  float* out);
+  void (*rotate_neighbours)(const float* head, int pairs, const float* cosines, const float* sines,
+                            float* out);
   // out = activation(x) * factor; `factor` may be null.
   void (*activate)(Activation activation, const float* x, const float* factor, int count,
                    float* out);
   void (*add)(const float* a, const float* b, int count, float* out);
+  void (*scale)(const float* x, float factor, int count, float* out);
+  void (*soft_cap)(const float* x, float limit, int count, float* out);
 
   void (*convolve)(const Convolution& work);
   void (*delta_rule)(const DeltaHead& head);
