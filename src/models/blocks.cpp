@@ -1,5 +1,6 @@
 #include "models/blocks.h"
 
+#include <numeric>
 #include <utility>
 
 namespace nybble::models {
@@ -11,6 +12,25 @@ Linear read_linear(Checkpoint& checkpoint, const std::string& module, int output
   return linear;
 }
 
+std::vector<Linear> read_linear_parts(Checkpoint& checkpoint, const std::string& module,
+                                      std::span<const int> outputs, int inputs, bool bias,
+                                      Layout layout) {
+  std::vector<Linear> parts;
+  for (const Weight& weight :
+       checkpoint.matrix_parts(module + ".weight", outputs, inputs, layout)) {
+    parts.push_back({.weight = weight});
+  }
+  if (!bias) return parts;
+  const std::vector<float> biases =
+      checkpoint.vector(module + ".bias", std::accumulate(outputs.begin(), outputs.end(), 0));
+  auto next = biases.begin();
+  for (Linear& part : parts) {
+    part.bias.assign(next, next + part.weight.rows());
+    next += part.weight.rows();
+  }
+  return parts;
+}
+
 Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind, float epsilon,
                int width) {
   Norm norm{.kind = kind, .epsilon = epsilon, .gain = checkpoint.vector(module + ".weight", width)};
@@ -18,10 +38,15 @@ Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind,
   return norm;
 }
 
+Norm with_gain_above_one(Norm norm) {
+  for (float& gain : norm.gain) gain += 1;
+  return norm;
+}
+
 TokenMatrices read_token_matrices(Checkpoint& checkpoint, const std::string& module, int tokens,
-                                  int width, bool tied) {
+                                  int width, bool tied, const std::string& head_module) {
   std::string embedding = module + ".weight";
-  std::string head = "lm_head.weight";
+  std::string head = head_module + ".weight";
   if (tied && checkpoint.has(head) && !checkpoint.has(embedding)) {
     embedding = head;
   } else if (tied &&
@@ -31,41 +56,59 @@ TokenMatrices read_token_matrices(Checkpoint& checkpoint, const std::string& mod
   const Weight table = checkpoint.matrix(embedding, tokens, width);
   if (!checkpoint.has(head)) {
     checkpoint.config().reject("tie_word_embeddings",
-                               "is not true, but the weights have no lm_head.weight; set it if the "
-                               "head shares the embedding, or else use complete weights");
+                               "is not true, but the weights have no " + head +
+                                   "; set it if the "
+                                   "head shares the embedding, or else use complete weights");
   }
   return {.embedding = table, .head = checkpoint.matrix(head, tokens, width)};
+}
+
+ValueId pick_rows(GraphBuilder& graph, ValueId value) {
+  return graph.picked(value) ? value : graph.add(PickRows{}, {value});
+}
+
+ValueId add_residual(GraphBuilder& graph, ValueId hidden, ValueId branch) {
+  if (graph.picked(branch)) hidden = pick_rows(graph, hidden);
+  return graph.add(Add{}, {hidden, branch});
+}
+
+ValueId add_heads(GraphBuilder& graph, ValueId x, ValueId value_input, const SelfAttention& block) {
+  ValueId query = graph.add(block.query, {x});
+  ValueId key = graph.add(block.key, {x});
+  const ValueId value = graph.add(block.value, {value_input});
+  if (block.query_norm) query = graph.add(*block.query_norm, {query});
+  if (block.key_norm) key = graph.add(*block.key_norm, {key});
+  if (block.rotary) {
+    const int size = block.attention.head_size;
+    query = graph.add(Rotate{size, block.query_rotary.value_or(*block.rotary)}, {query});
+    key = graph.add(Rotate{size, *block.rotary}, {key});
+  }
+  return graph.add(block.attention, {query, key, value});
+}
+
+ValueId add_attention_branch(GraphBuilder& graph, ValueId x, SelfAttention block, bool last) {
+  const ValueId attended = add_heads(graph, x, x, block);
+  return graph.add(std::move(block.output), {last ? pick_rows(graph, attended) : attended});
+}
+
+ValueId add_feed_forward_branch(GraphBuilder& graph, ValueId x, FeedForward block) {
+  std::optional<ValueId> gate;
+  if (block.gate) gate = graph.add(std::move(*block.gate), {x});
+  const ValueId up = graph.add(std::move(block.up), {x});
+  const ValueId inner = gate ? graph.add(Gate{block.activation}, {*gate, up})
+                             : graph.add(Activate{block.activation}, {up});
+  return graph.add(std::move(block.down), {inner});
 }
 
 ValueId add_attention(GraphBuilder& graph, ValueId hidden, Norm norm, SelfAttention block,
                       bool last) {
   const ValueId normed = graph.add(std::move(norm), {hidden});
-  ValueId query = graph.add(std::move(block.query), {normed});
-  ValueId key = graph.add(std::move(block.key), {normed});
-  const ValueId value = graph.add(std::move(block.value), {normed});
-  if (block.query_norm) query = graph.add(std::move(*block.query_norm), {query});
-  if (block.key_norm) key = graph.add(std::move(*block.key_norm), {key});
-  if (block.rotary) {
-    const Rotate rotate{.head_size = block.attention.head_size, .rotary = *block.rotary};
-    query = graph.add(rotate, {query});
-    key = graph.add(rotate, {key});
-  }
-  ValueId attended = graph.add(block.attention, {query, key, value});
-  if (last) {
-    attended = graph.add(PickRows{}, {attended});
-    hidden = graph.add(PickRows{}, {hidden});
-  }
-  return graph.add(Add{}, {hidden, graph.add(std::move(block.output), {attended})});
+  return add_residual(graph, hidden, add_attention_branch(graph, normed, std::move(block), last));
 }
 
 ValueId add_feed_forward(GraphBuilder& graph, ValueId hidden, Norm norm, FeedForward block) {
   const ValueId normed = graph.add(std::move(norm), {hidden});
-  std::optional<ValueId> gate;
-  if (block.gate) gate = graph.add(std::move(*block.gate), {normed});
-  const ValueId up = graph.add(std::move(block.up), {normed});
-  const ValueId inner = gate ? graph.add(Gate{block.activation}, {*gate, up})
-                             : graph.add(Activate{block.activation}, {up});
-  return graph.add(Add{}, {hidden, graph.add(std::move(block.down), {inner})});
+  return add_residual(graph, hidden, add_feed_forward_branch(graph, normed, std::move(block)));
 }
 
 Graph finish_with_head(GraphBuilder graph, ValueId hidden, Norm norm, const Weight& head) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "graph/graph.h"
@@ -14,19 +16,27 @@ namespace nybble::models {
 Linear read_linear(Checkpoint& checkpoint, const std::string& module, int outputs, int inputs,
                    bool bias, Layout layout = Layout::outputs_by_inputs);
 
+// The runs of `outputs[i]` outputs of a fused layer.
+std::vector<Linear> read_linear_parts(Checkpoint& checkpoint, const std::string& module,
+                                      std::span<const int> outputs, int inputs, bool bias,
+                                      Layout layout = Layout::outputs_by_inputs);
+
 // A layer norm has a bias; an RMS norm has none.
 Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind, float epsilon,
                int width);
+
+// For a norm whose checkpoint stores how far each gain lies above 1.
+Norm with_gain_above_one(Norm norm);
 
 struct TokenMatrices {
   Weight embedding;
   Weight head;
 };
 
-// The embedding `module` and lm_head. Tied, either may stand for both; but as in transformers, two
+// The embedding `module` and the head. Tied, either may stand for both; but as in transformers, two
 // that are stored and differ stay apart.
 TokenMatrices read_token_matrices(Checkpoint& checkpoint, const std::string& module, int tokens,
-                                  int width, bool tied);
+                                  int width, bool tied, const std::string& head_module = "lm_head");
 
 struct SelfAttention {
   Linear query;
@@ -35,6 +45,7 @@ struct SelfAttention {
   std::optional<Norm> query_norm;  // of each head
   std::optional<Norm> key_norm;
   std::optional<Rotary> rotary;
+  std::optional<Rotary> query_rotary;  // if it is not the keys'
   Attention attention;
   Linear output;
 };
@@ -45,6 +56,21 @@ struct FeedForward {
   Activation activation = Activation::silu;
   Linear down;
 };
+
+// The rows of `value` that want logits; itself if it has only those.
+ValueId pick_rows(GraphBuilder& graph, ValueId value);
+
+// hidden + branch, in the picked rows if the branch has only those.
+ValueId add_residual(GraphBuilder& graph, ValueId hidden, ValueId branch);
+
+// All of `block` but its output layer. Queries and keys come from `x`, values from `value_input`.
+ValueId add_heads(GraphBuilder& graph, ValueId x, ValueId value_input, const SelfAttention& block);
+
+// attention(x), without norm or residual. If `last`, only the rows that want logits.
+ValueId add_attention_branch(GraphBuilder& graph, ValueId x, SelfAttention block, bool last);
+
+// feed_forward(x), without norm or residual.
+ValueId add_feed_forward_branch(GraphBuilder& graph, ValueId x, FeedForward block);
 
 // hidden + attention(norm(hidden)). In the `last` layer, only the rows that want logits go on
 // past the attention itself.

@@ -15,25 +15,14 @@ namespace {
 // GPT-2's Conv1D is a linear layer whose matrix is stored transposed.
 constexpr Layout kConv1d = Layout::inputs_by_outputs;
 
-// transformers also takes each size under the name that other families use, and prefers that.
-int read_size(const Config& config, std::string_view key, std::string_view alias, Range<int> range,
-              int fallback) {
-  return config.integer(config.has(alias) ? alias : key, range).value_or(fallback);
-}
-
 SelfAttention read_attention(Checkpoint& checkpoint, const std::string& module,
                              const Attention& attention) {
   const int width = attention.heads * attention.head_size;
-  const std::vector<Weight> weights = checkpoint.matrix_parts(
-      module + ".c_attn.weight", std::array{width, width, width}, width, kConv1d);
-  const std::vector<float> biases = checkpoint.vector(module + ".c_attn.bias", 3 * width);
-  const auto part = [&](std::ptrdiff_t index) {
-    const auto bias = biases.begin() + index * width;
-    return Linear{.weight = weights[static_cast<std::size_t>(index)], .bias = {bias, bias + width}};
-  };
-  return {.query = part(0),
-          .key = part(1),
-          .value = part(2),
+  const std::vector<Linear> parts = read_linear_parts(
+      checkpoint, module + ".c_attn", std::array{width, width, width}, width, true, kConv1d);
+  return {.query = parts[0],
+          .key = parts[1],
+          .value = parts[2],
           .attention = attention,
           .output = read_linear(checkpoint, module + ".c_proj", width, width, true, kConv1d)};
 }
@@ -48,10 +37,11 @@ float attention_scale(const Config& config, int head_size, int layer) {
 
 Network gpt2(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
-  const int width = read_size(config, "n_embd", "hidden_size", kWidth, 768);
-  const int heads = read_size(config, "n_head", "num_attention_heads", kHeadCount, 12);
-  const int layers = read_size(config, "n_layer", "num_hidden_layers", kLayerCount, 12);
-  const int positions = read_size(config, "n_positions", "max_position_embeddings", kWidth, 1024);
+  // transformers also takes each size under the name that other families use, and prefers that.
+  const int width = read_size(config, "hidden_size", "n_embd", kWidth, 768);
+  const int heads = read_size(config, "num_attention_heads", "n_head", kHeadCount, 12);
+  const int layers = read_size(config, "num_hidden_layers", "n_layer", kLayerCount, 12);
+  const int positions = read_size(config, "max_position_embeddings", "n_positions", kWidth, 1024);
   const int inner = config.integer("n_inner", kWidth).value_or(4 * width);
   const int head_size = width / heads;
   if (width % heads != 0) {

@@ -14,9 +14,9 @@ namespace nybble::models {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr Range<double> kBase{1.001, 1e30};
-constexpr Range<double> kFactor{1e-6, 1e9};
 constexpr Range<double> kFactorOrZero{0, 1e9};
+constexpr std::string_view kPartial = "partial_rotary_factor";
+constexpr std::string_view kSliding = "sliding_attention";
 
 struct Inputs {
   Config config;
@@ -53,15 +53,12 @@ struct Inputs {
         std::clamp<double>(positions * factor, max_positions, kTokenCount.high));
   }
 
-  // scale(pair, plain frequency) for each pair. The plain ones are worked out in f32, as
-  // transformers does: far into a sequence, their last bit shows in the angle.
+  // scale(pair, plain frequency) for each pair.
   template <typename Scale>
   std::vector<float> frequencies(const Scale& scale) const {
-    std::vector<float> values;
+    std::vector<float> values = plain_frequencies(base, pairs).values;
     for (int pair = 0; pair < pairs; ++pair) {
-      const float exponent = static_cast<float>(pair) / static_cast<float>(pairs);
-      const float plain = 1 / std::pow(static_cast<float>(base), exponent);
-      values.push_back(static_cast<float>(scale(pair, static_cast<double>(plain))));
+      values[pair] = static_cast<float>(scale(pair, static_cast<double>(values[pair])));
     }
     return values;
   }
@@ -173,34 +170,92 @@ constexpr auto kKinds =
         {"longrope", longrope},
     });
 
+// The three sections' pairs read the three axes: one section after another, or taking turns.
+std::vector<std::uint8_t> read_axes(const Config& scaling, int pairs) {
+  constexpr std::string_view kKey = "mrope_section";
+  const std::vector<int> sections = scaling.integers(kKey, {0, kHeadSize.high});
+  if (sections.empty()) return {};
+  const bool interleaved = scaling.flag("mrope_interleaved").value_or(false);
+  if (sections.size() != 3 || (!interleaved && sections[0] + sections[1] + sections[2] != pairs)) {
+    scaling.reject(kKey, fmt::format("must be three counts that add up to {}, the pairs of "
+                                     "columns that a head turns",
+                                     pairs));
+  }
+  std::vector<std::uint8_t> axes;
+  for (int pair = 0; pair < pairs; ++pair) {
+    const int in_turns = pair / 3 < sections[pair % 3] ? pair % 3 : 0;
+    const int in_order = pair < sections[0] ? 0 : pair < sections[0] + sections[1] ? 1 : 2;
+    axes.push_back(static_cast<std::uint8_t>(interleaved ? in_turns : in_order));
+  }
+  return axes;
+}
+
+int read_pairs(const Config& holder, int head_size, std::optional<double> usual) {
+  const double fraction = holder.number(kPartial, {0, 1}).value_or(usual.value_or(1));
+  if (!usual && fraction != 1) {
+    holder.reject(kPartial, "must be 1 in this family", ErrorKind::unsupported);
+  }
+  const int columns = static_cast<int>(head_size * fraction);
+  if (columns == 0 || columns % 2 != 0) {
+    holder.reject(kPartial,
+                  fmt::format("is {}, which leaves {} of a head's {} columns to turn, but "
+                              "they turn in pairs",
+                              fraction, columns, head_size));
+  }
+  return columns / 2;
+}
+
+// The section that holds the kind of scaling and its settings.
+Config find_scaling(const Config& config, std::string_view layer_type) {
+  const Config legacy = config.section("rope_scaling");
+  Config scaling = legacy.empty() ? config.section("rope_parameters") : legacy;
+  for (const std::string_view type : {std::string_view("full_attention"), kSliding}) {
+    if (!scaling.has(type)) continue;
+    if (!layer_type.empty()) return scaling.section(layer_type);
+    scaling.reject(type, "sets the rotation of some layers only, which this family lacks",
+                   ErrorKind::unsupported);
+  }
+  return layer_type == kSliding ? scaling.section(kSliding) : scaling;
+}
+
 }  // namespace
 
-RotarySettings read_rotary(const Config& config, int columns, int max_positions) {
-  const Config legacy = config.section("rope_scaling");
-  const Config scaling = legacy.empty() ? config.section("rope_parameters") : legacy;
-  const auto holder_of = [&](std::string_view key) { return scaling.has(key) ? scaling : config; };
-
-  constexpr std::string_view kPartial = "partial_rotary_factor";
-  if (holder_of(kPartial).number(kPartial).value_or(1) != 1) {
-    holder_of(kPartial).reject(kPartial, "must be 1 in this family", ErrorKind::unsupported);
+FixedFrequencies plain_frequencies(double base, int pairs) {
+  // In f32, as in transformers: far into a sequence, their last bit shows in the angle.
+  FixedFrequencies plain;
+  for (int pair = 0; pair < pairs; ++pair) {
+    const float exponent = static_cast<float>(pair) / static_cast<float>(pairs);
+    plain.values.push_back(1 / std::pow(static_cast<float>(base), exponent));
   }
-  for (const std::string_view layer_type : {"full_attention", "sliding_attention"}) {
-    if (scaling.has(layer_type)) {
-      scaling.reject(layer_type, "sets the rotation of some layers only, which this family lacks",
-                     ErrorKind::unsupported);
-    }
-  }
+  return plain;
+}
 
-  const Inputs inputs{.config = config,
-                      .scaling = scaling,
-                      .base = holder_of("rope_theta").number("rope_theta", kBase).value_or(10000),
-                      .pairs = columns / 2,
-                      .max_positions = max_positions};
+RotarySettings read_rotary(const Config& config, int head_size, int max_positions,
+                           const RotaryDefaults& defaults) {
+  const Config scaling = find_scaling(config, defaults.layer_type);
+  const double outer_base =
+      config
+          .number(defaults.layer_type == kSliding ? "rope_local_base_freq" : "rope_theta",
+                  kRotaryBase)
+          .value_or(defaults.base);
+  const Inputs inputs{
+      .config = config,
+      .scaling = scaling,
+      .base = scaling.number("rope_theta", kRotaryBase).value_or(outer_base),
+      .pairs = read_pairs(scaling.has(kPartial) ? scaling : config, head_size, defaults.fraction),
+      .max_positions = max_positions};
+
   const std::string_view key = scaling.has("rope_type") ? "rope_type" : "type";
-  const std::string kind = scaling.text(key).value_or("default");
+  std::string kind = scaling.text(key).value_or("default");
+  if (kind == "mrope") kind = "default";
+  if (kind == "su" || (kind == "yarn" && defaults.yarn_is_longrope)) kind = "longrope";
   std::string known;
   for (const auto& [name, read] : kKinds) {
-    if (name == kind) return read(inputs);
+    if (name == kind) {
+      RotarySettings settings = read(inputs);
+      settings.rotary.axes = read_axes(scaling, inputs.pairs);
+      return settings;
+    }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
   }
   scaling.reject(key, fmt::format("is \"{}\", but Nybble has only {}", kind, known),

@@ -31,6 +31,22 @@ Activation read_activation(const Config& config, std::string_view key, Activatio
                 ErrorKind::unsupported);
 }
 
+void refuse_setting(const Config& config, std::string_view key, std::string_view feature) {
+  if (!config.has(key)) return;
+  config.reject(key, fmt::format("is set, but Nybble does not run {}", feature),
+                ErrorKind::unsupported);
+}
+
+void require_flag(const Config& config, std::string_view key, bool value) {
+  if (config.flag(key).value_or(value) == value) return;
+  config.reject(key, fmt::format("must be {} in this family", value), ErrorKind::unsupported);
+}
+
+int read_size(const Config& config, std::string_view key, std::string_view other_key,
+              Range<int> range, int fallback) {
+  return config.integer(config.has(key) ? key : other_key, range).value_or(fallback);
+}
+
 int read_window(const Config& config, int fallback) {
   if (config.is_null("sliding_window")) return 0;
   return config.integer("sliding_window", kTokenCount).value_or(fallback);
@@ -38,10 +54,16 @@ int read_window(const Config& config, int fallback) {
 
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,
                                     int first_windowed) {
+  return read_layer_windows(config, layers, window,
+                            [&](int layer) { return layer >= first_windowed; });
+}
+
+std::vector<int> read_layer_windows(const Config& config, int layers, int window,
+                                    const std::function<bool(int)>& slides) {
   std::vector<int> windows;
   if (!config.has("layer_types")) {
     for (int layer = 0; layer < layers; ++layer) {
-      windows.push_back(layer >= first_windowed ? window : 0);
+      windows.push_back(slides(layer) ? window : 0);
     }
     return windows;
   }

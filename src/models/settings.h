@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -17,14 +18,30 @@ inline constexpr Range<int> kHeadSize{1, 4096};
 inline constexpr Range<int> kWidth{1, 1 << 24};
 inline constexpr Range<int> kTokenCount{1, 1 << 30};
 inline constexpr Range<double> kEpsilon{0, 1};
+inline constexpr Range<double> kFactor{1e-6, 1e9};
+inline constexpr Range<double> kRotaryBase{1.001, 1e30};
 
 Activation read_activation(const Config& config, std::string_view key, Activation fallback);
+
+// Throws if the key is there: it stands for `feature`, which Nybble does not run.
+void refuse_setting(const Config& config, std::string_view key, std::string_view feature);
+
+// Throws if the flag is there with the other value.
+void require_flag(const Config& config, std::string_view key, bool value);
+
+// From `key` if it is there, else from `other_key`.
+int read_size(const Config& config, std::string_view key, std::string_view other_key,
+              Range<int> range, int fallback);
 
 // sliding_window: 0, for none, if it is null, and `fallback` if it is absent.
 int read_window(const Config& config, int fallback);
 
-// Each layer's window: `window` where layer_types says so or, without that list, from the layer
-// `first_windowed` on; elsewhere 0.
+// Each layer's window: `window` where layer_types says so or, without that list, where
+// `slides(layer)`; elsewhere 0.
+std::vector<int> read_layer_windows(const Config& config, int layers, int window,
+                                    const std::function<bool(int)>& slides);
+
+// The same, sliding from the layer `first_windowed` on.
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,
                                     int first_windowed);
 
