@@ -1,10 +1,12 @@
 #include "api/auto_placement.h"
 
+#include <string>
 #include <utility>
 
 #include "api/device_context.h"
 #include "api/model_state.h"
 #include "backends/openvino/library.h"
+#include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "nybble/placement.h"
 
@@ -40,6 +42,12 @@ placement::Choice expect_placement(LoadPlan& plan) {
       plan.compile.limits.context < placement::kLeastMeasuredContext) {
     request.candidates.clear();
     request.reason = "the context is too short for another device to help";
+  }
+  if (!request.candidates.empty()) {
+    if (std::string obstacle = openvino::obstacle(plan.network.decoder); !obstacle.empty()) {
+      request.candidates.clear();
+      request.reason = std::move(obstacle);
+    }
   }
   if (request.candidates.empty()) return {request.prefill, request.decode, request.reason};
 

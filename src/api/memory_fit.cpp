@@ -40,7 +40,9 @@ struct Budget {
   // The longest context up to wanted's that fits with a cache of its own size; 0 if no useful one.
   int longest_context(const Capacity& wanted) const {
     const auto fits = [&](int context) {
-      return needed({.context = context, .cache = wanted.cache}) <= available;
+      return needed({.context = context,
+                     .cache = wanted.cache,
+                     .whole_prompts = wanted.whole_prompts}) <= available;
     };
     if (fits(wanted.context)) return wanted.context;
     int low = 0;  // in pages: `low` fit, and `high` do not
@@ -84,8 +86,10 @@ struct Budget {
 }  // namespace
 
 CompileOptions Capacity::compile_options() const {
-  return {.limits = engine_limits(context, cache_tokens > 0 ? cache_tokens : context),
-          .cache = cache};
+  Limits limits = engine_limits(context, cache_tokens > 0 ? cache_tokens : context);
+  // Beside a row for each sequence that is decoding.
+  if (whole_prompts) limits.rows = context + limits.sequences;
+  return {.limits = limits, .cache = cache};
 }
 
 void check_capacity_options(const LoadOptions& options) {
@@ -120,7 +124,8 @@ Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOpti
   return {.context = options.context > 0 ? options.context : usual,
           .cache_tokens = options.cache_tokens,
           .cache = exact ? CacheType::f32 : CacheType::f16,
-          .may_shrink = options.context == 0 && options.cache_tokens == 0};
+          .may_shrink = options.context == 0 && options.cache_tokens == 0,
+          .whole_prompts = graph.blank_filling.has_value()};
 }
 
 MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity& wanted,

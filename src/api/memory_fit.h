@@ -13,7 +13,8 @@ struct Capacity {
   int context = 0;
   int cache_tokens = 0;  // 0 follows the context
   CacheType cache = CacheType::f16;
-  bool may_shrink = false;  // the user asked for no context
+  bool may_shrink = false;     // the user asked for no context
+  bool whole_prompts = false;  // a step must be able to take the longest prompt at once
 
   CompileOptions compile_options() const;
 };

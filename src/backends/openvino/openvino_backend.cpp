@@ -241,6 +241,16 @@ std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<Th
                                            std::move(options));
 }
 
+std::string obstacle(const Graph& graph) {
+  try {
+    lower(graph, CacheType::f16, false);
+    return "";
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return error.what();
+  }
+}
+
 bool is_cached(Target target, const Graph& graph, const CompileOptions& compile_options,
                const BackendOptions& options) {
   check_options(options);

@@ -80,6 +80,9 @@ struct CompileReport {
 std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<ThreadPool> pool,
                                                BackendOptions options = {});
 
+// Why no target can run the graph, naming the op; empty if they can. Does not load OpenVINO.
+std::string obstacle(const Graph& graph);
+
 // Null if `executor` comes from another back end.
 const CompileReport* compile_report(const Executor& executor);
 
