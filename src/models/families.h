@@ -6,10 +6,22 @@
 // One file each, and one line each in registry.cpp.
 namespace nybble::models {
 
+Network baichuan(Checkpoint& checkpoint);
+Network chatglm(Checkpoint& checkpoint);
+Network chatglm1(Checkpoint& checkpoint);  // by way of chatglm(), whose model_type it has
+Network gemma2(Checkpoint& checkpoint);
+Network gemma3(Checkpoint& checkpoint);
+Network gemma3_text(Checkpoint& checkpoint);
+Network glm(Checkpoint& checkpoint);
+Network glm4(Checkpoint& checkpoint);
 Network gpt2(Checkpoint& checkpoint);
 Network llama(Checkpoint& checkpoint);
+Network minicpm(Checkpoint& checkpoint);
 Network mistral(Checkpoint& checkpoint);
+Network phi3(Checkpoint& checkpoint);
+Network qwen(Checkpoint& checkpoint);
 Network qwen2(Checkpoint& checkpoint);
 Network qwen3(Checkpoint& checkpoint);
+Network smollm3(Checkpoint& checkpoint);
 
 }  // namespace nybble::models

@@ -10,11 +10,22 @@ namespace nybble::models {
 namespace {
 
 constexpr std::array kFamilies = {
+    Family{.name = "baichuan", .architecture = "BaichuanForCausalLM", .build = baichuan},
+    Family{.name = "chatglm", .architecture = "ChatGLMModel", .build = chatglm},
+    Family{.name = "gemma2", .architecture = "Gemma2ForCausalLM", .build = gemma2},
+    Family{.name = "gemma3", .architecture = "Gemma3ForConditionalGeneration", .build = gemma3},
+    Family{.name = "gemma3_text", .architecture = "Gemma3ForCausalLM", .build = gemma3_text},
+    Family{.name = "glm", .architecture = "GlmForCausalLM", .build = glm},
+    Family{.name = "glm4", .architecture = "Glm4ForCausalLM", .build = glm4},
     Family{.name = "gpt2", .architecture = "GPT2LMHeadModel", .build = gpt2},
     Family{.name = "llama", .architecture = "LlamaForCausalLM", .build = llama},
+    Family{.name = "minicpm", .architecture = "MiniCPMForCausalLM", .build = minicpm},
     Family{.name = "mistral", .architecture = "MistralForCausalLM", .build = mistral},
+    Family{.name = "phi3", .architecture = "Phi3ForCausalLM", .build = phi3},
+    Family{.name = "qwen", .architecture = "QWenLMHeadModel", .build = qwen},
     Family{.name = "qwen2", .architecture = "Qwen2ForCausalLM", .build = qwen2},
     Family{.name = "qwen3", .architecture = "Qwen3ForCausalLM", .build = qwen3},
+    Family{.name = "smollm3", .architecture = "SmolLM3ForCausalLM", .build = smollm3},
 };
 
 }  // namespace
