@@ -182,6 +182,21 @@ void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
   add_chat_template(command, arguments.load)->needs(chat);
 }
 
+void declare_embed(CLI::App& command, EncodeArguments& arguments) {
+  command.add_flag("--truncate", arguments.encode.truncate, "Cuts a text that is too long");
+  add_parsed(command, "--prefix", "TEXT", "Goes before each text, or before the query",
+             [&](const std::string& text) { arguments.encode.prefix = text; });
+  add_weight_options(command, arguments.load);
+  add_word(command, "--device", "DEVICE", arguments.load.device, "auto, cpu, gpu or npu");
+  add_number<int>(command, "--context", arguments.load.context, {1}, "Tokens per text");
+}
+
+void declare_rerank(CLI::App& command, EncodeArguments& arguments) {
+  add_word(command, "--query", "TEXT", arguments.query, "What each line is scored against")
+      ->required();
+  declare_embed(command, arguments);
+}
+
 void declare_perplexity(CLI::App& command, PerplexityArguments& arguments) {
   add_word(command, "--text", "FILE", arguments.text, "The text to predict")->required();
   add_word(command, "--against", "MODEL", arguments.against,
@@ -299,6 +314,10 @@ Action parse_arguments(int count, const char* const* words) {
   add_command(app, chosen, "info", "Describes a model and its memory", declare_info, info);
   add_command(app, chosen, "tokenize", "Turns standard input into token ids", declare_tokenize,
               tokenize);
+  add_command(app, chosen, "embed", "Turns each line of standard input into a vector",
+              declare_embed, encode);
+  add_command(app, chosen, "rerank", "Scores each line of standard input against a query",
+              declare_rerank, encode);
   add_command(app, chosen, "perplexity", "Measures how well a model predicts a text",
               declare_perplexity, perplexity);
   add_command(app, chosen, "devices", "Lists the devices, or checks a model on them",

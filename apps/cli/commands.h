@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "nybble/encoder.h"
 #include "nybble/model.h"
 
 // Each command is a function of its arguments, in the file of its name. It throws if it fails.
@@ -36,6 +37,11 @@ struct ConvertArguments : ModelArguments {
 struct TokenizeArguments : ModelArguments {
   bool chat = false;
   bool no_special = false;
+};
+
+struct EncodeArguments : ModelArguments {
+  EncodeOptions encode;
+  std::optional<std::string> query;  // set for `rerank`
 };
 
 struct PerplexityArguments : ModelArguments {
@@ -73,6 +79,7 @@ void chat(const ReplyArguments& arguments);
 void convert(const ConvertArguments& arguments);
 void info(const ModelArguments& arguments);
 void tokenize(const TokenizeArguments& arguments);
+void encode(const EncodeArguments& arguments);
 void perplexity(const PerplexityArguments& arguments);
 void list_devices(const DevicesArguments& arguments);
 void bench(const BenchArguments& arguments);

@@ -67,9 +67,7 @@ Model load_model(const std::string& model, const LoadOptions& options) {
   ProgressBar bar;
   Model loaded = Model::load(model, reporting(options, bar));
   if (!current_placement(loaded).settled) unsettled_models().push_back(loaded);
-  const ModelInfo& info = loaded.info();
-  note(fmt::format("{} in {} on {}{}{}", info.family, describe_type(info), describe_devices(info),
-                   info.device_reason.empty() ? "" : ": ", info.device_reason));
+  note(describe_loaded(loaded.info()));
   return loaded;
 }
 
@@ -89,6 +87,11 @@ std::string describe_devices(const ModelInfo& info) {
                      describe_phases(info.prefill_device, info.decode_device),
                      emulated ? "stand-ins compute on the CPU; " : "", info.instruction_set,
                      info.threads, info.threads == 1 ? "" : "s");
+}
+
+std::string describe_loaded(const ModelInfo& info) {
+  return fmt::format("{} in {} on {}{}{}", info.family, describe_type(info), describe_devices(info),
+                     info.device_reason.empty() ? "" : ": ", info.device_reason);
 }
 
 std::string describe_type(const ModelInfo& info) {

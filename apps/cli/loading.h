@@ -24,6 +24,9 @@ std::string describe_placement(const Placement& placement);
 // "cpu (avx2, 8 threads)"
 std::string describe_devices(const ModelInfo& info);
 
+// "llama in sym_int4 (4.50 bits per weight) on cpu (avx2, 8 threads)", and why
+std::string describe_loaded(const ModelInfo& info);
+
 // "sym_int4 (4.50 bits per weight)"
 std::string describe_type(const ModelInfo& info);
 

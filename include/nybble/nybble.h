@@ -329,6 +329,33 @@ nybble_status nybble_stream_wait(nybble_stream* stream, double seconds, bool* re
 // Cancels the request, if it still runs.
 void nybble_stream_free(nybble_stream* stream);
 
+// Embeddings and reranking: see encoder.h. An encoder is safe from several threads.
+
+typedef struct nybble_encoder nybble_encoder;
+
+typedef struct nybble_encoded {
+  size_t struct_size;
+  const float* values;  // `width` for each text, in order
+  int32_t width;
+  int32_t tokens;
+  int32_t truncated_texts;
+} nybble_encoded;
+
+nybble_status nybble_encoder_load(const char* source, const nybble_load_options* options,
+                                  nybble_encoder** encoder);
+void nybble_encoder_free(nybble_encoder* encoder);
+
+// Owned by the encoder. NULL only if `encoder` is.
+const nybble_info* nybble_encoder_info(const nybble_encoder* encoder);
+
+// A NULL `prefix` takes the model's default prompt, if it has one.
+nybble_status nybble_embed(const nybble_encoder* encoder, const char* const* texts, size_t count,
+                           const char* prefix, bool truncate, nybble_encoded** result);
+nybble_status nybble_rerank(const nybble_encoder* encoder, const char* query,
+                            const char* const* documents, size_t count, const char* prefix,
+                            bool truncate, nybble_encoded** result);
+void nybble_encoded_free(nybble_encoded* encoded);
+
 // Sessions: see session.h
 
 enum { NYBBLE_F32 = 0, NYBBLE_F16 = 1, NYBBLE_BF16 = 2 };

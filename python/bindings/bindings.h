@@ -30,6 +30,7 @@ class EventStream {
 
 void bind_requests(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_encoders(nb::module_& module);
 void bind_linear(nb::module_& module);
 
 }  // namespace nybble::python

@@ -1,9 +1,13 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstdint>
 
+#include "api/encoder_layers.h"
 #include "api/packed_linear.h"
 #include "arrays.h"
 #include "base/error.h"
@@ -77,9 +81,27 @@ FloatArray apply(const PackedLinear& layer, const InputArray<float, 2>& rows,
   return to_matrix(std::move(out), rows.shape(0), matrix.rows);
 }
 
+FloatArray run_encoder_layers(const std::string& config,
+                              std::map<std::string, PackedLinear> matrices,
+                              const std::map<std::string, AnyArray>& vectors,
+                              const InputArray<float, 3>& rows,
+                              const std::vector<std::pair<int, int>>& runs) {
+  EncoderLayers layers{config, std::move(matrices)};
+  for (const auto& [name, array] : vectors) layers.vectors[name] = view_of(array);
+  std::vector<TokenRun> texts;
+  for (const auto& [first, count] : runs) texts.push_back({first, count});
+  std::vector<float> out(rows.size());
+  with_workers([&](LinearWorkers& workers) {
+    layers.apply({rows.data(), rows.size()}, static_cast<int>(rows.shape(1)), texts, out, workers);
+  });
+  return to_matrix(std::move(out), rows.shape(0) * rows.shape(1), rows.shape(2));
+}
+
 }  // namespace
 
 void bind_linear(nb::module_& module) {
+  module.def("run_encoder_layers", run_encoder_layers, nb::arg("config"), nb::arg("matrices"),
+             nb::arg("vectors"), nb::arg("rows"), nb::arg("runs"));
   nb::class_<PackedLinear>(module, "Linear")
       .def_static("quantize", quantize, nb::arg("weight"), nb::arg("low_bit"))
       .def_static("from_packed", from_packed, nb::arg("packed"), nb::arg("low_bit"),

@@ -9,6 +9,7 @@
 #include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "load_options.h"
 #include "nybble/measure.h"
 
 namespace nybble::python {
@@ -16,42 +17,6 @@ namespace {
 
 using std::filesystem::path;
 using SharedModel = Threaded<Model>;
-
-const char* stage_name(Progress::Stage stage) {
-  switch (stage) {
-    case Progress::Stage::download:
-      return "download";
-    case Progress::Stage::quantize:
-      return "quantize";
-    case Progress::Stage::write:
-      return "write";
-    case Progress::Stage::compile:
-      break;
-  }
-  return "compile";
-}
-
-struct Options : LoadOptions {
-  nb::object listener = nb::none();
-};
-
-// Calls work(options) without the GIL. Each report of progress is a chance to stop on Ctrl-C.
-template <typename Work>
-auto with_options(const Options& given, const Work& work) {
-  const nb::object listener = given.listener;
-  LoadOptions options = static_cast<const LoadOptions&>(given);
-  options.on_progress = [&listener](const Progress& progress) {
-    const Relocked guard;
-    check_signals();
-    if (listener.is_none()) return;
-    listener(stage_name(progress.stage), lossy_text(progress.item), progress.done, progress.total);
-  };
-  options.on_warning = [](std::string_view message) {
-    const Relocked guard;
-    warn(message);
-  };
-  return unlocked([&] { return work(options); });
-}
 
 SharedModel load(const path& model, const Options& given) {
   return SharedModel(with_options(given, [&](const LoadOptions& options) {

@@ -9,5 +9,6 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = NYBBLE_VERSION;
   bind_requests(module);
   bind_models(module);
+  bind_encoders(module);
   bind_linear(module);
 }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nybble import _core, _openvino
 from nybble._core import DeviceInfo, ModelInfo, Perplexity, __version__, devices
+from nybble.encoder import Encoder, load_encoder
 from nybble.errors import (
     BadFileError,
     CancelledError,
@@ -29,6 +30,7 @@ __all__ = [
     "CancelledError",
     "DeviceError",
     "DeviceInfo",
+    "Encoder",
     "Error",
     "FileError",
     "ForkError",
@@ -50,6 +52,7 @@ __all__ = [
     "devices",
     "info",
     "load",
+    "load_encoder",
 ]
 
 # The names of IPEX-LLM and the Intel NPU library, by module. They load on first use, with torch.

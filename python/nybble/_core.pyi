@@ -205,3 +205,22 @@ class Linear:
         self, rows: NDArray[np.float32], bias: NDArray[np.float32] | None = None
     ) -> NDArray[np.float32]:
         """count x inputs gives count x outputs."""
+
+def run_encoder_layers(
+    config: str,
+    matrices: Mapping[str, Linear],
+    vectors: Mapping[str, _Floats],
+    rows: NDArray[np.float32],
+    runs: Sequence[tuple[int, int]],
+) -> NDArray[np.float32]:
+    """A BERT's layers over texts x length x width. A run is a text's first token and count."""
+
+@final
+class Encoder:
+    @staticmethod
+    def load(model: _Path, options: LoadOptions) -> Encoder: ...
+    info: ModelInfo
+    def encode(
+        self, query: str | None, texts: Sequence[str], truncate: bool, prefix: str | None
+    ) -> NDArray[np.float32]:
+        """A row for each text: its embedding or, with a query, its scores."""

@@ -6,6 +6,7 @@
 #include "api/auto_placement.h"
 #include "api/callbacks.h"
 #include "api/device_context.h"
+#include "api/encoder_plan.h"
 #include "api/generation_settings.h"
 #include "api/locate.h"
 #include "api/low_bit.h"
@@ -90,8 +91,24 @@ DeviceRequest check_options_and_devices(const LoadOptions& options) {
   return request_devices(options);
 }
 
+void check_use(const Config& config, Use use) {
+  const models::Family& family = models::find_family(config);
+  if (use == Use::generate && family.encoder) {
+    fail(ErrorKind::unsupported,
+         "{} is an encoder, which generates no text; use `nybble embed` or `nybble rerank`, or "
+         "load it as an encoder",
+         family.name);
+  }
+  if (use == Use::encode && !family.encoder) {
+    fail(ErrorKind::unsupported,
+         "{} is a family that generates text; embeddings and reranking need an encoder, such as "
+         "sentence-transformers/all-MiniLM-L6-v2",
+         family.name);
+  }
+}
+
 // `plan` has its device, checkpoint and folder.
-LoadPlan complete(LoadPlan plan, const LoadOptions& options) {
+LoadPlan complete(LoadPlan plan, LoadOptions options) {
   const Config& config = plan.checkpoint.config();
   plan.info.family = models::find_family(config).name;
   GenerationSettings generation = read_generation_settings(plan.info.folder, config, options);
@@ -99,10 +116,12 @@ LoadPlan complete(LoadPlan plan, const LoadOptions& options) {
   plan.info.stop_tokens = std::move(generation.stop_tokens);
 
   plan.network = models::build_network(plan.checkpoint);
+  if (plan.network.encoder)
+    options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
   choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);
   warn_of_requantizing(plan.network.decoder, options);
   describe_weights(plan);
-  place_on_device(plan, options);
+  (plan.network.encoder ? place_encoder : place_on_device)(plan, options);
   return plan;
 }
 
@@ -128,12 +147,12 @@ double LoadPlan::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
-LoadPlan plan_load(const std::string& model, const LoadOptions& options) {
+LoadPlan plan_load(const std::string& model, const LoadOptions& options, Use use) {
   DeviceRequest device = check_options_and_devices(options);
   const std::filesystem::path folder = locate_model(model, Needs::weights, options);
   const auto started = std::chrono::steady_clock::now();
   const Config config = read_model_config(folder);
-  models::find_family(config);  // a better complaint than one about the weights' format
+  check_use(config, use);  // a better complaint than one about the weights' format
   return complete({.started = started,
                    .device = std::move(device),
                    .checkpoint = Checkpoint(config, read_model_tensors(folder), folder.string()),
@@ -142,6 +161,7 @@ LoadPlan plan_load(const std::string& model, const LoadOptions& options) {
 }
 
 LoadPlan plan_load(const Config& config, Tensors tensors, const LoadOptions& options) {
+  check_use(config, Use::generate);
   return complete({.started = std::chrono::steady_clock::now(),
                    .device = check_options_and_devices(options),
                    .checkpoint = Checkpoint(config, std::move(tensors), "the model in memory"),

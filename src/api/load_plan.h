@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <string>
 
 #include "api/devices.h"
@@ -34,8 +35,11 @@ struct LoadPlan {
   double seconds() const;
 };
 
+// What a model is wanted for. One of the other kind is refused.
+enum class Use : std::uint8_t { any, generate, encode };
+
 // Checks the options before it downloads anything.
-LoadPlan plan_load(const std::string& model, const LoadOptions& options);
+LoadPlan plan_load(const std::string& model, const LoadOptions& options, Use use = Use::any);
 
 // The same for tensors that the caller only lends.
 LoadPlan plan_load(const Config& config, Tensors tensors, const LoadOptions& options);

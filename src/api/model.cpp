@@ -61,7 +61,7 @@ EngineSpec model_engine_spec(const Model::State& state) {
 Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Model Model::load(const std::string& model, const LoadOptions& options) {
-  return State::load(plan_load(model, options), options);
+  return State::load(plan_load(model, options, Use::generate), options);
 }
 
 Model Model::State::load(LoadPlan plan, const LoadOptions& options) {

@@ -26,6 +26,13 @@ class LinearWorkers {
   LinearWorkers& operator=(const LinearWorkers&) = delete;
   ~LinearWorkers();
 
+  // Calls work(pool) in its turn. Nothing may keep the pool.
+  template <typename Work>
+  void with_pool(const Work& work) {
+    const std::scoped_lock lock(mutex_);
+    work(std::shared_ptr<ThreadPool>(std::shared_ptr<void>(), &pool_));
+  }
+
  private:
   friend class PackedLinear;
 

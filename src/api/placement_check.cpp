@@ -52,7 +52,7 @@ PlacementCheck check_placement(const std::string& model, const LoadOptions& opti
   LoadOptions on_cpu = options;
   on_cpu.device = on_cpu.prefill_device = on_cpu.decode_device = for_auto ? "auto" : "cpu";
   on_cpu.prefer = for_auto ? options.prefer : "speed";
-  const LoadPlan plan = plan_load(model, on_cpu);
+  const LoadPlan plan = plan_load(model, on_cpu, Use::generate);
   if (!plan.memory_refusal.empty()) throw Error(ErrorKind::out_of_memory, plan.memory_refusal);
   if (!plan.memory_warning.empty()) warn(options, plan.memory_warning);
   const int context = plan.compile.limits.context;

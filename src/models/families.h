@@ -14,6 +14,8 @@ Network gemma3(Checkpoint& checkpoint);
 Network gemma3_text(Checkpoint& checkpoint);
 Network glm(Checkpoint& checkpoint);
 Network glm4(Checkpoint& checkpoint);
+Network bert(Checkpoint& checkpoint);
+Network roberta(Checkpoint& checkpoint);
 Network gpt2(Checkpoint& checkpoint);
 Network llama(Checkpoint& checkpoint);
 Network minicpm(Checkpoint& checkpoint);

@@ -17,6 +17,7 @@ constexpr std::array kFamilies = {
     Family{.name = "gemma3_text", .architecture = "Gemma3ForCausalLM", .build = gemma3_text},
     Family{.name = "glm", .architecture = "GlmForCausalLM", .build = glm},
     Family{.name = "glm4", .architecture = "Glm4ForCausalLM", .build = glm4},
+    Family{.name = "bert", .architecture = "BertModel", .build = bert, .encoder = true},
     Family{.name = "gpt2", .architecture = "GPT2LMHeadModel", .build = gpt2},
     Family{.name = "llama", .architecture = "LlamaForCausalLM", .build = llama},
     Family{.name = "minicpm", .architecture = "MiniCPMForCausalLM", .build = minicpm},
@@ -26,6 +27,11 @@ constexpr std::array kFamilies = {
     Family{.name = "qwen2", .architecture = "Qwen2ForCausalLM", .build = qwen2},
     Family{.name = "qwen3", .architecture = "Qwen3ForCausalLM", .build = qwen3},
     Family{.name = "smollm3", .architecture = "SmolLM3ForCausalLM", .build = smollm3},
+    Family{.name = "roberta", .architecture = "RobertaModel", .build = roberta, .encoder = true},
+    Family{.name = "xlm-roberta",
+           .architecture = "XLMRobertaModel",
+           .build = roberta,
+           .encoder = true},
 };
 
 }  // namespace

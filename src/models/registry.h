@@ -11,6 +11,7 @@ struct Family {
   std::string_view name;          // model_type in config.json
   std::string_view architecture;  // identifies it where there is no model_type
   Network (*build)(Checkpoint&);
+  bool encoder = false;
 };
 
 // Throws for any other, listing those that there are.

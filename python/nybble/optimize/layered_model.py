@@ -8,6 +8,7 @@ from torch import nn
 
 from nybble.optimize import folders
 from nybble.optimize.devices import ChoosesDevice, warn_on_cpu
+from nybble.optimize.encoder_layers import fuse_encoders, is_encoder_stack
 from nybble.optimize.layers import add_mixin, convert_layers
 from nybble.optimize.layers_file import read_layers, write_layers
 from nybble.optimize.settings import Quantization, warn
@@ -40,7 +41,8 @@ class LayeredModel(ChoosesDevice):
 def layered(model: nn.Module, settings: Quantization, device: str, reason: str = "") -> nn.Module:
     """`reason` says why the model cannot be whole in the engine, if the user should hear it."""
     convert_layers(model, settings)
-    if reason:
+    fused = settings.low_bit is not None and any(map(is_encoder_stack, model.modules()))
+    if reason and not fused:
         state = "unquantized" if settings.low_bit is None else "with Nybble's linear layers"
         warn(f"{type(model).__name__} runs in PyTorch {state}, and not in the engine: {reason}")
     return _finish(model, device)
@@ -57,5 +59,6 @@ def load_layered(model: nn.Module, file: Path, device: str) -> nn.Module:
 
 def _finish(model: nn.Module, device: str) -> nn.Module:
     add_mixin(model, LayeredModel)
+    fuse_encoders(model)
     model._run_on(device)
     return model.eval()

@@ -1,0 +1,59 @@
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "base/terminal.h"
+#include "base/text_file.h"
+#include "commands.h"
+#include "console.h"
+#include "loading.h"
+
+namespace nybble::cli {
+namespace {
+
+// An empty line is a text too, so that line n of the output belongs to line n of the input.
+std::vector<std::string> split_lines(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    lines.emplace_back(text.substr(0, end));
+    text.remove_prefix(std::min(text.size(), end + (text.substr(end, 2) == "\r\n" ? 2 : 1)));
+  }
+  return lines;
+}
+
+Encoder load_encoder(const EncodeArguments& arguments) {
+  ProgressBar bar;
+  Encoder encoder = Encoder::load(arguments.model, reporting(arguments.load, bar));
+  note(describe_loaded(encoder.info()));
+  return encoder;
+}
+
+}  // namespace
+
+// A reranker's one score is printed bare.
+void encode(const EncodeArguments& arguments) {
+  const Encoder encoder = load_encoder(arguments);
+  const std::vector<std::string> texts = split_lines(decode_text(read_input(), "standard input"));
+  const auto start = std::chrono::steady_clock::now();
+  const Encoded result = arguments.query ? encoder.rerank(*arguments.query, texts, arguments.encode)
+                                         : encoder.embed(texts, arguments.encode);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  const bool bare = arguments.query && result.width == 1;
+  if (arguments.json) print("[");
+  for (std::size_t index = 0; index < texts.size(); ++index) {
+    const auto values = std::span(result.values).subspan(index * result.width, result.width);
+    const char* end = !arguments.json ? "\n" : index + 1 < texts.size() ? "," : "";
+    print(fmt::format("{}{}{}{}", bare ? "" : "[", fmt::join(values, ","), bare ? "" : "]", end));
+  }
+  if (arguments.json) print("]\n");
+  if (result.truncated_texts > 0) {
+    note(fmt::format("{} of the texts were cut to {} tokens", result.truncated_texts,
+                     encoder.info().context));
+  }
+  note(
+      fmt::format("{} texts, {} tokens in {:.3f} s", texts.size(), result.tokens, elapsed.count()));
+}
+
+}  // namespace nybble::cli

@@ -1,0 +1,87 @@
+#include "api/encoder_plan.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "api/device_context.h"
+#include "api/encoder_device.h"
+#include "base/error.h"
+#include "base/machine.h"
+
+namespace nybble {
+namespace {
+
+// Short texts share a step, up to this many tokens. More would only fall out of the caches.
+constexpr int kRowsPerStep = 256;
+
+void refuse_options_for_generating(const LoadOptions& options, std::string_view family) {
+  const LoadOptions usual;
+  for (const auto& [given, name] :
+       {std::pair(options.kv_cache != usual.kv_cache, "kv_cache"),
+        {options.cache_tokens != 0, "cache_tokens"},
+        {!options.decode_device.empty(), "decode_device"},
+        {options.prefer != usual.prefer, "prefer"},
+        {!options.chat_template.empty(), "chat_template"},
+        {options.calibrate || !options.calibration_text.empty(), "calibrate"},
+        {!options.mmproj.empty(), "mmproj"},
+        {!options.vision_device.empty(), "vision_device"}}) {
+    if (!given) continue;
+    fail(ErrorKind::invalid_argument,
+         "the option {} is for models that generate, and {} is an encoder; leave it out", name,
+         family);
+  }
+}
+
+}  // namespace
+
+std::string encoder_low_bit(const Graph& graph, const std::string& asked) {
+  const auto stored = [](const Weight& weight) { return weight.stored_encoding().has_value(); };
+  return asked == "auto" && std::ranges::none_of(graph.weights(), stored) ? "sym_int8" : asked;
+}
+
+SentenceModules read_sentence_modules(const LoadPlan& plan) {
+  return {plan.info.folder, plan.checkpoint.config(), plan.info.hidden_size};
+}
+
+void place_encoder(LoadPlan& plan, const LoadOptions& options) {
+  const Graph& graph = plan.network.decoder;
+  ModelInfo& info = plan.info;
+  refuse_options_for_generating(options, info.family);
+  if (options.context > info.trained_context) {
+    fail(ErrorKind::invalid_argument,
+         "a context of {} tokens is beyond the {} positions that this model has; ask for at most "
+         "that many",
+         options.context, info.trained_context);
+  }
+  const int longest = read_sentence_modules(plan).longest_text().value_or(info.trained_context);
+  info.context = options.context > 0 ? options.context : std::min(longest, info.trained_context);
+  info.vocabulary = graph.token_table().rows();
+  info.kv_cache = "no";
+  const int rows = std::max(info.context, kRowsPerStep);
+  plan.compile.limits = {
+      .rows = rows, .picked_rows = rows, .sequences = rows, .context = info.context};
+
+  const DeviceRequest& device = plan.device;
+  info.prefill_device = info.decode_device = device.prefill;
+  if (options.device == "auto" && options.prefill_device.empty()) {
+    info.device_reason =
+        device.candidates.empty() ? device.reason : "an encoder takes another device only by name";
+  }
+  info.instruction_set = device.instruction_set;
+  info.threads = device.pool->threads();
+  if (!is_our_device(device.prefill)) plan.identity = model_identity(info.folder, graph);
+
+  const MemoryPlan memory =
+      EncoderDevice(device.prefill, plan.identity, device.pool, options).plan(graph, plan.compile);
+  info.weight_bytes = memory.weights;
+  info.scratch_bytes = memory.scratch + sizeof(float) * rows * graph.output_width();
+  if (const std::size_t available = available_memory(); memory.total() > available) {
+    plan.memory_refusal = fmt::format(
+        "the model needs {} MB of memory, but only {} MB are available; try a smaller context or "
+        "low-bit type",
+        memory.total() / 1'000'000, available / 1'000'000);
+  }
+}
+
+}  // namespace nybble
