@@ -43,6 +43,8 @@ def _why_not_stock(model: Any) -> str:
     """The engine computes what the class of transformers does, and would drop any change to it."""
     if type(model).__name__ != sources.causal_class_name(model.config.model_type):
         return "the engine runs only causal language models"
+    if model.config.model_type == "gemma3":
+        return "the engine has only the text model of Gemma 3, and would drop its vision tower"
     for path, module in model.named_modules():
         where = path or "the model"
         if not type(module).__module__.startswith(("torch.nn.", "transformers.")):

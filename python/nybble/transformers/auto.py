@@ -122,11 +122,11 @@ class AutoClass:
 
         reason = why_unsupported(settings)
         ours = not reason and settings.get("model_type") in transformers.CONFIG_MAPPING
-        if cls.__name__ != "AutoModelForCausalLM":
+        if not sources.generates_text(cls.__name__, settings):
             reason = "the engine runs only causal language models"
             ours = ours and cls.__name__ not in (settings.get("auto_map") or ())
         plain = not arguments and call.changes().keys() <= folders.PYTHON_SETTINGS
-        if ours and call.whole and not reason and plain:
+        if "model_type" in settings and call.whole and not reason and plain:
             folder = sources.locate(call.name, sources.MODEL, call.hub)
             if folders.saved_weights(folder) is not None:
                 return cls._load_saved(call, folder)
@@ -173,7 +173,7 @@ class AutoClass:
     def _load_saved(cls, call: _Call, folder: Path) -> Any:
         weights = folders.require_saved_weights(folder)
         if weights.name == folders.ENGINE_FILE:
-            if cls.__name__ != "AutoModelForCausalLM":
+            if not sources.generates_text(cls.__name__, sources.read_config(folder)):
                 raise InvalidArgumentError(f"load {folder} with AutoModelForCausalLM")
             if fixed := sorted(call.changes().keys() - folders.PYTHON_SETTINGS):
                 raise InvalidArgumentError(f"{fixed[0]} cannot be set for a saved model")

@@ -16,6 +16,7 @@ from nybble.errors import BadFileError, NetworkError, NotFoundError
 from nybble.optimize.folders import ENGINE_FILE, LAYERS_FILE, PYTHON_SETTINGS
 from nybble.optimize.settings import parse_dtype
 from nybble.options import StrPath
+from nybble.transformers.publisher_configs import publisher_config_class
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 
@@ -28,6 +29,14 @@ MODEL = (
     *("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
     *("chat_template.*", "additional_chat_templates/*"),
 )
+
+_PUBLISHERS_CLASSES = {
+    "baichuan": "BaichuanForCausalLM",
+    "chatglm": "ChatGLMForConditionalGeneration",
+    "minicpm": "MiniCPMForCausalLM",
+    "qwen": "QWenLMHeadModel",
+    "yuan": "YuanForCausalLM",
+}
 
 
 def locate(model: StrPath, files: tuple[str, ...], hub: dict[str, Any]) -> Path:
@@ -65,8 +74,10 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> tuple[Any, Any]:
-    """In the class of transformers, whatever `auto_map` says; and the changes that it lacks."""
-    config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
+    """In the class of transformers or ours, whatever `auto_map` says; and the unknown changes."""
+    kind = settings["model_type"]
+    known = kind in transformers.CONFIG_MAPPING
+    config_class = transformers.CONFIG_MAPPING[kind] if known else publisher_config_class(kind)
     config, unknown = config_class.from_dict(dict(settings), return_unused_kwargs=True, **changes)
     config.name_or_path = str(name)
     return config, unknown
@@ -74,8 +85,15 @@ def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> t
 
 def causal_class_name(model_type: str) -> str | None:
     names = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    name: str | None = names.get(model_type)
+    name: str | None = names.get(model_type) or _PUBLISHERS_CLASSES.get(model_type)
     return name
+
+
+def generates_text(auto_class: str, settings: dict[str, Any]) -> bool:
+    """Whether that Auto class gives this model with its head. For ChatGLM, three of them do."""
+    if settings.get("model_type") == "chatglm":
+        return auto_class in ("AutoModel", "AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
+    return auto_class == "AutoModelForCausalLM"
 
 
 def read_generation_config(model: Any, folder: Path) -> None:
