@@ -9,6 +9,7 @@
 #include "api/interop.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
+#include "base/companion_files.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
 #include "base/text_file.h"
@@ -23,29 +24,27 @@ namespace fs = std::filesystem;
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
 constexpr std::string_view kNamedTemplates = "additional_chat_templates";
 
-// What goes with the weights, besides the named templates.
-constexpr auto kCompanions = std::to_array<std::string_view>(
-    {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-     "special_tokens_map.json", "added_tokens.json", "tokenizer.model", "vocab.json", "merges.txt",
-     kTemplateFile, "chat_template.json"});
+constexpr auto kVocabularies = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"});
 
 bool is_named_template(const fs::path& name) {
   return name.parent_path() == kNamedTemplates && name.extension() == ".jinja";
 }
 
 bool is_companion(const fs::path& name) {
-  return std::ranges::find(kCompanions, name.string()) != kCompanions.end() ||
-         is_named_template(name);
+  return is_settings_file(name.generic_string()) ||
+         std::ranges::count(kVocabularies, name.string()) > 0;
 }
 
-// The sorted names in `folder`, with the named templates in place of their own folder.
+// The sorted names in `folder`, with the files of its settings' folders in place of those.
 std::vector<fs::path> list_model_folder(const fs::path& folder, const fs::path& below = {}) {
   std::vector<fs::path> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder / below, error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path name = below / entry->path().filename();
-    if (std::error_code ignored; name == kNamedTemplates && entry->is_directory(ignored)) {
+    if (std::error_code ignored;
+        is_settings_folder(name.generic_string()) && entry->is_directory(ignored)) {
       std::ranges::copy(list_model_folder(folder, name), std::back_inserter(names));
     } else {
       names.push_back(name);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "base/companion_files.h"
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "base/json.h"
@@ -31,21 +32,9 @@ constexpr std::array kWeights = {"nybble.safetensors",
                                  "pytorch_model.bin.index.json",
                                  "adapter_model.safetensors",
                                  "adapter_model.bin"};
-constexpr std::array kSettings = {kConfig,
-                                  kAdapterConfig,
-                                  "generation_config.json",
-                                  "quantize_config.json",
-                                  "quant_config.json",
-                                  "preprocessor_config.json",
-                                  "processor_config.json",
-                                  "modules.json",
-                                  "sentence_bert_config.json",
-                                  "1_Pooling/config.json",
-                                  "tokenizer_config.json",
-                                  "special_tokens_map.json",
-                                  "added_tokens.json",
-                                  "chat_template.jinja",
-                                  "chat_template.json"};
+// Settings that only the publisher's own weights need.
+constexpr std::array kWeightSettings = {kAdapterConfig, "quantize_config.json",
+                                        "quant_config.json"};
 // What a tokenizer.json replaces.
 constexpr std::array kVocabularies = {"merges.txt", "vocab.json", "vocab.txt", "tokenizer.model"};
 
@@ -156,11 +145,9 @@ Names settings_files(const Listing& listing, const Wanted& wanted) {
     if (listing.contains(name)) names.emplace_back(name);
     return listing.contains(name);
   };
-  std::ranges::for_each(kSettings, add);
+  std::ranges::for_each(kWeightSettings, add);
   for (const auto& [name, file] : listing) {
-    if (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja")) {
-      names.push_back(name);
-    }
+    if (is_settings_file(name)) names.push_back(name);
   }
   // After the optional files, so that an interrupted download never passes is_usable().
   if (!add(kTokenizer)) std::ranges::for_each(kVocabularies, add);
