@@ -40,9 +40,10 @@ struct Budget {
   // The longest context up to wanted's that fits with a cache of its own size; 0 if no useful one.
   int longest_context(const Capacity& wanted) const {
     const auto fits = [&](int context) {
-      return needed({.context = context,
-                     .cache = wanted.cache,
-                     .whole_prompts = wanted.whole_prompts}) <= available;
+      Capacity shorter = wanted;
+      shorter.context = context;
+      shorter.cache_tokens = 0;
+      return needed(shorter) <= available;
     };
     if (fits(wanted.context)) return wanted.context;
     int low = 0;  // in pages: `low` fit, and `high` do not
@@ -86,7 +87,8 @@ struct Budget {
 }  // namespace
 
 CompileOptions Capacity::compile_options() const {
-  Limits limits = engine_limits(context, cache_tokens > 0 ? cache_tokens : context);
+  Limits limits =
+      engine_limits(context, cache_tokens > 0 ? cache_tokens : context, recurrent_bytes);
   // Beside a row for each sequence that is decoding.
   if (whole_prompts) limits.rows = context + limits.sequences;
   return {.limits = limits, .cache = cache};
@@ -124,6 +126,7 @@ Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOpti
   return {.context = options.context > 0 ? options.context : usual,
           .cache_tokens = options.cache_tokens,
           .cache = exact ? CacheType::f32 : CacheType::f16,
+          .recurrent_bytes = graph.recurrent_bytes(),
           .may_shrink = options.context == 0 && options.cache_tokens == 0,
           .whole_prompts = graph.blank_filling.has_value()};
 }

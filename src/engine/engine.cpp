@@ -31,15 +31,22 @@ EngineSpec engine_spec(const Graph& graph) {
   return spec;
 }
 
-Limits engine_limits(int context, int cache_tokens) {
+Limits engine_limits(int context, int cache_tokens, std::size_t recurrent_bytes) {
+  const int tokens = std::max(context, cache_tokens);
+  // A running sequence takes a cell, and the rest hold snapshots. One of Qwen3.5 9B's is 53 MB.
+  int cells = 0;
+  if (recurrent_bytes > 0) {
+    const std::size_t cheap = std::min<std::size_t>(128, 256'000'000 / recurrent_bytes);
+    cells = std::max(4 + tokens / kCacheTokensPerCell, static_cast<int>(cheap));
+  }
   // At 256 rows the weights' traffic is a few percent of a step, and a cancelled prompt still
   // stops soon.
   return {.rows = 256,
           .picked_rows = 32,
-          .sequences = 32,
+          .sequences = cells > 0 ? std::min(32, cells) : 32,
           .context = context,
-          .pages = static_cast<int>(
-              divide_up<std::int64_t>(std::max(context, cache_tokens), kPageTokens))};
+          .pages = static_cast<int>(divide_up<std::int64_t>(tokens, kPageTokens)),
+          .cells = cells};
 }
 
 class Engine::Loop {

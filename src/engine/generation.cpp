@@ -12,11 +12,6 @@ namespace {
 
 constexpr std::size_t kPieceBytes = 1024;  // more than any vocabulary's longest token
 
-std::uint64_t draw_seed() {
-  std::random_device device;
-  return std::uint64_t{device()} << 32 | device();
-}
-
 // Negative, so that it is no token's.
 RowKey key_of(std::span<const std::byte> bytes) {
   const std::size_t hash =

@@ -39,6 +39,16 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
   return prefix;
 }
 
+int PageTable::cached_rows(std::span<const RowKey> keys, std::int64_t regime) const {
+  Match match = best_child(parent_of({}, 0, regime), keys);
+  int rows = match.rows;
+  while (match.rows == kPageTokens) {
+    match = best_child(parent_of({&match.page, 1}, 1, regime), keys.subspan(rows));
+    rows += match.rows;
+  }
+  return rows;
+}
+
 bool PageTable::grow(std::vector<PageId>& pages) {
   // The first empty page, which keeps the touched memory compact, else the longest unused.
   const auto worth = [](const Page& page) { return page.filled == 0 ? 0 : page.released_at; };

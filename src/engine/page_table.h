@@ -36,6 +36,9 @@ class PageTable {
   std::optional<Prefix> acquire(std::span<const RowKey> keys, std::int64_t regime, int count,
                                 std::vector<PageId>& pages);
 
+  // The rows that acquire() would find.
+  int cached_rows(std::span<const RowKey> keys, std::int64_t regime) const;
+
   // Appends one page, if there is one to be had.
   bool grow(std::vector<PageId>& pages);
 

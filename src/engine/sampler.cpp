@@ -206,4 +206,9 @@ TokenId Sampler::draw(float cutoff, std::mt19937_64& random) {
   return block * kBlock + choose(block_of(std::span(weights_), block));
 }
 
+std::uint64_t draw_seed() {
+  std::random_device device;
+  return std::uint64_t{device()} << 32 | device();
+}
+
 }  // namespace nybble

@@ -47,4 +47,7 @@ class Sampler {
   std::vector<std::uint8_t> penalized_;
 };
 
+// From the system's source of randomness.
+std::uint64_t draw_seed();
+
 }  // namespace nybble

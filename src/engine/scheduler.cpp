@@ -15,10 +15,14 @@ int basis(const Sequence& sequence) {
   return std::max(sequence.prompt_length, sequence.restarted_at);
 }
 
+bool is_likely_branch(const Sequence& sequence, int length) {
+  return length == sequence.branch || length == sequence.prompt_length - kPromptTail;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
-    : limits_(limits), rotaries_(std::move(rotaries)), table_(limits.pages) {
+    : limits_(limits), rotaries_(std::move(rotaries)), table_(limits.pages), cells_(limits.cells) {
   tokens_.reserve(limits.rows);
   positions_.reserve(limits.rows);
   coordinates_.reserve(limits.rows);
@@ -28,6 +32,7 @@ Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
   parts_.reserve(limits.sequences);
   part_owners_.reserve(limits.sequences);
   copies_.reserve(limits.sequences);
+  snapshots_.reserve(limits.cells);
 }
 
 void Scheduler::add(Sequence& sequence) {
@@ -38,13 +43,14 @@ void Scheduler::add(Sequence& sequence) {
 void Scheduler::remove(Sequence& sequence) {
   const auto place = std::ranges::find(sequences_, &sequence);
   if (place - sequences_.begin() < running_) --running_;
-  table_.release(sequence.pages);
+  vacate(sequence);
   sequences_.erase(place);
 }
 
 void Scheduler::reset() {
   while (!sequences_.empty()) remove(*sequences_.back());
   table_.forget();
+  cells_.forget();
 }
 
 Scheduler::Step Scheduler::plan() {
@@ -57,6 +63,7 @@ Scheduler::Step Scheduler::plan() {
   parts_.clear();
   part_owners_.clear();
   copies_.clear();
+  snapshots_.clear();
 
   restart_switched();
   make_room();
@@ -94,7 +101,7 @@ void Scheduler::make_room() {
   for (int index = 0; index < running_; ++index) {
     Sequence& sequence = *sequences_[index];
     while (index < running_ && std::ssize(sequence.pages) < pages_for(sequence)) {
-      if (!table_.grow(sequence.pages)) table_.release(sequences_[--running_]->pages);
+      if (!table_.grow(sequence.pages)) vacate(*sequences_[--running_]);
     }
   }
 }
@@ -105,13 +112,66 @@ bool Scheduler::admit(Sequence& sequence) {
   if (regime(sequence.length()) != regime(basis(sequence))) {
     reusable = std::min(reusable, basis(sequence));
   }
+  if (limits_.cells > 0) {
+    if (!take_cells(sequence, reusable)) return false;
+    reusable = cells_.length(sequence.start_cell);
+  }
   const auto prefix = table_.acquire(std::span(sequence.keys).first(reusable),
                                      regime(basis(sequence)), pages_for(sequence), sequence.pages);
-  if (!prefix) return false;
+  if (!prefix) {
+    release_cells(sequence);
+    return false;
+  }
   if (prefix->copy) copies_.push_back(*prefix->copy);
   sequence.computed = prefix->rows < sequence.layout.two_way ? 0 : prefix->rows;
   if (sequence.reused < 0) sequence.reused = sequence.computed;
   return true;
+}
+
+// A snapshot is of use only as far as the pages have the same prefix.
+bool Scheduler::take_cells(Sequence& sequence, int reusable) {
+  const std::int64_t prompt_regime = regime(basis(sequence));
+  const std::span keys(sequence.keys);
+  const int cached = table_.cached_rows(keys.first(reusable), prompt_regime);
+  sequence.start_cell = cells_.acquire(keys.first(cached), prompt_regime);
+  const int start = cells_.length(sequence.start_cell);
+  sequence.branch = cached - start > kPromptTail ? cached : 0;
+  // A caller that adds a token at a time is about to leave a better snapshot.
+  if (start > 0 && sequence.length() - start >= kPromptTail) cells_.renew(sequence.start_cell);
+  sequence.cell = cells_.take();
+  if (sequence.cell == kNoCell) release_cells(sequence);
+  return sequence.cell != kNoCell;
+}
+
+// Gives up the sequence's pages and cell, with what they hold left for later ones.
+void Scheduler::vacate(Sequence& sequence) {
+  table_.release(sequence.pages);
+  if (sequence.cell != kNoCell && sequence.start_cell == kNoCell) {
+    publish_cell(sequence, sequence.cell, sequence.computed, CellTable::Demand::likely);
+  }
+  release_cells(sequence);
+}
+
+void Scheduler::release_cells(Sequence& sequence) {
+  cells_.release(std::exchange(sequence.cell, kNoCell));
+  cells_.release(std::exchange(sequence.start_cell, kNoCell));
+}
+
+void Scheduler::publish_cell(const Sequence& sequence, CellId cell, int length,
+                             CellTable::Demand demand) {
+  if (!sequence.shares_prefix || length == 0) return;
+  cells_.publish(cell, std::span(sequence.keys).first(length), regime(basis(sequence)), demand);
+}
+
+std::span<const Snapshot> Scheduler::plan_snapshots(const Sequence& sequence, int rows) {
+  if (sequence.cell == kNoCell || !sequence.shares_prefix) return {};
+  const std::size_t first = snapshots_.size();
+  for (int row = 1; row <= rows; ++row) {
+    const int length = sequence.computed + row;
+    if (length % kSnapshotInterval != 0 && !is_likely_branch(sequence, length)) continue;
+    if (const CellId cell = cells_.take(); cell != kNoCell) snapshots_.push_back({row, cell});
+  }
+  return std::span(snapshots_).subspan(first);
 }
 
 void Scheduler::schedule(Sequence& sequence) {
@@ -146,7 +206,10 @@ void Scheduler::schedule(Sequence& sequence) {
        .cached = sequence.computed,
        .prompt_length = std::max(sequence.prompt_length - sequence.resumed, sequence.restarted_at),
        .pages = sequence.pages,
-       .two_way = two_way});
+       .two_way = two_way,
+       .start_cell = sequence.start_cell != kNoCell ? sequence.start_cell : sequence.cell,
+       .end_cell = sequence.cell,
+       .snapshots = plan_snapshots(sequence, rows)});
   part_owners_.push_back(&sequence);
 }
 
@@ -156,6 +219,13 @@ void Scheduler::commit() {
     if (sequence.repeats) continue;
     const int first = sequence.computed;
     sequence.computed += parts_[index].rows;
+    cells_.release(std::exchange(sequence.start_cell, kNoCell));
+    for (const auto& [rows, cell] : parts_[index].snapshots) {
+      using enum CellTable::Demand;
+      const int length = first + rows;
+      publish_cell(sequence, cell, length, is_likely_branch(sequence, length) ? likely : possible);
+      cells_.release(cell);
+    }
     if (!sequence.shares_prefix) continue;
     const std::int64_t prompt_regime = regime(basis(sequence));
     int end = sequence.computed;

@@ -5,11 +5,18 @@
 #include <span>
 #include <vector>
 
+#include "engine/cell_table.h"
 #include "engine/layout.h"
 #include "engine/page_table.h"
 #include "graph/backend.h"
 
 namespace nybble {
+
+// A recurrent state gets a snapshot where a sequence ends, where it leaves a cached one, and:
+// this many rows before the end of a prompt, since a chat's next turn may spell those otherwise;
+inline constexpr int kPromptTail = 16;
+// and every so many rows, which bounds what a rewind or a preemption computes again.
+inline constexpr int kSnapshotInterval = 512;
 
 // A list of tokens and a count already computed: prefill and decode differ only in the rows left.
 struct Sequence {
@@ -28,6 +35,9 @@ struct Sequence {
   int restarted_at = 0;  // its length when its frequencies switched and it began again
   int reused = -1;       // rows found in the cache when it first ran
   std::vector<PageId> pages;
+  CellId cell = kNoCell;        // its own recurrent state
+  CellId start_cell = kNoCell;  // the snapshot that it goes on from, until it has run
+  int branch = 0;               // where it left a cached sequence that had no snapshot near
 
   int length() const { return static_cast<int>(tokens.size()); }
 };
@@ -62,17 +72,24 @@ class Scheduler {
   void reset();
 
   int unused_pages() const { return table_.unused_pages(); }
+  int unused_cells() const { return cells_.unused_cells(); }
 
  private:
   void restart_switched();
   void make_room();
   bool admit(Sequence& sequence);
+  bool take_cells(Sequence& sequence, int reusable);
+  void vacate(Sequence& sequence);
+  void release_cells(Sequence& sequence);
   void schedule(Sequence& sequence);
+  std::span<const Snapshot> plan_snapshots(const Sequence& sequence, int rows);
+  void publish_cell(const Sequence& sequence, CellId cell, int length, CellTable::Demand demand);
   std::int64_t regime(int length) const;
 
   Limits limits_;
   std::vector<Rotary> rotaries_;
   PageTable table_;
+  CellTable cells_;
   std::vector<Sequence*> sequences_;  // oldest first
   int running_ = 0;                   // the first so many hold pages
 
@@ -86,6 +103,7 @@ class Scheduler {
   std::vector<BatchSequence> parts_;
   std::vector<Sequence*> part_owners_;
   std::vector<PageCopy> copies_;
+  std::vector<Snapshot> snapshots_;
 };
 
 }  // namespace nybble

@@ -55,24 +55,9 @@ TEST_P(Decoder, BatchingChangesNoBit) {
   const auto executor = compile(graph, 3);
   const std::vector tokens = {random.tokens(300, kWidth), random.tokens(90, kWidth),
                               random.tokens(280, kWidth)};
-  std::vector<std::vector<float>> logits(tokens.size());
-  while (true) {
-    std::vector<Part> parts;
-    const int most = random.coin() ? 2 : 30;
-    for (int i = 0; i < std::ssize(tokens); ++i) {
-      const int done = static_cast<int>(logits[i].size()) / kWidth;
-      const int end = std::min(done + random.between(1, most), static_cast<int>(tokens[i].size()));
-      if (end > done) parts.push_back({tokens[i], done, end, i});
-    }
-    if (parts.empty()) break;
-    const std::vector<float> step = run_step(*executor, kWidth, parts);
-    auto next = step.begin();
-    for (const Part& part : parts) {
-      const int count = (part.end - part.begin) * kWidth;
-      logits[part.index].insert(logits[part.index].end(), next, next + count);
-      next += count;
-    }
-  }
+  int calls = 0;  // every other step has only a few rows
+  const auto logits = run_together(
+      *executor, kWidth, tokens, [&] { return random.between(1, calls++ / 3 % 2 == 0 ? 2 : 30); });
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     EXPECT_TRUE(all_near(logits[i], run_whole(*executor, kWidth, tokens[i]), 0)) << i;
   }

@@ -6,6 +6,7 @@
 
 #include "engine/placement/staged_executor.h"
 #include "engine/rig.h"
+#include "support/hybrid_graph.h"
 
 namespace {
 
@@ -49,6 +50,15 @@ TEST(Allocation, DecodingAllocatesNothing) {
   is_test_thread = true;
   const Graph graph = RandomSource(1).decoder({.encoding = Encoding::sym_int4});
   Engine engine(compile_on_cpu(graph, engine_limits(1024, 0)), spec_with_letters(graph));
+  expect_no_allocation_per_token(engine);
+}
+
+TEST(Allocation, NorDoExpertsAndSnapshots) {
+  is_test_thread = true;
+  RandomSource random(1);
+  const Graph graph = hybrid_decoder(random, Encoding::sym_int4);
+  Engine engine(compile_on_cpu(graph, engine_limits(1024, 0, graph.recurrent_bytes())),
+                spec_with_letters(graph));
   expect_no_allocation_per_token(engine);
 }
 
