@@ -2,150 +2,169 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
-#include <set>
 #include <utility>
 
-#include "base/checked.h"
+#include "base/error.h"
+#include "checkpoint/computed_rows.h"
+#include "checkpoint/elements.h"
+#include "checkpoint/low_rank.h"
+#include "checkpoint/tensor_rows.h"
+#include "checkpoint/tensor_store.h"
 
 namespace nybble {
 namespace {
 
-using Shape = std::vector<std::size_t>;
+Shape shape_of(const std::vector<int>& extents) { return {extents.begin(), extents.end()}; }
 
-std::string describe(const Shape& shape) {
-  std::string text;
-  for (const std::size_t extent : shape) {
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", extent);
-  }
-  return "[" + text + "]";
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
-Shape matrix_shape(int rows, int columns, Layout layout = Layout::outputs_by_inputs) {
-  if (layout == Layout::inputs_by_outputs) std::swap(rows, columns);
-  return {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
+std::string part_name(const std::string& name, std::size_t index) {
+  return fmt::format("{}.{}", name, index);
 }
 
-DenseMatrix row_range(DenseMatrix matrix, int first, int rows) {
-  matrix.data += static_cast<std::size_t>(first) * matrix.row_stride * float_bytes(matrix.type);
-  matrix.rows = rows;
-  return matrix;
+// A change to `source` as one to a taller matrix that has it from row `first` on.
+SharedRows among_zeros(const SharedRows& source, int first, int rows) {
+  return computed_rows(rows, source->columns(), [=](int row, std::span<float> out) {
+    if (row >= first && row - first < source->rows()) return source->read_row(row - first, out);
+    std::ranges::fill(out, 0.0F);
+  });
 }
 
-std::span<const std::byte> row_major_bytes(const DenseMatrix& matrix) {
-  return {matrix.data,
-          static_cast<std::size_t>(matrix.rows) * matrix.row_stride * float_bytes(matrix.type)};
+SharedRows take_columns(const SharedRows& source, std::span<const int> chosen) {
+  const auto choose = [columns = std::vector(chosen.begin(), chosen.end())](
+                          std::span<const float> stored, std::span<float> out) {
+    std::ranges::transform(columns, out.begin(), [&](int column) { return stored[column]; });
+  };
+  const Encoding stored = source->encoding();
+  return mapped_rows(source, static_cast<int>(chosen.size()), choose,
+                     is_quantized(stored) ? Encoding::f32 : stored);
 }
 
-bool same_values(const DenseMatrix& a, const DenseMatrix& b) {
-  const auto a_bytes = row_major_bytes(a);
-  if (a.type == b.type &&
-      std::string_view(reinterpret_cast<const char*>(a.data), a_bytes.size()) ==
-          std::string_view(reinterpret_cast<const char*>(b.data), a_bytes.size())) {
-    return true;
-  }
-  std::vector<float> a_row(static_cast<std::size_t>(a.columns));
-  std::vector<float> b_row(a_row.size());
-  for (int row = 0; row < a.rows; ++row) {
-    decode_row(a, row, a_row);
-    decode_row(b, row, b_row);
-    if (a_row != b_row) return false;
-  }
-  return true;
-}
-
-void release(const Tensor& tensor, std::span<const std::byte> part) {
-  if (tensor.backing.file != nullptr) tensor.backing.file->release(part);
-}
-
-// A float copy of the rows that `fill` gives.
-Weight copied(const std::string& name, int rows, int columns,
-              const std::function<void(int, std::span<float>)>& fill) {
-  const auto width = static_cast<std::size_t>(columns);
-  const auto values = std::make_shared<std::vector<float>>(rows * width);
-  for (int row = 0; row < rows; ++row) fill(row, std::span(*values).subspan(row * width, width));
-  return {
-      name,
-      DenseMatrix{FloatType::f32, rows, columns, std::as_bytes(std::span(*values)).data(), width},
-      {values}};
-}
-
-std::string_view without_root(std::string_view name) {
-  const bool rooted = name.starts_with("model.") || name.starts_with("transformer.");
-  return rooted ? name.substr(name.find('.') + 1) : name;
-}
-
-int product(std::span<const int> extents) {
-  return std::accumulate(extents.begin(), extents.end(), 1, std::multiplies());
+template <typename... Choice>
+std::optional<Change> change_to_rows(const std::optional<Change>& change, const Choice&... choice) {
+  if (!change) return std::nullopt;
+  return Change{.up = take_rows(change->up, choice...), .down = change->down};
 }
 
 }  // namespace
 
 struct Checkpoint::Store {
-  const Tensors::value_type* find(std::string_view name) const;
-  const Tensor& take(const std::string& name, const Shape& shape);
-  DenseMatrix dense(const std::string& name, const Tensor& tensor, int rows, int columns,
-                    Layout layout) const;
-  Weight keep(const Weight& weight) {
-    return matrices.try_emplace(weight.name(), weight).first->second;
+  // A file's own forms of a matrix have one row per output, whatever the family's layout.
+  bool has_plain_floats(const std::string& name) const {
+    const Tensor* tensor = tensors.find(name);
+    return tensor == nullptr || !(tensor->packed || tensor->source || tensor->with_shape);
   }
-  Weight matrix(const std::string& name, Shape shape, int rows, int columns, Layout layout) {
-    const auto* stored = find(name);
-    if (stored != nullptr && stored->second.packed) shape = matrix_shape(rows, columns);
-    const Tensor& tensor = take(name, shape);
-    if (!tensor.packed) {
-      return keep({name, dense(name, tensor, rows, columns, layout), tensor.backing});
-    }
-    return keep(
-        {name, PackedMatrix{*tensor.packed, rows, columns, tensor.bytes.data()}, tensor.backing});
-  }
-  Weight matrix(const std::string& name, int rows, int columns) {
-    return matrix(name, matrix_shape(rows, columns), rows, columns, Layout::outputs_by_inputs);
-  }
-  std::vector<Weight> parts(const std::string& name, Shape shape, int count,
-                            std::span<const int> rows, int columns, Layout layout);
 
-  Tensors tensors;
-  std::string source;
-  std::string settings;                     // the config's source
-  std::set<std::string, std::less<>> used;  // by stored name
+  std::vector<SharedRows> read_stack(const std::string& name, const std::vector<int>& leading,
+                                     int rows, int columns, Layout layout);
+  SharedRows read_flattened(const std::string& name, const std::vector<int>& shape);
+  SharedRows read_changed(const std::string& name, const std::vector<int>& shape);
+  std::vector<Weight> split(const std::string& name, const std::vector<int>& leading,
+                            std::span<const int> rows, int columns, Layout layout);
+  Weight keep(const std::string& name, SharedRows source, const std::optional<Change>& change);
+
+  TensorStore tensors;
   std::map<std::string, Weight> matrices;
   std::map<std::string, std::vector<float>> vectors;
+  std::map<std::string, Change> adapter_changes;  // by weight: those that were not merged into it
+  std::map<std::string, LowRank> low_ranks;       // the same, and those of a saved model
 };
 
-// `shape` has the dimensions that come before the matrices' own.
-std::vector<Weight> Checkpoint::Store::parts(const std::string& name, Shape shape, int count,
+// The matrices of a tensor whose shape begins with `leading`, which has one count or none.
+std::vector<SharedRows> Checkpoint::Store::read_stack(const std::string& name,
+                                                      const std::vector<int>& leading, int rows,
+                                                      int columns, Layout layout) {
+  const bool turned = layout == Layout::inputs_by_outputs && has_plain_floats(name);
+  const int count = leading.empty() ? 1 : leading.front();
+  const int height = turned ? columns : rows;
+  Shape shape = shape_of(leading);
+  std::ranges::copy(shape_of({height, turned ? rows : columns}), std::back_inserter(shape));
+  const SharedRows all = tensors.take_matrix(name, shape);
+  std::vector<SharedRows> stack;
+  for (int index = 0; index < count; ++index) {
+    const SharedRows one = count == 1 ? all : take_rows(all, index * height, height);
+    stack.push_back(turned ? rows_of(transposed(*one->dense()), tensors.find(name)->backing) : one);
+  }
+  return stack;
+}
+
+SharedRows Checkpoint::Store::read_flattened(const std::string& name,
+                                             const std::vector<int>& shape) {
+  const std::string what = tensors.describe(name);
+  const Shape whole = shape_of(shape);
+  const int columns = matrix_side(element_count(std::span(whole).subspan(1), what), what);
+  // A saved model holds it flattened.
+  const Shape flat = shape_of({shape.front(), columns});
+  const Tensor* stored = tensors.find(name);
+  const bool is_flat = stored != nullptr && stored->shape == flat;
+  return tensor_rows(tensors.take(name, is_flat ? flat : whole), shape.front(), columns, what);
+}
+
+SharedRows Checkpoint::Store::read_changed(const std::string& name, const std::vector<int>& shape) {
+  const SharedRows source = read_flattened(name, shape);
+  const auto change = tensors.take_change(name, source->rows(), source->columns());
+  return change ? changed_rows(source, *change) : source;
+}
+
+std::vector<Weight> Checkpoint::Store::split(const std::string& name,
+                                             const std::vector<int>& leading,
                                              std::span<const int> rows, int columns,
                                              Layout layout) {
-  std::vector<Weight> parts;
-  const auto next_name = [&] { return fmt::format("{}.{}", name, parts.size()); };
-  if (find(next_name()) != nullptr) {  // a saved model holds each part by itself
-    for (int index = 0; index < count; ++index) {
-      for (const int run : rows) parts.push_back(matrix(next_name(), run, columns));
-    }
-    return parts;
-  }
   const int all_rows = std::accumulate(rows.begin(), rows.end(), 0);
-  std::ranges::copy(matrix_shape(all_rows, columns, layout), std::back_inserter(shape));
-  Tensor one = take(name, shape);
-  const std::span<const std::byte> bytes = one.bytes;
-  for (int index = 0; index < count; ++index) {
-    one.bytes = bytes.subspan(index * (bytes.size() / count), bytes.size() / count);
-    const DenseMatrix whole = dense(name, one, all_rows, columns, layout);
+  const bool apart = tensors.find(part_name(name, 0)) != nullptr;  // as a saved model holds them
+  std::vector<SharedRows> stack(leading.empty() ? 1 : leading.front());
+  if (!apart) stack = read_stack(name, leading, all_rows, columns, layout);
+  const auto change = leading.empty() ? tensors.take_change(name, all_rows, columns) : std::nullopt;
+
+  std::vector<Weight> parts;
+  for (const SharedRows& whole : stack) {
     int first = 0;
-    for (const int run : rows) {
-      parts.push_back(keep({next_name(), row_range(whole, first, run), one.backing}));
-      first += run;
+    for (const int count : rows) {
+      const std::string part = part_name(name, parts.size());
+      parts.push_back(keep(part,
+                           apart ? read_stack(part, {}, count, columns, layout).front()
+                                 : take_rows(whole, first, count),
+                           change_to_rows(change, first, count)));
+      first += count;
     }
   }
   return parts;
 }
 
+Weight Checkpoint::Store::keep(const std::string& name, SharedRows source,
+                               const std::optional<Change>& change) {
+  if (const auto known = matrices.find(name); known != matrices.end()) return known->second;
+  const Weight weight(name, source);
+  std::vector<Change> apart;
+  if (auto saved = tensors.take_change(name, weight.rows(), weight.columns(), kOutlierSuffix)) {
+    apart.push_back(*std::move(saved));
+  }
+  if (change && weight.stored_encoding()) {
+    apart.push_back(*change);
+    adapter_changes.emplace(name, *change);
+  } else if (change) {
+    weight.set_source(changed_rows(std::move(source), *change));
+  }
+  if (!apart.empty()) {
+    const Change sum = add_changes(apart);
+    const auto factor = [&](std::string_view suffix, const SharedRows& rows) {
+      return Weight(fmt::format("{}{}{}", name, suffix, kOutlierSuffix), rows);
+    };
+    low_ranks.emplace(name, LowRank{factor(kDownSuffix, sum.down), factor(kUpSuffix, sum.up)});
+  }
+  return matrices.emplace(name, weight).first->second;
+}
+
 Checkpoint::Checkpoint(Config config, Tensors tensors, std::string source)
     : config_(std::move(config)),
-      store_(std::make_shared<Store>(Store{.tensors = std::move(tensors),
-                                           .source = std::move(source),
-                                           .settings = config_.source()})) {}
+      store_(std::make_shared<Store>(
+          Store{.tensors = TensorStore(std::move(tensors), std::move(source), config_.source())})) {
+}
 
 Checkpoint Checkpoint::view(Config config, std::vector<Renaming> renamings) const {
   Checkpoint part = *this;
@@ -166,200 +185,143 @@ std::string Checkpoint::whole_name(std::string_view name) const {
 
 bool Checkpoint::has(std::string_view name) const {
   const std::string whole = whole_name(name);
-  return store_->find(whole) != nullptr || store_->find(whole + ".0") != nullptr;
+  return store_->tensors.find(whole) != nullptr ||
+         store_->tensors.find(part_name(whole, 0)) != nullptr;
 }
 
 Weight Checkpoint::matrix(const std::string& name, int rows, int columns, Layout layout) {
-  return store_->matrix(whole_name(name), matrix_shape(rows, columns, layout), rows, columns,
-                        layout);
+  const std::string whole = whole_name(name);
+  const SharedRows source = store_->read_stack(whole, {}, rows, columns, layout).front();
+  return store_->keep(whole, source, store_->tensors.take_change(whole, rows, columns));
 }
 
 Weight Checkpoint::flattened_matrix(const std::string& name, const std::vector<int>& shape) {
-  return store_->matrix(whole_name(name), {shape.begin(), shape.end()}, shape.front(),
-                        product(std::span(shape).subspan(1)), Layout::outputs_by_inputs);
+  const std::string whole = whole_name(name);
+  const SharedRows source = store_->read_flattened(whole, shape);
+  return store_->keep(whole, source,
+                      store_->tensors.take_change(whole, source->rows(), source->columns()));
 }
 
 std::vector<Weight> Checkpoint::matrix_parts(const std::string& name, std::span<const int> rows,
                                              int columns, Layout layout) {
-  return store_->parts(whole_name(name), {}, 1, rows, columns, layout);
+  return store_->split(whole_name(name), {}, rows, columns, layout);
 }
 
 std::vector<Weight> Checkpoint::stacked_matrix_parts(const std::string& name, int count,
                                                      std::span<const int> rows, int columns,
                                                      Layout layout) {
-  return store_->parts(whole_name(name), {static_cast<std::size_t>(count)}, count, rows, columns,
-                       layout);
+  return store_->split(whole_name(name), {count}, rows, columns, layout);
 }
 
 std::vector<Weight> Checkpoint::matrix_rows(const std::vector<std::string>& names, int rows,
                                             int columns,
                                             const std::vector<std::vector<int>>& chosen) {
+  TensorStore& tensors = store_->tensors;
+  const std::string first = whole_name(names.front());
+  const bool apart = tensors.find(part_name(first, 0)) != nullptr;  // as a saved model holds them
+  const int all_rows = rows * static_cast<int>(names.size());
+  std::vector<SharedRows> sources;
+  std::vector<Change> changes;
+  for (int index = 0; index * rows < all_rows; ++index) {
+    const std::string name = whole_name(names[index]);
+    if (!apart) sources.push_back(tensors.take_matrix(name, shape_of({rows, columns})));
+    if (const auto change = tensors.take_change(name, rows, columns)) {
+      changes.push_back({among_zeros(change->up, index * rows, all_rows), change->down});
+    }
+  }
+  const SharedRows all = apart ? nullptr : stack_rows(sources);
+  if (!apart && !all) {
+    fail(ErrorKind::unsupported,
+         "{} and {} are quantized in different ways, but the model mixes their rows; use the "
+         "original weights",
+         tensors.describe(first), names.back());
+  }
+  const auto change = changes.empty() ? std::nullopt : std::optional(add_changes(changes));
+
   std::vector<Weight> parts;
-  for (const std::vector<int>& list : chosen) {
-    const std::string part = fmt::format("{}.{}", whole_name(names.front()), parts.size());
-    const int count = static_cast<int>(list.size());
-    parts.push_back(
-        store_->find(part) != nullptr
-            ? store_->matrix(part, count, columns)
-            : store_->keep(copied(part, count, columns, [&](int row, std::span<float> out) {
-                matrix(names.at(list[row] / rows), rows, columns)
-                    .read_source_row(list[row] % rows, out);
-              })));
+  for (const std::vector<int>& order : chosen) {
+    const std::string part = part_name(first, parts.size());
+    const Shape shape = {order.size(), static_cast<std::size_t>(columns)};
+    parts.push_back(store_->keep(part,
+                                 apart ? tensors.take_matrix(part, shape) : take_rows(all, order),
+                                 change_to_rows(change, order)));
   }
   return parts;
 }
 
 Weight Checkpoint::derived_matrix(const std::string& name, const std::vector<int>& shape,
                                   std::string_view label, int columns, const RowFunction& derive) {
-  const std::string derived = fmt::format("{}.{}", whole_name(name), label);
-  if (store_->find(derived) != nullptr) return store_->matrix(derived, shape.front(), columns);
-  const Weight stored = flattened_matrix(name, shape);
-  std::vector<float> values(stored.columns());
-  return store_->keep(copied(derived, stored.rows(), columns, [&](int row, std::span<float> out) {
-    stored.read_source_row(row, values);
-    derive(values, out);
-  }));
+  const std::string whole = whole_name(name);
+  const std::string derived = fmt::format("{}.{}", whole, label);
+  const SharedRows source = store_->tensors.find(derived) != nullptr
+                                ? store_->read_flattened(derived, {shape.front(), columns})
+                                : mapped_rows(store_->read_changed(whole, shape), columns, derive);
+  return store_->keep(derived, source, std::nullopt);
 }
 
 Weight Checkpoint::matrix_columns(const Weight& matrix, std::span<const int> chosen) {
   const std::string name = matrix.name() + std::string(kOutlierSuffix);
-  const int count = static_cast<int>(chosen.size());
-  if (store_->find(name) != nullptr) return store_->matrix(name, matrix.rows(), count);
-  std::vector<float> values(matrix.columns());
-  return store_->keep(copied(name, matrix.rows(), count, [&](int row, std::span<float> out) {
-    matrix.read_source_row(row, values);
-    std::ranges::transform(chosen, out.begin(), [&](int column) { return values[column]; });
-  }));
+  const SharedRows source =
+      store_->tensors.find(name) != nullptr
+          ? store_->read_flattened(name, {matrix.rows(), static_cast<int>(chosen.size())})
+          : take_columns(matrix.source(), chosen);
+  const auto change = store_->adapter_changes.find(matrix.name());
+  if (change == store_->adapter_changes.end()) return store_->keep(name, source, std::nullopt);
+  return store_->keep(name, source,
+                      Change{change->second.up, take_columns(change->second.down, chosen)});
+}
+
+std::optional<Checkpoint::LowRank> Checkpoint::low_rank(const Weight& matrix) {
+  const auto found = store_->low_ranks.find(matrix.name());
+  return found == store_->low_ranks.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::vector<float> Checkpoint::floats(const std::string& name, const std::vector<int>& shape) {
+  TensorStore& tensors = store_->tensors;
   const std::string whole = whole_name(name);
-  const int size = product(shape);
-  const auto squeezed = [](Shape extents) {
-    std::erase(extents, 1);
-    return extents;
-  };
-  Shape expected(shape.begin(), shape.end());
-  if (const auto* stored = store_->find(whole)) {
-    const Shape found = squeezed(stored->second.shape);
+  const std::string what = tensors.describe(whole);
+  Shape expected = shape_of(shape);
+  const int size = matrix_side(element_count(expected, what), what);
+  if (const Tensor* stored = tensors.find(whole); stored != nullptr && !stored->with_shape) {
+    const Shape found = squeezed(stored->shape);
     // A saved model holds it flat.
-    if (found == squeezed(expected) || found == Shape{static_cast<std::size_t>(size)}) {
-      expected = stored->second.shape;
-    }
+    if (found == squeezed(expected) || found == shape_of({size})) expected = stored->shape;
   }
-  const Tensor& tensor = store_->take(whole, expected);
-  std::vector<float> values(size);
-  decode_row(store_->dense(whole, tensor, 1, size, Layout::outputs_by_inputs), 0, values);
-  release(tensor, tensor.bytes);
+  const int rows = shape.size() > 1 ? shape.front() : 1;
+  SharedRows source = tensor_rows(tensors.take(whole, expected), rows, size / rows, what);
+  if (const auto change = tensors.take_change(whole, rows, size / rows)) {
+    source = changed_rows(source, *change);
+  }
+  const std::vector<float> values = read_floats(*source);
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    fail(ErrorKind::bad_file, "{}: tensor {} holds a NaN or an infinity; the weights are damaged",
-         store_->source, whole);
+    fail(ErrorKind::bad_file, "{} holds a NaN or an infinity; the weights are damaged", what);
   }
-  store_->vectors[whole] = values;
-  return values;
+  return store_->vectors[whole] = values;
 }
 
 bool Checkpoint::same_matrix(const std::string& first, const std::string& second, int rows,
                              int columns) {
-  const Tensor& a = store_->take(whole_name(first), matrix_shape(rows, columns));
-  const Tensor& b = store_->take(whole_name(second), matrix_shape(rows, columns));
-  if (a.packed || b.packed) return false;
-  const DenseMatrix a_whole = store_->dense(first, a, rows, columns, Layout::outputs_by_inputs);
-  const DenseMatrix b_whole = store_->dense(second, b, rows, columns, Layout::outputs_by_inputs);
-  // In slices, so that hundreds of megabytes of embeddings are never resident at once.
-  constexpr int kSliceElements = 1 << 22;
-  const int slice_rows = divide_up(kSliceElements, columns);
-  bool same = true;
-  for (int row = 0; same && row < rows; row += slice_rows) {
-    const DenseMatrix a_slice = row_range(a_whole, row, std::min(slice_rows, rows - row));
-    const DenseMatrix b_slice = row_range(b_whole, row, a_slice.rows);
-    same = same_values(a_slice, b_slice);
-    release(a, row_major_bytes(a_slice));
-    release(b, row_major_bytes(b_slice));
-  }
-  return same;
-}
-
-void Checkpoint::ignore(std::string_view suffix) {
-  for (const auto& [name, tensor] : store_->tensors) {
-    if (name.ends_with(suffix)) store_->used.insert(name);
-  }
-}
-
-void Checkpoint::ignore_prefix(std::string_view prefix) {
-  const std::string whole = whole_name(prefix);
-  const std::string_view bare = without_root(whole);
-  for (const auto& [name, tensor] : store_->tensors) {
-    if (name.starts_with(whole) || (!bare.empty() && name.starts_with(bare))) {
-      store_->used.insert(name);
+  std::vector<SharedRows> both;
+  for (const std::string& name : {whole_name(first), whole_name(second)}) {
+    both.push_back(store_->tensors.take_matrix(name, shape_of({rows, columns})));
+    // A saved model holds both only if they differed. An adapter changes each in its own way.
+    if (both.back()->packed() != nullptr || store_->tensors.take_change(name, rows, columns)) {
+      return false;
     }
   }
+  return same_values(*both.front(), *both.back());
 }
 
-void Checkpoint::check_all_used() const {
-  for (const auto& [name, tensor] : store_->tensors) {
-    if (store_->used.contains(name)) continue;
-    const std::size_t others = store_->tensors.size() - store_->used.size() - 1;
-    fail(ErrorKind::bad_file,
-         "{} holds tensor {}{}, which the model that {} describes does not use; check that the "
-         "settings belong to these weights",
-         store_->source, name, others > 0 ? fmt::format(" (and {} more)", others) : "",
-         config_.source());
-  }
+void Checkpoint::ignore(std::string_view suffix) { store_->tensors.ignore("", suffix); }
+
+void Checkpoint::ignore_prefix(std::string_view prefix) {
+  store_->tensors.ignore(whole_name(prefix), "");
 }
+
+void Checkpoint::check_all_used() const { store_->tensors.check_all_used(); }
 
 const std::map<std::string, std::vector<float>>& Checkpoint::used_vectors() const {
   return store_->vectors;
-}
-
-const Tensors::value_type* Checkpoint::Store::find(std::string_view name) const {
-  auto found = tensors.find(name);
-  if (found == tensors.end()) found = tensors.find(without_root(name));
-  return found == tensors.end() ? nullptr : &*found;
-}
-
-const Tensor& Checkpoint::Store::take(const std::string& name, const Shape& shape) {
-  const auto* stored = find(name);
-  if (stored == nullptr) {
-    fail(ErrorKind::bad_file,
-         "{} has no tensor {}, which {} calls for; check that the weights are complete and belong "
-         "to these settings",
-         source, name, settings);
-  }
-  if (stored->second.shape != shape) {
-    fail(ErrorKind::bad_file,
-         "{}: tensor {} has shape {}, but {} calls for {}; check that the settings belong to these "
-         "weights",
-         source, stored->first, describe(stored->second.shape), settings, describe(shape));
-  }
-  used.insert(stored->first);
-  return stored->second;
-}
-
-DenseMatrix Checkpoint::Store::dense(const std::string& name, const Tensor& tensor, int rows,
-                                     int columns, Layout layout) const {
-  if (tensor.type != "F32" && tensor.type != "F16" && tensor.type != "BF16") {
-    fail(ErrorKind::unsupported,
-         "{}: tensor {} has type {}, but Nybble reads F32, F16 and BF16; use the model's original "
-         "weights",
-         source, name, tensor.type);
-  }
-  const FloatType type = tensor.type == "F32"   ? FloatType::f32
-                         : tensor.type == "F16" ? FloatType::f16
-                                                : FloatType::bf16;
-  const std::size_t elements = static_cast<std::size_t>(rows) * static_cast<std::size_t>(columns);
-  if (const std::size_t bytes = checked_multiply(elements, float_bytes(type), name);
-      bytes != tensor.bytes.size()) {
-    fail(ErrorKind::bad_file, "{}: tensor {} has {} bytes, not its shape's {}", source, name,
-         tensor.bytes.size(), bytes);
-  }
-  const bool transposed = layout == Layout::inputs_by_outputs;
-  return {.type = type,
-          .rows = rows,
-          .columns = columns,
-          .data = tensor.bytes.data(),
-          .row_stride = static_cast<std::size_t>(transposed ? 1 : columns),
-          .column_stride = static_cast<std::size_t>(transposed ? rows : 1)};
 }
 
 }  // namespace nybble

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,8 +12,6 @@
 
 namespace nybble {
 
-struct LowRankUpdate;
-
 // One stored tensor, row-major, in a file or in memory.
 struct Tensor {
   std::string type;                // as safetensors names it: "F32", "BF16", "U8"...
@@ -23,10 +20,14 @@ struct Tensor {
   std::span<const std::byte> bytes;
   Weight::Backing backing;
 
+  // If set, it stands in for the bytes. It has the elements of `shape` in row-major order, and a
+  // matrix has one row per output whichever layout its family names.
+  SharedRows source;
+
   // Set if the file records no shape: gives the matrix, or throws if its bytes do not fit.
   std::function<Tensor(int rows, int columns)> with_shape;
 
-  std::shared_ptr<const LowRankUpdate> update;  // an adapter's change to it
+  bool optional = false;  // a model that does not ask for it loses nothing
 };
 
 // What each file format is reduced to: tensors by their Hugging Face names.

@@ -68,6 +68,69 @@ TEST(Checkpoint, SplitsAFusedMatrixInEitherLayout) {
   }
 }
 
+using Floats = std::vector<float>;
+
+TEST(Checkpoint, SplitsAStackOfMatricesInEitherLayout) {
+  TinyModel model;
+  model.tensors["plain"] = {{2, 3, 2}, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}};
+  model.tensors["turned"] = {{2, 2, 3}, {1, 3, 5, 2, 4, 6, 7, 9, 11, 8, 10, 12}};
+  Checkpoint checkpoint = model.checkpoint();
+  constexpr std::array kRows = {1, 2};
+  for (const auto& parts :
+       {checkpoint.stacked_matrix_parts("plain", 2, kRows, 2),
+        checkpoint.stacked_matrix_parts("turned", 2, kRows, 2, Layout::inputs_by_outputs)}) {
+    EXPECT_EQ(row_of(parts[1], 0), (Floats{3, 4}));
+    EXPECT_EQ(row_of(parts[2], 0), (Floats{7, 8}));
+    EXPECT_EQ(row_of(parts[3], 1), (Floats{11, 12}));
+  }
+}
+
+TEST(Checkpoint, ChoosesRowsAcrossMatricesWithAnAdaptersChange) {
+  TinyModel model;
+  model.tensors["a"] = {{2, 2}, {1, 2, 3, 4}};
+  model.tensors["b"] = {{2, 2}, {5, 6, 7, 8}};
+  model.tensors["b.lora_A"] = {{1, 2}, {10, 20}};
+  model.tensors["b.lora_B"] = {{2, 1}, {1, 2}};
+  Checkpoint checkpoint = model.checkpoint();
+  const std::vector<Weight> parts = checkpoint.matrix_rows({"a", "b"}, 2, 2, {{3, 0}, {1, 2}});
+  EXPECT_EQ(row_of(parts[0], 0), (Floats{27, 48}));
+  EXPECT_EQ(row_of(parts[0], 1), (Floats{1, 2}));
+  EXPECT_EQ(row_of(parts[1], 1), (Floats{15, 26}));
+  EXPECT_NO_THROW(checkpoint.check_all_used());
+}
+
+TEST(Checkpoint, DerivesAMatrixOnlyOnce) {
+  const auto derived = [](const TinyModel& model) {
+    const auto sum = [](std::span<const float> row, std::span<float> out) {
+      out[0] = row[0] + row[3];
+    };
+    return model.checkpoint().derived_matrix("kernel", {1, 2, 2}, "summed", 1, sum);
+  };
+  TinyModel original;
+  original.tensors["kernel"] = {{1, 2, 2}, {1, 2, 3, 4}};
+  TinyModel saved;
+  saved.tensors[derived(original).name()] = {{1, 1}, row_of(derived(original), 0)};
+  EXPECT_EQ(row_of(derived(saved), 0), Floats{5});
+}
+
+TEST(Checkpoint, AViewSharesItsRecordAndKeepsWholeNames) {
+  TinyModel model;
+  model.tensors["llm.text.kernel"] = {{2, 1, 2}, {1, 2, 3, 4}};
+  model.tensors["llm.token"] = {{1, 1, 2}, {5, 6}};
+  model.tensors["llm.spare.bias"] = {{1}, {0}};
+  const Checkpoint whole = model.checkpoint();
+  Checkpoint part =
+      whole.view(config_of("{}"), {{"", "llm."}}).view(config_of("{}"), {{"model.", "text."}});
+  const Weight kernel = part.flattened_matrix("model.kernel", {2, 1, 2});
+  EXPECT_EQ(kernel.name(), "llm.text.kernel");
+  EXPECT_EQ(row_of(kernel, 1), (Floats{3, 4}));
+  EXPECT_EQ(part.floats("token", {1, 2}), (Floats{5, 6}));
+  EXPECT_TRUE(whole.used_vectors().contains("llm.token"));
+  EXPECT_TRUE(refuses([&] { whole.check_all_used(); }, kBad, {"llm.spare.bias"}));
+  part.ignore_prefix("spare.");
+  EXPECT_NO_THROW(whole.check_all_used());
+}
+
 TEST(Checkpoint, NamesATensorThatItCannotGive) {
   TinyModel model;
   model.add("matrix", {3, 2});

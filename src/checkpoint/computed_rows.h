@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "quant/row_source.h"
+
+// Matrices that are made of others when they are read.
+namespace nybble {
+
+using RowReader = std::function<void(int row, std::span<float> out)>;
+
+// `encoding` is a float type. `origin`, if any, has the same rows, and is released with them.
+SharedRows computed_rows(int rows, int columns, RowReader read, SharedRows origin = nullptr,
+                         Encoding encoding = Encoding::f32);
+
+// Each row is made from the same row of `source`.
+SharedRows mapped_rows(const SharedRows& source, int columns,
+                       std::function<void(std::span<const float>, std::span<float>)> map,
+                       Encoding encoding = Encoding::f32);
+
+// One above the other; all are equally wide. Null if their codes differ in kind.
+SharedRows stack_rows(std::vector<SharedRows> parts);
+
+// Row-major.
+std::vector<float> read_floats(const RowSource& source);
+
+// Of two matrices of one shape. Reads them, up to the first difference.
+bool same_values(const RowSource& first, const RowSource& second);
+
+}  // namespace nybble
