@@ -18,6 +18,7 @@ from workers.protocol import serve
 # Its length is prime, so that no two rows of a matrix are equal.
 STOCK_LENGTH = 4_194_301
 BF16_ONE = 0x3F80
+GGUF_ARCHITECTURES = {"qwen2": "qwen2", "qwen3_moe": "qwen3moe"}
 
 
 @cache
@@ -41,12 +42,13 @@ def _write_folder(shape: Shape, folder: Path) -> None:
     folder.mkdir()
     config = {
         "model_type": shape.model_type,
-        "architectures": [shape.model_type.title() + "ForCausalLM"],
+        "architectures": [shape.model_type.title().replace("_", "") + "ForCausalLM"],
         "num_hidden_layers": shape.layers,
         "hidden_size": shape.width,
         "intermediate_size": shape.mlp_width,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_size,
         "vocab_size": shape.vocabulary,
         "rope_theta": shape.rope_theta,
         "tie_word_embeddings": shape.tied_head,
@@ -58,14 +60,22 @@ def _write_folder(shape: Shape, folder: Path) -> None:
         "bos_token_id": 1,
         "eos_token_id": 2,
     }
+    if shape.experts:
+        config |= {
+            "num_experts": shape.experts,
+            "num_experts_per_tok": shape.chosen_experts,
+            "moe_intermediate_size": shape.mlp_width,
+            "norm_topk_prob": True,
+        }
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     index: dict[str, object] = {"__metadata__": {"format": "pt"}}
     offset = 0
     for tensor in shape.tensors():
-        span = [offset, offset + 2 * math.prod(tensor.size)]
-        index[tensor.name] = {"dtype": "BF16", "shape": tensor.size, "data_offsets": span}
-        offset = span[1]
+        for name, size in tensor.in_folder().items():
+            span = [offset, offset + 2 * math.prod(size)]
+            index[name] = {"dtype": "BF16", "shape": size, "data_offsets": span}
+            offset = span[1]
     header = json.dumps(index).encode()
     header = header.ljust(math.ceil(len(header) / 8) * 8)
     with (folder / "model.safetensors").open("wb") as file:
@@ -76,21 +86,27 @@ def _write_folder(shape: Shape, folder: Path) -> None:
 
 def _write_gguf(shape: Shape, path: Path) -> None:
     """The rows of q and k keep Hugging Face's order: it changes the output, not the work."""
-    writer = gguf.GGUFWriter(path, "qwen2" if shape.model_type == "qwen2" else "llama")
+    writer = gguf.GGUFWriter(path, GGUF_ARCHITECTURES.get(shape.model_type, "llama"))
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.mlp_width)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
+    writer.add_key_length(shape.head_size)
+    writer.add_value_length(shape.head_size)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.chosen_experts)
+        writer.add_expert_feed_forward_length(shape.mlp_width)
     writer.add_vocab_size(shape.vocabulary)
     writer.add_rope_freq_base(shape.rope_theta)
     writer.add_context_length(TRAINED_CONTEXT)
     writer.add_layer_norm_rms_eps(NORM_EPSILON)
     writer.add_tokenizer_model("no_vocab")
     for tensor in shape.tensors():
-        # llama.cpp wants its vectors in f32.
-        is_matrix = len(tensor.size) == 2
+        # llama.cpp wants its vectors and routers in f32.
+        is_matrix = tensor.is_quantized()
         element = np.dtype("<u2" if is_matrix else "<f4")
         writer.add_tensor_info(
             tensor.gguf_name,
@@ -102,8 +118,8 @@ def _write_gguf(shape: Shape, path: Path) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for values in _values(shape):
-        widened = values if values.ndim == 2 else (values.astype("<u4") << 16).view("<f4")
+    for tensor, values in zip(shape.tensors(), _values(shape), strict=True):
+        widened = values if tensor.is_quantized() else (values.astype("<u4") << 16).view("<f4")
         writer.write_tensor_data(widened)
     writer.close()
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "api/model_state.h"
 #include "backends/cpu/machine_limits.h"
@@ -14,14 +15,22 @@ WorkloadCost workload_cost(const Model& model, const Workload& workload) {
   const Graph& graph = Model::State::of(model).graph;
   WorkloadCost cost;
   for (const Node& node : graph.nodes) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear == nullptr) continue;
-    const Weight& weight = linear->weight;
     // A prompt has one picked row: its last.
     const double share_of_rows = node.picked ? 1.0 / workload.prompt_tokens : 1.0;
-    cost.prefill_multiply_adds += share_of_rows * weight.rows() * weight.columns();
-    cost.decode_bytes +=
-        static_cast<double>(packed_bytes(weight.encoding(), weight.rows(), weight.columns()));
+    // `odds` are those that one row is multiplied by the weight.
+    const auto count = [&](const Weight& weight, double odds) {
+      cost.prefill_multiply_adds += odds * share_of_rows * weight.rows() * weight.columns();
+      cost.decode_bytes +=
+          (1 - std::pow(1 - odds, workload.sequences)) *
+          static_cast<double>(packed_bytes(weight.encoding(), weight.rows(), weight.columns()));
+    };
+    if (const auto* linear = std::get_if<Linear>(&node.op)) count(linear->weight, 1);
+    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
+      const double odds = mixture->chosen / static_cast<double>(mixture->experts.size());
+      for (const Expert& expert : mixture->experts) {
+        for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) count(*weight, odds);
+      }
+    }
   }
 
   const double mean_length = workload.prompt_tokens + (workload.output_tokens / 2.0);
@@ -33,6 +42,7 @@ WorkloadCost workload_cost(const Model& model, const Workload& workload) {
     cost.decode_bytes +=
         key_and_value_bytes * state.heads * state.head_size * slots * workload.sequences;
   }
+  cost.decode_bytes += static_cast<double>(graph.recurrent_bytes()) * workload.sequences;
   return cost;
 }
 
