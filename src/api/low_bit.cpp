@@ -84,6 +84,12 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
     if (is_outlier_weight(weight) && is_integer(encoding)) encoding = Encoding::fp16;
     weight.set_encoding(encoding);
   }
+  for (const Node& node : graph.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear != nullptr && linear->keeps_floats && is_quantized(linear->weight.encoding())) {
+      linear->weight.set_encoding(linear->weight.source()->encoding());
+    }
+  }
 }
 
 Encoding main_encoding(const Graph& graph) {

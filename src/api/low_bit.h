@@ -14,7 +14,8 @@ std::optional<Encoding> parse_low_bit(std::string_view name);
 
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
 // but the head 8: its errors reach the logits undamped. A table of learned positions always keeps
-// its type, since a step reads one row of it and rounding it costs much accuracy.
+// its type, since a step reads one row of it and rounding it costs much accuracy. Nor is a
+// layer that keeps_floats ever rounded.
 // Applies options.keep_float and options.mixed_precision, and warns where they can do nothing.
 void choose_encodings(const Graph& graph, std::optional<Encoding> named,
                       const LoadOptions& options = {});

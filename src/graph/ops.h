@@ -117,7 +117,7 @@ struct Convolve {
 
 // ([queries, keys, values], steps, strengths) -> the gated delta rule. Each value head has a step,
 // a strength, and a recurrent memory M of key_size x value_size. Value head h takes q and k from
-// key head h / (value_heads / key_heads), scaled to length 1. For each row:
+// key_head(h), scaled to length 1. For each row:
 //
 //   M *= exp(-rate softplus(step + step_bias))
 //   M += k sigmoid(strength) (v - k M)
@@ -125,10 +125,15 @@ struct Convolve {
 struct DeltaRule {
   static constexpr float kEpsilon = 1e-6F;  // joins the squared lengths
 
+  int key_head(int value_head) const {
+    return tiled ? value_head % key_heads : value_head / (value_heads / key_heads);
+  }
+
   int key_heads = 0;
   int value_heads = 0;
   int key_size = 0;
   int value_size = 0;
+  bool tiled = false;        // the order of value heads in GGUF files
   std::vector<float> rates;  // per value head
   std::vector<float> step_bias;
   int state = 0;  // set by the builder

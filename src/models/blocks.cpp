@@ -31,6 +31,28 @@ std::vector<Linear> read_linear_parts(Checkpoint& checkpoint, const std::string&
   return parts;
 }
 
+std::vector<Linear> read_interleaved_linears(Checkpoint& checkpoint,
+                                             const std::vector<std::string>& modules, int outputs,
+                                             int inputs, bool bias, int parts, int run) {
+  std::vector<std::string> names;
+  std::vector<std::vector<int>> rows(parts);
+  std::vector<std::vector<float>> biases(parts);
+  int row = 0;
+  for (const std::string& module : modules) {
+    names.push_back(module + ".weight");
+    const auto stored = bias ? checkpoint.vector(module + ".bias", outputs) : std::vector<float>();
+    for (int output = 0; output < outputs; ++output, ++row) {
+      rows[row / run % parts].push_back(row);
+      if (bias) biases[row / run % parts].push_back(stored[output]);
+    }
+  }
+  std::vector<Linear> linears;
+  for (const Weight& weight : checkpoint.matrix_rows(names, outputs, inputs, rows)) {
+    linears.push_back({.weight = weight, .bias = std::move(biases[linears.size()])});
+  }
+  return linears;
+}
+
 Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind, float epsilon,
                int width) {
   Norm norm{.kind = kind, .epsilon = epsilon, .gain = checkpoint.vector(module + ".weight", width)};

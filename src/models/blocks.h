@@ -21,6 +21,12 @@ std::vector<Linear> read_linear_parts(Checkpoint& checkpoint, const std::string&
                                       std::span<const int> outputs, int inputs, bool bias,
                                       Layout layout = Layout::outputs_by_inputs);
 
+// Deals the outputs of `modules`, which each have `outputs` of them, to `parts` layers: `run` to
+// the first, `run` to the second, and so on in turns.
+std::vector<Linear> read_interleaved_linears(Checkpoint& checkpoint,
+                                             const std::vector<std::string>& modules, int outputs,
+                                             int inputs, bool bias, int parts, int run);
+
 // A layer norm has a bias; an RMS norm has none.
 Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind, float epsilon,
                int width);

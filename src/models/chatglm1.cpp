@@ -24,17 +24,8 @@ class ChatGlm1 final : public DecoderBuilder {
   std::vector<Linear> query_key_value(const Layer& layer) override {
     const std::string module = layer.prefix + "attention.query_key_value";
     const int width = spec().hidden_size;
-    const std::vector<float> biases = checkpoint().vector(module + ".bias", 3 * width);
-    std::vector<std::vector<int>> rows(3);
-    for (int row = 0; row < 3 * width; ++row) rows[row / spec().head_size % 3].push_back(row);
-    const std::vector<Weight> weights =
-        checkpoint().matrix_rows({module + ".weight"}, 3 * width, width, rows);
-    std::vector<Linear> parts;
-    for (std::size_t part = 0; part < rows.size(); ++part) {
-      parts.push_back({.weight = weights[part]});
-      for (const int row : rows[part]) parts.back().bias.push_back(biases[row]);
-    }
-    return parts;
+    return read_interleaved_linears(checkpoint(), {module}, 3 * width, width, true, 3,
+                                    spec().head_size);
   }
 
   FeedForward feed_forward(const Layer& layer) override {

@@ -20,10 +20,15 @@ Network gpt2(Checkpoint& checkpoint);
 Network llama(Checkpoint& checkpoint);
 Network minicpm(Checkpoint& checkpoint);
 Network mistral(Checkpoint& checkpoint);
+Network mixtral(Checkpoint& checkpoint);
 Network phi3(Checkpoint& checkpoint);
 Network qwen(Checkpoint& checkpoint);
 Network qwen2(Checkpoint& checkpoint);
 Network qwen3(Checkpoint& checkpoint);
+Network qwen3_5(Checkpoint& checkpoint);
+Network qwen3_5_moe(Checkpoint& checkpoint);
+Network qwen3_moe(Checkpoint& checkpoint);
 Network smollm3(Checkpoint& checkpoint);
+Network yuan(Checkpoint& checkpoint);
 
 }  // namespace nybble::models

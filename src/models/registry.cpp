@@ -22,16 +22,26 @@ constexpr std::array kFamilies = {
     Family{.name = "llama", .architecture = "LlamaForCausalLM", .build = llama},
     Family{.name = "minicpm", .architecture = "MiniCPMForCausalLM", .build = minicpm},
     Family{.name = "mistral", .architecture = "MistralForCausalLM", .build = mistral},
+    Family{.name = "mixtral", .architecture = "MixtralForCausalLM", .build = mixtral},
     Family{.name = "phi3", .architecture = "Phi3ForCausalLM", .build = phi3},
     Family{.name = "qwen", .architecture = "QWenLMHeadModel", .build = qwen},
     Family{.name = "qwen2", .architecture = "Qwen2ForCausalLM", .build = qwen2},
     Family{.name = "qwen3", .architecture = "Qwen3ForCausalLM", .build = qwen3},
+    Family{.name = "qwen3_5", .architecture = "Qwen3_5ForConditionalGeneration", .build = qwen3_5},
+    Family{.name = "qwen3_5_moe",
+           .architecture = "Qwen3_5MoeForConditionalGeneration",
+           .build = qwen3_5_moe},
+    Family{
+        .name = "qwen3_5_moe_text", .architecture = "Qwen3_5MoeForCausalLM", .build = qwen3_5_moe},
+    Family{.name = "qwen3_5_text", .architecture = "Qwen3_5ForCausalLM", .build = qwen3_5},
+    Family{.name = "qwen3_moe", .architecture = "Qwen3MoeForCausalLM", .build = qwen3_moe},
     Family{.name = "smollm3", .architecture = "SmolLM3ForCausalLM", .build = smollm3},
     Family{.name = "roberta", .architecture = "RobertaModel", .build = roberta, .encoder = true},
     Family{.name = "xlm-roberta",
            .architecture = "XLMRobertaModel",
            .build = roberta,
            .encoder = true},
+    Family{.name = "yuan", .architecture = "YuanForCausalLM", .build = yuan},
 };
 
 }  // namespace

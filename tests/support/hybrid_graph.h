@@ -33,6 +33,7 @@ inline ValueId add_random_filter(GraphBuilder& graph, RandomSource& random, Valu
 inline ValueId add_random_delta_rule(GraphBuilder& graph, RandomSource& random, ValueId x,
                                      int value_size) {
   DeltaRule op{.key_heads = 2, .value_heads = 4, .key_size = 19, .value_size = value_size};
+  op.tiled = value_size % 2 == 0;
   op.rates = {0.001F, 0.01F, 0.3F, 9};
   op.step_bias = {-1, 0.5F, 0, 25};
   const auto project = [&](int outputs) {

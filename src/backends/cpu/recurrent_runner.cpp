@@ -84,7 +84,7 @@ void RecurrentRunner::run(const DeltaRule& op, const Batch& batch, Rows mixed, R
   const int sequences = static_cast<int>(batch.sequences.size());
   pool_.for_each(op.value_heads * sequences, [&](int task, int) {
     const int head = task / sequences;
-    const int key_column = head / (op.value_heads / op.key_heads) * op.key_size;
+    const int key_column = op.key_head(head) * op.key_size;
     walk(batch.sequences[task % sequences], op.state, head * floats, floats,
          [&](int row, int rows, float* memory) {
            kernels_.delta_rule({.queries = from(mixed, row, key_column),

@@ -37,7 +37,7 @@ void advance(const DeltaRule& op, std::span<const float> mixed, std::span<const 
   const std::size_t keys = op.key_size;
   const std::size_t values = op.value_size;
   for (int head = 0; head < op.value_heads; ++head) {
-    const int key_head = head / (op.value_heads / op.key_heads);
+    const int key_head = op.key_head(head);
     const auto query = unit_vector(mixed.subspan(key_head * keys, keys));
     const auto key = unit_vector(mixed.subspan((op.key_heads + key_head) * keys, keys));
     const auto value = mixed.subspan(2 * keys * op.key_heads + head * values, values);
