@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -21,8 +22,7 @@ class Session {
   // Each appends to the sequence and returns logits().
   std::span<const float> prefill(std::span<const TokenId> tokens);
   std::span<const float> decode(TokenId token);
-  // `rows` is count x hidden size. Every later step copies and hashes them, which one request with
-  // splices does only once.
+  // `rows` is count x hidden size.
   std::span<const float> prefill_embeddings(std::span<const float> rows);
 
   // The scores of the next token, one for each row of the output head. Valid until the session
@@ -38,12 +38,14 @@ class Session {
   const Model& model() const { return model_; }
 
  private:
+  struct Splices;
+
   std::span<const float> extend(std::span<const TokenId> tokens, std::span<const float> rows);
 
   Model model_;
   std::vector<TokenId> tokens_;
-  std::vector<Splice> splices_;  // in order
-  std::vector<float> logits_;    // empty until they are computed
+  std::shared_ptr<const Splices> splices_;  // null if there are none
+  std::vector<float> logits_;               // empty until they are computed
   Summary last_step_;
 };
 

@@ -3,9 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/model_state.h"
 #include "base/error.h"
 
 namespace nybble {
+
+// Never changed, so forks share it.
+struct Session::Splices {
+  std::vector<PlacedRows> placed;
+};
 
 Session::Session(Model model) : model_(std::move(model)) {}
 
@@ -48,11 +54,11 @@ void Session::truncate(int length) {
   if (length == this->length()) return;
   tokens_.resize(length);
   logits_.clear();
-  std::erase_if(splices_, [&](const Splice& splice) { return splice.first >= length; });
-  if (splices_.empty()) return;
-  Splice& last = splices_.back();
-  const auto room = static_cast<std::size_t>(length - last.first) * model_.info().hidden_size;
-  if (last.rows.size() > room) last.rows.resize(room);
+  if (!splices_) return;
+  Splices kept = *splices_;
+  for (PlacedRows& rows : kept.placed) rows.count = std::min(rows.count, length - rows.first);
+  std::erase_if(kept.placed, [](const PlacedRows& rows) { return rows.count <= 0; });
+  splices_ = std::make_shared<Splices>(std::move(kept));
 }
 
 // Takes tokens, or rows, or neither.
@@ -72,25 +78,31 @@ std::span<const float> Session::extend(std::span<const TokenId> tokens,
 
   // Nothing is sampled; the seed only spares the engine from drawing one.
   Request request{.prompt = extended,
-                  .splices = splices_,
                   .max_tokens = 0,
                   .sampling = {.seed = 0},
                   .logits_from = static_cast<int>(extended.size()) - 1};
-  Splice splice{.first = length(), .rows = {rows.begin(), rows.end()}};
-  if (!rows.empty()) request.splices.push_back(splice);
-  for (const Splice& each : request.splices) {
-    std::fill_n(request.prompt.begin() + each.first, each.rows.size() / info.hidden_size, 0);
+  Splices splices = splices_ ? *splices_ : Splices();
+  if (!rows.empty()) {
+    splices.placed.push_back({.first = length(),
+                              .count = static_cast<int>(added),
+                              .rows = std::make_shared<KeyedRows>(
+                                  std::vector(rows.begin(), rows.end()), info.hidden_size)});
   }
+  for (const PlacedRows& each : splices.placed)
+    std::fill_n(request.prompt.begin() + each.first, each.count, 0);
 
   std::vector<float> logits;
   Summary summary;
-  Stream stream = model_.submit(std::move(request));
+  Engine& engine = *Model::State::of(model_).engine;
+  const std::shared_ptr<detail::Channel> channel = engine.open(request, nullptr);
+  Stream stream(channel);
+  engine.start(std::move(request), channel, {.rows = splices.placed});
   while (std::optional<Event> event = stream.next()) {
     if (event->kind == Event::Kind::logits) logits = std::move(event->logits);
     if (event->kind == Event::Kind::finished) summary = std::move(event->summary);
   }
 
-  if (!rows.empty()) splices_.push_back(std::move(splice));
+  if (!rows.empty()) splices_ = std::make_shared<Splices>(std::move(splices));
   tokens_ = std::move(extended);
   logits_ = std::move(logits);
   last_step_ = std::move(summary);

@@ -1,7 +1,10 @@
 #include "engine/channel.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
+
+#include "nybble/error.h"
 
 namespace nybble {
 namespace detail {
@@ -72,6 +75,18 @@ void Channel::close() {
 }
 
 }  // namespace detail
+
+std::exception_ptr current_error() {
+  try {
+    throw;
+  } catch (const Error&) {
+    return std::current_exception();
+  } catch (const std::bad_alloc&) {
+    return std::make_exception_ptr(Error(ErrorKind::out_of_memory, "out of memory"));
+  } catch (const std::exception& error) {
+    return std::make_exception_ptr(Error(ErrorKind::internal, error.what()));
+  }
+}
 
 Stream::Stream(std::shared_ptr<detail::Channel> channel) : channel_(std::move(channel)) {}
 

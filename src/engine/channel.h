@@ -55,3 +55,10 @@ class Channel {
 };
 
 }  // namespace nybble::detail
+
+namespace nybble {
+
+// Only inside a catch block: the exception as an Error, for a channel to carry.
+std::exception_ptr current_error();
+
+}  // namespace nybble

@@ -67,13 +67,25 @@ class Engine::Loop {
     thread_.join();
   }
 
-  Stream submit(Request request, std::shared_ptr<void> keep_alive, int resumed = 0) {
+  std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive) {
     check_request(request, spec_, limits_.context);
+    return std::make_shared<detail::Channel>(reply_limit(request, limits_.context),
+                                             std::move(keep_alive));
+  }
+
+  void start(Request request, std::shared_ptr<detail::Channel> channel, Supplement supplement,
+             int resumed = 0) {
     std::list<Generation> made;
-    made.emplace_back(std::move(request), spec_, limits_.context, std::move(keep_alive));
+    made.emplace_back(std::move(request), std::move(supplement), spec_, limits_.context,
+                      std::move(channel));
     made.front().resumed = resumed;
-    Stream stream(made.front().channel());
     post([&] { arrived_.splice(arrived_.end(), made); });
+  }
+
+  Stream submit(Request request, std::shared_ptr<void> keep_alive, int resumed = 0) {
+    const std::shared_ptr<detail::Channel> channel = open(request, std::move(keep_alive));
+    Stream stream(channel);
+    start(std::move(request), channel, {}, resumed);
     return stream;
   }
 
@@ -104,12 +116,8 @@ class Engine::Loop {
         drop_ended();
         if (!scheduler_.idle()) step();
         drop_ended();
-      } catch (const Error&) {
-        fail_all(std::current_exception());
-      } catch (const std::bad_alloc&) {
-        fail_all(std::make_exception_ptr(Error(ErrorKind::out_of_memory, "out of memory")));
-      } catch (const std::exception& error) {
-        fail_all(std::make_exception_ptr(Error(ErrorKind::internal, error.what())));
+      } catch (const std::exception&) {
+        fail_all(current_error());
       }
     }
     fail_all(std::make_exception_ptr(Error(ErrorKind::cancelled, "the engine was shut down")));
@@ -196,6 +204,16 @@ Engine::~Engine() = default;
 
 Stream Engine::submit(Request request, std::shared_ptr<void> keep_alive) {
   return loop_->submit(std::move(request), std::move(keep_alive));
+}
+
+std::shared_ptr<detail::Channel> Engine::open(const Request& request,
+                                              std::shared_ptr<void> keep_alive) {
+  return loop_->open(request, std::move(keep_alive));
+}
+
+void Engine::start(Request request, std::shared_ptr<detail::Channel> channel,
+                   Supplement supplement) {
+  loop_->start(std::move(request), std::move(channel), std::move(supplement));
 }
 
 Stream Engine::resume(Request request, int generated) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/spliced_rows.h"
 #include "graph/backend.h"
 #include "nybble/request.h"
 #include "text/detokenizer.h"
@@ -54,6 +55,11 @@ class Engine {
 
   // Throws if the request cannot be right. The stream holds `keep_alive` until it is dropped.
   Stream submit(Request request, std::shared_ptr<void> keep_alive = nullptr);
+
+  // submit() in two halves, for a request whose rows are still to be made. open() checks it and
+  // starts its clock; the caller may fail the channel instead of calling start().
+  std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive);
+  void start(Request request, std::shared_ptr<detail::Channel> channel, Supplement supplement);
 
   // submit() of a prompt whose last `generated` tokens an earlier request made, so that executors
   // take their rows for decode steps.

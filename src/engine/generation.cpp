@@ -1,8 +1,6 @@
 #include "engine/generation.h"
 
 #include <algorithm>
-#include <functional>
-#include <string_view>
 #include <utility>
 
 #include "engine/request_check.h"
@@ -12,20 +10,17 @@ namespace {
 
 constexpr std::size_t kPieceBytes = 1024;  // more than any vocabulary's longest token
 
-// Negative, so that it is no token's.
-RowKey key_of(std::span<const std::byte> bytes) {
-  const std::size_t hash =
-      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  return -1 - static_cast<RowKey>(hash >> 1);
-}
-
 }  // namespace
 
-Generation::Generation(Request request, const EngineSpec& spec, int context,
-                       std::shared_ptr<void> keep_alive)
-    : splices_(std::move(request.splices)),
-      max_tokens_(std::min(request.max_tokens.value_or(context),
-                           context - static_cast<int>(request.prompt.size()))),
+int reply_limit(const Request& request, int context) {
+  return std::min(request.max_tokens.value_or(context),
+                  context - static_cast<int>(request.prompt.size()));
+}
+
+Generation::Generation(Request request, Supplement supplement, const EngineSpec& spec, int context,
+                       std::shared_ptr<detail::Channel> channel)
+    : supplement_(std::move(supplement)),
+      max_tokens_(reply_limit(request, context)),
       emitted_tokens_(spec.emitted_tokens),
       logprobs_(request.logprobs),
       rule_(resolve_sampling(request.sampling, spec.sampling)),
@@ -33,13 +28,13 @@ Generation::Generation(Request request, const EngineSpec& spec, int context,
       stop_tokens_(std::move(request.stop_tokens)),
       stop_filter_(std::move(request.stop)),
       detokenizer_(spec.detokenizer ? spec.detokenizer(request.prompt) : nullptr),
-      channel_(std::make_shared<detail::Channel>(max_tokens_, std::move(keep_alive))) {
+      channel_(std::move(channel)) {
   tokens = std::move(request.prompt);
   keys.assign(tokens.begin(), tokens.end());
   prompt_length = length();
   logits_from = request.logits_from.value_or(INT_MAX);
   shares_prefix = request.reuse_prefix;
-  splice_rows(spec.embedding_width);
+  splice_rows(std::move(request.splices), spec.embedding_width);
   if (spec.blank_filling) layout = blank_filling_layout(*spec.blank_filling, tokens);
   // The first row depends on all that it sees, so such rows are reused all together or not at all.
   if (layout.two_way > 0)
@@ -55,13 +50,18 @@ Generation::Generation(Request request, const EngineSpec& spec, int context,
   if (logprobs_ && rule_.repetition_penalty != 1) unpenalized_.resize(spec.logits_width);
 }
 
-void Generation::splice_rows(int width) {
-  if (!splices_.empty()) spliced.resize(prompt_length);
-  for (const Splice& splice : splices_) {
-    for (std::size_t row = 0; row < splice.rows.size() / width; ++row) {
-      const float* values = &splice.rows[row * width];
-      spliced[splice.first + row] = values;
-      keys[splice.first + row] = key_of(std::as_bytes(std::span(values, width)));
+void Generation::splice_rows(std::vector<Splice> splices, int width) {
+  layout = picture_layout(supplement_.rows);
+  for (Splice& splice : splices) {
+    const auto rows = std::make_shared<KeyedRows>(std::move(splice.rows), width);
+    supplement_.rows.push_back(
+        {.first = splice.first, .count = static_cast<int>(rows->keys.size()), .rows = rows});
+  }
+  if (!supplement_.rows.empty()) spliced.resize(prompt_length);
+  for (const PlacedRows& placed : supplement_.rows) {
+    for (std::size_t row = 0; std::cmp_less(row, placed.count); ++row) {
+      spliced[placed.first + row] = &placed.rows->values[row * width];
+      keys[placed.first + row] = placed.rows->keys[row];
     }
   }
 }
@@ -110,7 +110,9 @@ void Generation::finish(FinishReason reason) {
                   .cached_tokens = reused,
                   .output_tokens = length() - prompt_length,
                   .first_token_seconds = first_token_seconds_,
-                  .total_seconds = channel_->seconds()};
+                  .total_seconds = channel_->seconds(),
+                  .encoded_images = supplement_.encoded_images,
+                  .image_seconds = supplement_.image_seconds};
   work_log_.describe(summary);
   channel_->send({.kind = Event::Kind::finished, .summary = std::move(summary)}, shown_);
 }

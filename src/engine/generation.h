@@ -15,14 +15,16 @@
 
 namespace nybble {
 
+// The most tokens that a checked request may generate.
+int reply_limit(const Request& request, int context);
+
 // One request on its way: a sequence, and all that turns its logits into events. It takes its
 // memory when it is made.
 class Generation : public Sequence {
  public:
-  Generation(Request request, const EngineSpec& spec, int context,
-             std::shared_ptr<void> keep_alive);
+  Generation(Request request, Supplement supplement, const EngineSpec& spec, int context,
+             std::shared_ptr<detail::Channel> channel);
 
-  const std::shared_ptr<detail::Channel>& channel() const { return channel_; }
   placement::WorkLog& work_log() { return work_log_; }
 
   // Takes the logits of the row at `position`, and may overwrite them.
@@ -34,11 +36,11 @@ class Generation : public Sequence {
   bool over() const { return ended_ || channel_->closed(); }
 
  private:
-  void splice_rows(int width);
+  void splice_rows(std::vector<Splice> splices, int width);
   void emit_token(std::span<float> logits, Sampler& sampler);
   void finish(FinishReason reason);
 
-  std::vector<Splice> splices_;
+  Supplement supplement_;  // with the request's own splices
   int max_tokens_;
   int emitted_tokens_;
   bool logprobs_;

@@ -1,6 +1,5 @@
 #include "engine/request_check.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -37,9 +36,6 @@ void check_splices(const Request& request, int width) {
       fail(ErrorKind::invalid_argument,
            "a splice of {} rows at {} lies outside the {} of the prompt", count, splice.first,
            request.prompt.size());
-    }
-    if (!std::ranges::all_of(splice.rows, [](float x) { return std::isfinite(x); })) {
-      fail(ErrorKind::invalid_argument, "a splice holds a value that is not finite");
     }
   }
 }

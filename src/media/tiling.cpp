@@ -75,24 +75,28 @@ Tiling flexible_tile(Size picture, int step, std::int64_t least_pixels, std::int
          "the image is {} x {}, but this model takes none that is over {} times as long as wide",
          width, height, kMostElongated);
   }
-  const auto area = static_cast<double>(picture.area());
   Size size{nearest_multiple(width, step), nearest_multiple(height, step)};
-  if (size.area() > most_pixels) {
-    const double shrink = std::sqrt(area / static_cast<double>(most_pixels));
-    const auto shrunk = [&](int side) {
-      // The upper limit matters only if the other side is held at one step.
-      const std::int64_t steps = static_cast<int>(side / shrink / step);
-      return static_cast<int>(std::clamp<std::int64_t>(steps, 1, most_pixels / step / step)) * step;
-    };
-    size = {shrunk(width), shrunk(height)};
-  } else if (size.area() < least_pixels || size.area() == 0) {
-    const double grow = std::sqrt(static_cast<double>(least_pixels) / area);
+  if (size.area() > most_pixels) return largest_tile(picture, step, most_pixels);
+  if (size.area() < least_pixels) {
+    const double grow =
+        std::sqrt(static_cast<double>(least_pixels) / static_cast<double>(picture.area()));
     const auto grown = [&](int side) {
       return static_cast<int>(std::ceil(side * grow / step)) * step;
     };
     size = {grown(width), grown(height)};
   }
   return {.tiles = {whole(size)}};
+}
+
+Tiling largest_tile(Size picture, int step, std::int64_t most_pixels) {
+  const double shrink =
+      std::sqrt(static_cast<double>(picture.area()) / static_cast<double>(most_pixels));
+  const auto shrunk = [&](int side) {
+    // The upper limit matters only if the other side is held at one step.
+    const auto steps = static_cast<std::int64_t>(side / shrink / step);
+    return static_cast<int>(std::clamp<std::int64_t>(steps, 1, most_pixels / step / step)) * step;
+  };
+  return {.tiles = {whole({shrunk(picture.width), shrunk(picture.height)})}};
 }
 
 Tiling square_slices(Size picture, int longer_side, int tile_side, bool split) {

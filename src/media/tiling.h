@@ -32,6 +32,9 @@ Tiling centre_tile(Size picture, int shorter_side, int crop);
 // Qwen2-VL's: the whole picture, with sides that are multiples of `step` and an area in the range.
 Tiling flexible_tile(Size picture, int step, std::int64_t least_pixels, std::int64_t most_pixels);
 
+// The same with the largest area that is not above `most_pixels`, which holds one step squared.
+Tiling largest_tile(Size picture, int step, std::int64_t most_pixels);
+
 // SmolVLM's: square slices of the picture at `longer_side`, if there are several, then the whole.
 Tiling square_slices(Size picture, int longer_side, int tile_side, bool split);
 
