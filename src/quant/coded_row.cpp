@@ -6,6 +6,7 @@
 
 #include "base/half.h"
 #include "base/unaligned.h"
+#include "quant/input_transform.h"
 #include "quant/planes.h"
 
 namespace nybble {
@@ -301,6 +302,7 @@ void decode_row(const PackedMatrix& matrix, int row, std::span<float> out) {
                  decode_block(place, header, level, codes.data(), column,
                               out.first(matrix.columns));
                });
+    if (matrix.transform) matrix.transform->decode_row(out.first(matrix.columns));
   }
 }
 

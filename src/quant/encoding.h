@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -156,15 +157,20 @@ std::span<const Encoding> all_encodings();
 std::string encoding_name(Encoding encoding);
 std::optional<Encoding> find_encoding(std::string_view name);
 
+struct InputTransform;
+using SharedTransform = std::shared_ptr<const InputTransform>;
+
 // A view of packed_bytes(encoding, rows, columns) bytes, at any alignment; 64 is fastest.
 struct PackedMatrix {
   Encoding encoding = Encoding::f32;
   int rows = 0;
   int columns = 0;
   const std::byte* data = nullptr;
+  SharedTransform transform;  // of the codes, if any; only integer encodings have one
 };
 
-// The decoder that defines each encoding. `out` has matrix.columns elements. Does not allocate.
+// The decoder that defines each encoding. It undoes the transform. `out` has matrix.columns
+// elements. Does not allocate, but for a transform with an order.
 void decode_row(const PackedMatrix& matrix, int row, std::span<float> out);
 
 }  // namespace nybble

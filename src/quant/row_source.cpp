@@ -44,7 +44,7 @@ class DenseRows final : public RowSource {
 class PackedRows final : public RowSource {
  public:
   PackedRows(const PackedMatrix& matrix, Backing backing)
-      : RowSource(matrix.rows, matrix.columns, matrix.encoding),
+      : RowSource(matrix.rows, matrix.columns, matrix.encoding, matrix.transform),
         matrix_(matrix),
         backing_(std::move(backing)) {}
 
@@ -54,8 +54,9 @@ class PackedRows final : public RowSource {
 
   SharedRows view(int first, int count) const override {
     if (first % kPanelRows != 0) return {};
-    return rows_of(PackedMatrix{encoding(), count, columns(), panels(first, count).data()},
-                   backing_);
+    return rows_of(
+        PackedMatrix{encoding(), count, columns(), panels(first, count).data(), transform()},
+        backing_);
   }
 
   void populate() const override {
@@ -80,7 +81,7 @@ class PackedRows final : public RowSource {
 class ChosenRows final : public RowSource {
  public:
   ChosenRows(SharedRows source, int first, int count, std::vector<int> order)
-      : RowSource(count, source->columns(), source->encoding()),
+      : RowSource(count, source->columns(), source->encoding(), source->transform()),
         source_(std::move(source)),
         first_(first),
         order_(std::move(order)) {}
@@ -102,6 +103,24 @@ class ChosenRows final : public RowSource {
   std::vector<int> order_;
 };
 
+class EncodedRows final : public RowSource {
+ public:
+  EncodedRows(SharedRows source, SharedTransform transform)
+      : RowSource(source->rows(), source->columns(), Encoding::f32),
+        source_(std::move(source)),
+        applied_(std::move(transform)) {}
+
+  void read_row(int row, std::span<float> out) const override {
+    source_->read_row(row, out);
+    applied_->encode_row(out.first(columns()));
+  }
+  void release(int first, int count) const override { source_->release(first, count); }
+
+ private:
+  SharedRows source_;
+  SharedTransform applied_;
+};
+
 void check_rows(const RowSource& source, int first, int count) {
   if (first >= 0 && count > 0 && count <= source.rows() - first) return;
   fail(ErrorKind::bad_file, "a matrix of {} rows does not have {} from row {} on", source.rows(),
@@ -116,6 +135,7 @@ void RowSource::read_row(int row, std::span<float> out) const {
   if (coded.encoding != encoding_ || coded.columns != columns_) coded = {encoding_, columns_};
   read_codes(row, coded);
   decode_row(coded, out);
+  if (transform_) transform_->decode_row(out.first(columns_));
 }
 
 void RowSource::read_codes(int /*row*/, CodedRow& /*out*/) const {
@@ -128,6 +148,10 @@ SharedRows rows_of(const DenseMatrix& matrix, Backing backing) {
 
 SharedRows rows_of(const PackedMatrix& matrix, Backing backing) {
   return std::make_shared<PackedRows>(matrix, std::move(backing));
+}
+
+SharedRows encoded_rows(SharedRows source, SharedTransform transform) {
+  return std::make_shared<EncodedRows>(std::move(source), std::move(transform));
 }
 
 SharedRows take_rows(const SharedRows& source, int first, int count) {

@@ -2,12 +2,14 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/mapped_file.h"
 #include "quant/coded_row.h"
 #include "quant/dense.h"
 #include "quant/encoding.h"
+#include "quant/input_transform.h"
 
 namespace nybble {
 
@@ -22,8 +24,9 @@ struct Backing {
 class RowSource {
  public:
   // `encoding` holds every row exactly. If it is quantized, override read_codes(); else read_row().
-  RowSource(int rows, int columns, Encoding encoding)
-      : rows_(rows), columns_(columns), encoding_(encoding) {}
+  // Integer codes may have a transform.
+  RowSource(int rows, int columns, Encoding encoding, SharedTransform transform = {})
+      : rows_(rows), columns_(columns), encoding_(encoding), transform_(std::move(transform)) {}
   RowSource(const RowSource&) = delete;
   RowSource& operator=(const RowSource&) = delete;
   virtual ~RowSource() = default;
@@ -31,8 +34,9 @@ class RowSource {
   int rows() const { return rows_; }
   int columns() const { return columns_; }
   Encoding encoding() const { return encoding_; }
+  const SharedTransform& transform() const { return transform_; }
 
-  // `out` has columns() elements. By default, decodes read_codes().
+  // `out` has columns() elements. By default, decodes read_codes() and undoes the transform.
   virtual void read_row(int row, std::span<float> out) const;
 
   // `out` was made for encoding() and columns(), and may hold an earlier row.
@@ -56,12 +60,16 @@ class RowSource {
   int rows_;
   int columns_;
   Encoding encoding_;
+  SharedTransform transform_;
 };
 
 using SharedRows = std::shared_ptr<const RowSource>;
 
 SharedRows rows_of(const DenseMatrix& matrix, Backing backing);
 SharedRows rows_of(const PackedMatrix& matrix, Backing backing);
+
+// The rows of `source` as the codes under `transform` should hold them, to be quantized.
+SharedRows encoded_rows(SharedRows source, SharedTransform transform);
 
 // These are exact, and read nothing. Row i of the second is row order[i] of `source`.
 SharedRows take_rows(const SharedRows& source, int first, int count);

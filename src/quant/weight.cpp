@@ -14,6 +14,8 @@ struct Weight::State {
   SharedRows source;
   Encoding encoding;
   std::vector<float> importance;
+  SharedTransform transform;
+  std::function<void(ThreadPool&)> prepare;
   bool on_disk = false;
   std::mutex mutex;  // guards the rest
   const std::byte* packed = nullptr;
@@ -46,7 +48,7 @@ void Weight::set_source(SharedRows source) const {
     fail(ErrorKind::invalid_argument, "tensor {} is {} x {}, and cannot become {} x {}", name(),
          rows(), columns(), source->rows(), source->columns());
   }
-  unpack();
+  set_transform({});
   state_->encoding = source->encoding();
   state_->source = std::move(source);
 }
@@ -75,6 +77,18 @@ void Weight::set_importance(std::vector<float> importance) const {
   state_->importance = std::move(importance);
 }
 
+void Weight::set_transform(SharedTransform transform,
+                           std::function<void(ThreadPool&)> prepare) const {
+  unpack();
+  state_->transform = std::move(transform);
+  state_->prepare = std::move(prepare);
+}
+
+SharedTransform Weight::transform() const {
+  if (stored_encoding() == encoding()) return state_->source->transform();
+  return is_integer(encoding()) ? state_->transform : nullptr;
+}
+
 PackedMatrix Weight::pack(ThreadPool& pool) const {
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
@@ -86,10 +100,16 @@ PackedMatrix Weight::pack(ThreadPool& pool) const {
       state.buffer = std::make_shared<Buffer>(packed_bytes(state.encoding, rows(), columns()));
     }
     std::byte* out = state.buffer->data() + state.offset;
-    pack_matrix(state.name, *state.source, state.encoding, state.importance, pool, out);
+    SharedRows floats_or_codes = state.source;
+    if (stored_encoding() != state.encoding && transform()) {
+      if (state.prepare) state.prepare(pool);
+      state.prepare = nullptr;
+      floats_or_codes = encoded_rows(state.source, state.transform);
+    }
+    pack_matrix(state.name, *floats_or_codes, state.encoding, state.importance, pool, out);
     state.packed = out;
   }
-  return {state.encoding, rows(), columns(), state.packed};
+  return {state.encoding, rows(), columns(), state.packed, transform()};
 }
 
 void Weight::allocate_together(std::span<const Weight> weights) {
@@ -119,7 +139,7 @@ void Weight::drop_source() const {
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
   if (!state.buffer || state.packed == nullptr) return;
-  state.source = rows_of(PackedMatrix{state.encoding, rows(), columns(), state.packed},
+  state.source = rows_of(PackedMatrix{state.encoding, rows(), columns(), state.packed, transform()},
                          {.owner = std::move(state.buffer)});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -46,6 +47,13 @@ class Weight {
 
   // How much each column's squared error counts when pack() quantizes; empty for all alike.
   void set_importance(std::vector<float> importance) const;
+
+  // What pack() applies when it quantizes to integers. Scales that depend on weights are filled in
+  // by `prepare`, which pack() calls first, so that planning reads nothing.
+  void set_transform(SharedTransform transform,
+                     std::function<void(ThreadPool&)> prepare = {}) const;
+  // That of pack()'s result; null if none. Its scales are final only after pack().
+  SharedTransform transform() const;
 
   // Quantizes on all the pool's threads. Codes that are in encoding() already are only interleaved,
   // or mapped. The result lives as long as any copy of this handle, or until unpack(). Throws if a

@@ -1,9 +1,11 @@
 #include "backends/cpu/product_runner.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/checked.h"
+#include "quant/input_transform.h"
 
 namespace nybble::cpu {
 namespace {
@@ -14,6 +16,33 @@ constexpr int kValuesQuantizedTogether = 4096;
 
 int panels_of(const Product& product) { return divide_up(product.main.weight.rows, kPanelRows); }
 int matrices_of(const Product& product) { return product.gated.weight.data != nullptr ? 2 : 1; }
+
+bool needs_codes(const Product& product) { return is_integer(product.main.weight.encoding); }
+
+// That of the job's first product in integers. The others read the floats.
+const InputTransform* transform_of(const ProductRunner::Job& job) {
+  const auto first = std::ranges::find_if(job.products, needs_codes);
+  return first == job.products.end() ? nullptr : first->main.weight.transform.get();
+}
+
+bool shares_codes(const ProductRunner::Job& job) {
+  return std::ranges::all_of(job.products, [first = transform_of(job)](const Product& product) {
+    return !needs_codes(product) || same_transform(first, product.main.weight.transform.get());
+  });
+}
+
+// Columns [first, end) of one row, to every `stride`-th block of `out`.
+void quantize_input(const Kernels& kernels, const InputTransform* transform, const float* x,
+                    int first, int end, CodeBlock* out, std::size_t stride) {
+  if (transform == nullptr) return kernels.quantize(x + first, end - first, out, stride);
+  constexpr int kPiece = 1024;
+  alignas(64) std::array<float, kPiece> piece;
+  for (; first < end; first += kPiece, out += kPiece / kBlockColumns * stride) {
+    const int count = std::min(kPiece, end - first);
+    transform->apply(x, first, std::span(piece).first(count));
+    kernels.quantize(piece.data(), count, out, stride);
+  }
+}
 
 // Calls body(job, task) for each of the count(job) tasks of each job, in one parallel region.
 template <typename Count, typename Body>
@@ -38,6 +67,16 @@ std::size_t ProductRunner::bytes(int max_rows, int max_columns) {
 }
 
 void ProductRunner::run(std::span<Job> jobs) {
+  if (std::ranges::all_of(jobs, shares_codes)) return run_together(jobs);
+  for (const Job& job : jobs) {
+    for (Product& product : job.products) {
+      Job alone{{&product, 1}, job.input, job.rows};
+      run_together({&alone, 1});
+    }
+  }
+}
+
+void ProductRunner::run_together(std::span<Job> jobs) {
   const int columns = jobs.front().products.front().main.weight.columns;
   const std::size_t blocks = divide_up(columns, kBlockColumns);
   const auto bands_of = [](const Job& job) { return divide_up(job.rows, kBandRows); };
@@ -59,7 +98,6 @@ void ProductRunner::run(std::span<Job> jobs) {
           : round_up(kValuesQuantizedTogether / std::min(rows, kRowsQuantizedTogether),
                      8 * kBlockColumns);
   const auto quantizing_tasks = [&](const Job& job) {
-    const auto needs_codes = [](const Product& p) { return is_integer(p.main.weight.encoding); };
     return std::ranges::any_of(job.products, needs_codes)
                ? groups_of(job) * divide_up(columns, piece)
                : 0;
@@ -71,8 +109,8 @@ void ProductRunner::run(std::span<Job> jobs) {
     const std::size_t stride = std::min(kBandRows, job.rows - band_start);
     CodeBlock* out = job.codes + band_start * blocks + column / kBlockColumns * stride;
     for (int row = first; row < std::min(job.rows, first + kRowsQuantizedTogether); ++row) {
-      kernels_.quantize(job.input.data + row * job.input.stride + column,
-                        std::min(piece, columns - column), out + row % kBandRows, stride);
+      quantize_input(kernels_, transform_of(job), job.input.data + row * job.input.stride, column,
+                     std::min(column + piece, columns), out + row % kBandRows, stride);
     }
   });
 

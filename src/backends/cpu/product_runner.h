@@ -35,6 +35,9 @@ class ProductRunner {
   }
 
  private:
+  // Each job's input is transformed and quantized once, for all its products.
+  void run_together(std::span<Job> jobs);
+
   const Kernels& kernels_;
   ThreadPool& pool_;
   Buffer codes_;

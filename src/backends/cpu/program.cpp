@@ -35,6 +35,7 @@ std::optional<FusedProduct> fuse(const Graph& graph,
     const Linear* gate = foldable(in[0]);
     const Linear* up = foldable(in[1]);
     if (gate != nullptr && up != nullptr && gate->weight.encoding() == up->weight.encoding() &&
+        same_transform(gate->weight.transform().get(), up->weight.transform().get()) &&
         graph.nodes[in[0]].inputs == graph.nodes[in[1]].inputs) {
       return FusedProduct{.main = in[0], .gated = in[1], .activation = op->activation, .out = id};
     }

@@ -57,6 +57,10 @@ Ir::Value Ir::convert(Value value, Type type) {
   return op("Convert", 1, {value}, fmt::format(R"(destination_type="{}")", type_name(type)));
 }
 
+Ir::Value Ir::columns(Value x, int begin, int end) {
+  return op("Slice", 8, {x, integers({begin}), integers({end}), integers({1}), integers({-1})});
+}
+
 std::size_t Ir::reserve(std::size_t bytes) {
   const std::size_t offset = round_up<std::size_t>(size_, 64);
   size_ = offset + bytes;
@@ -81,6 +85,13 @@ Ir::Value Ir::floats(std::span<const float> values, const Shape& shape) {
 
 Ir::Value Ir::integers(const Shape& values) {
   return literal(Type::i64, {std::ssize(values)}, std::as_bytes(std::span(values)));
+}
+
+Ir::Value Ir::late_floats(const Shape& shape, Fill fill) {
+  std::size_t count = 1;
+  for (const std::int64_t extent : shape) count *= extent;
+  late_.push_back({reserve(sizeof(float) * count), count, std::move(fill)});
+  return constant(Type::f32, shape, late_.back().offset, sizeof(float) * count);
 }
 
 std::pair<Ir::Value, Ir::Value> Ir::matrix(const Weight& weight, const WeightForm& form) {
@@ -130,6 +141,11 @@ void Ir::write_constants(std::span<std::byte> out, ThreadPool& pool,
   for (const Matrix& matrix : matrices_) {
     before_matrix();
     write_weight(matrix.weight, matrix.form, pool, out.data() + matrix.offset);
+  }
+  for (const Late& late : late_) {
+    std::vector<float> values(late.count);
+    late.fill(values);
+    std::ranges::copy(std::as_bytes(std::span(values)), out.subspan(late.offset).begin());
   }
 }
 

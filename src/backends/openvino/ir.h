@@ -48,9 +48,14 @@ class Ir {
   Value op(std::string_view type, int opset, std::vector<Value> inputs,
            std::string attributes = "");
   Value convert(Value value, Type type);
+  Value columns(Value x, int begin, int end);  // of the last axis
 
   Value floats(std::span<const float> values, const Shape& shape);
   Value integers(const Shape& values);
+
+  // Floats that depend on weights: `fill` gives them once the matrices have been written.
+  using Fill = std::function<void(std::span<float>)>;
+  Value late_floats(const Shape& shape, Fill fill);
 
   // The codes or floats, and the scales if the form has any.
   std::pair<Value, Value> matrix(const Weight& weight, const WeightForm& form);
@@ -71,6 +76,12 @@ class Ir {
     Shape shape;  // of an input
   };
 
+  struct Late {
+    std::size_t offset = 0;
+    std::size_t count = 0;
+    Fill fill;
+  };
+
   std::size_t reserve(std::size_t bytes);
   Value constant(Type type, const Shape& shape, std::size_t offset, std::size_t bytes);
   Value literal(Type type, const Shape& shape, std::span<const std::byte> bytes);
@@ -78,6 +89,7 @@ class Ir {
   std::vector<Layer> layers_;
   std::vector<Matrix> matrices_;
   std::vector<std::pair<std::size_t, std::vector<std::byte>>> literals_;  // by offset
+  std::vector<Late> late_;
   std::size_t size_ = 0;
 };
 

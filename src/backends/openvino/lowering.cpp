@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "backends/openvino/transformed_input.h"
 #include "base/error.h"
 
 namespace nybble::openvino {
@@ -67,7 +68,9 @@ class Lowering {
       weight = reshape(weight, {form.rows, form.columns});
     }
     if (form.type != Type::f32) weight = ir().convert(weight, Type::f32);
-    const Value x = widen(input(0), op.weight.columns(), form.columns);
+    // A requantized form is made from the plain rows.
+    const Value x = widen(form.requantized ? input(0) : transformed(op.weight), op.weight.columns(),
+                          form.columns);
     return biased(ir().op("MatMul", 1, {x, weight}, R"(transpose_a="false" transpose_b="true")"),
                   op.bias);
   }
@@ -189,10 +192,13 @@ class Lowering {
     return ir().op("Transpose", 1, {x, ir().integers({0, 2, 1, 3})});
   }
 
-  Value columns(Value x, int begin, int end) {
-    return ir().op(
-        "Slice", 8,
-        {x, ir().integers({begin}), ir().integers({end}), ir().integers({1}), ir().integers({-1})});
+  // Products of one input share its transform.
+  Value transformed(const Weight& weight) {
+    const SharedTransform transform = weight.transform();
+    if (!transform) return input(0);
+    const auto [known, added] = transformed_.try_emplace({node_->inputs[0], transform.get()});
+    if (added) known->second = transformed_input(ir(), input(0), weight);
+    return known->second;
   }
 
   // Each column of a head in the place of its partner.
@@ -200,16 +206,17 @@ class Lowering {
     const int turned = 2 * op.rotary.pairs();
     const int distance = op.rotary.distance();
     const auto swapped_halves = [&](Value runs) {
-      return std::vector{columns(runs, distance, 2 * distance), columns(runs, 0, distance)};
+      return std::vector{ir().columns(runs, distance, 2 * distance),
+                         ir().columns(runs, 0, distance)};
     };
     std::vector<Value> parts;
     if (2 * distance == turned) {
       parts = swapped_halves(x);
     } else {
-      const Value runs = reshape(columns(x, 0, turned), {1, 0, -1, 2 * distance});
+      const Value runs = reshape(ir().columns(x, 0, turned), {1, 0, -1, 2 * distance});
       parts = {reshape(concat(swapped_halves(runs), 3), {1, 0, -1, turned})};
     }
-    if (turned < op.head_size) parts.push_back(columns(x, turned, op.head_size));
+    if (turned < op.head_size) parts.push_back(ir().columns(x, turned, op.head_size));
     return parts.size() == 1 ? parts.front() : concat(parts, 3);
   }
 
@@ -233,7 +240,7 @@ class Lowering {
   Value widen(Value x, int width, int wanted) {
     if (width == wanted) return x;
     std::vector parts(wanted / width, x);
-    if (wanted % width > 0) parts.push_back(columns(x, 0, wanted % width));
+    if (wanted % width > 0) parts.push_back(ir().columns(x, 0, wanted % width));
     return concat(parts, 2);
   }
 
@@ -293,6 +300,7 @@ class Lowering {
   Lowered out_;
   const Node* node_ = nullptr;
   std::vector<Value> values_;
+  std::map<std::pair<ValueId, const InputTransform*>, Value> transformed_;
   std::array<std::optional<Value>, 2> mutual_masks_;  // of sequences, and of windows
   std::vector<std::pair<Value, Value>> angles_;       // as in out_.ports
   std::map<std::pair<int, int>, Value> masks_;
