@@ -11,8 +11,9 @@ namespace {
 
 // `match` spells the entry. A space that the normalizer put in front is no part of the marker: a
 // message that ends in a space must not disarm the template's marker after it.
-bool is_quoted_special(const AddedTokenSplitter::Entry& entry, TracedView match) {
+bool stays_text(const AddedTokenSplitter::Entry& entry, TracedView match) {
   if (!entry.token.special) return false;
+  if (entry.token.template_only && (match.origins[0] & kFromTemplate) == 0) return true;
   const std::string& content = entry.token.content;
   const std::size_t begin = match.bytes.ends_with(content) ? match.size() - content.size() : 0;
   return match.slice({begin, match.size()}).has_quote();
@@ -41,7 +42,7 @@ const AddedTokenSplitter::Entry* AddedTokenSplitter::longest_at_start(TracedView
         candidates, static_cast<unsigned char>(text.bytes[at]), {},
         [at](const Entry& entry) { return static_cast<unsigned char>(entry.spelling[at]); });
     while (!candidates.empty() && candidates[0].spelling.size() == at + 1) {
-      if (!is_quoted_special(candidates[0], text.slice({0, at + 1}))) longest = candidates.data();
+      if (!stays_text(candidates[0], text.slice({0, at + 1}))) longest = candidates.data();
       candidates = candidates.subspan(1);
     }
   }

@@ -2,23 +2,19 @@
 
 #include <array>
 #include <cstdint>
-#include <string_view>
 #include <vector>
 
 #include "text/characters.h"
-#include "text/pre_tokenizer.h"
-#include "text/tokenizer_spec.h"
+#include "text/token_model.h"
 
 namespace nybble::text {
 
-// Byte-pair encoding, in O(n log n) time for a piece of n characters.
-class Bpe {
+// Byte-pair encoding by listed merges or by scores, in O(n log n) time for a piece of n characters.
+class Bpe final : public TokenModel {
  public:
-  // `vocabulary` and `special`, which has a flag for each of its ids, must outlive this.
-  Bpe(const BpeSpec& spec, const Vocabulary& vocabulary, const std::vector<bool>& special);
+  Bpe(ModelSpec spec, const Vocabulary& vocabulary, const std::vector<bool>& special);
 
-  // Appends the pieces' ids. Quoted characters never merge into a special token.
-  void encode(const Pieces& pieces, std::vector<std::int32_t>& ids) const;
+  void encode(const Pieces& pieces, std::vector<std::int32_t>& ids) const override;
 
  private:
   struct Rule {
@@ -30,21 +26,16 @@ class Bpe {
   struct Symbol;
   struct Candidate;
 
+  bool is_scored() const { return spec_.kind == ModelKind::scored_bpe; }
   std::size_t slot_of(std::int32_t left, std::int32_t right) const;
-  bool is_forbidden(std::int32_t id, bool quoted) const;
-  bool has_bytes(std::string_view character) const;
+  Candidate candidate(TracedView piece, const std::vector<Symbol>& symbols, std::uint32_t at) const;
   void spell_out(TracedView piece, std::vector<Symbol>& symbols) const;
-  void merge(std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;
+  void merge(TracedView piece, std::vector<Symbol>& symbols, std::vector<Candidate>& heap) const;
+  void append(TracedView piece, const std::vector<Symbol>& symbols,
+              std::vector<std::int32_t>& ids) const;
 
-  const Vocabulary* vocabulary_;
-  const std::vector<bool>* special_;
   std::vector<Rule> rules_;  // a hash table: a power of two, at most 2/3 full
   std::array<std::int32_t, kByteAlphabetEnd> character_ids_{};
-  std::array<std::int32_t, 256> byte_ids_{};  // kNoToken without byte fallback
-  std::int32_t unknown_;
-  bool refuse_unknown_;
-  bool fuse_unknown_;
-  bool ignore_merges_;
 };
 
 }  // namespace nybble::text

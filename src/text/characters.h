@@ -7,7 +7,16 @@
 // All text here is valid UTF-8.
 namespace nybble::text {
 
+// U+2581, which SentencePiece writes for a space.
+inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
+
 constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+constexpr std::size_t count_characters(std::string_view text) {
+  std::size_t count = 0;
+  for (const char byte : text) count += is_continuation(byte) ? 0 : 1;
+  return count;
+}
 
 // Returns the character at `at`, and moves `at` past it.
 inline char32_t next_character(std::string_view text, std::size_t& at) {

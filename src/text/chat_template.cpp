@@ -6,34 +6,24 @@
 #include <variant>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/text_file.h"
 #include "text/conversation.h"
+#include "text/huggingface/settings.h"
 #include "text/jinja/template.h"
+#include "text/tokenizer.h"
 
 namespace nybble::text {
 namespace {
 
 namespace fs = std::filesystem;
+using huggingface::is_present;
+using huggingface::read_optional_object;
 using nlohmann::json;
 
 // A template that is broken keeps its place, so that no other is used in its stead.
-using Slot = std::variant<jinja::Template, Error>;
+using Slot = std::variant<std::shared_ptr<const jinja::Template>, Error>;
 using Templates = std::map<std::string, Slot>;
 using SpecialTokens = std::map<std::string, std::string>;
-
-// True also of a link to nothing, as an interrupted download leaves: that is an error to report.
-bool is_present(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(fs::symlink_status(path, error));
-}
-
-json read_settings(const fs::path& path) {
-  if (!is_present(path)) return json::object();
-  json settings = read_json_file(path);
-  if (!settings.is_object()) fail(ErrorKind::bad_file, "{} is not a JSON object", path.string());
-  return settings;
-}
 
 jinja::Template read_template(const fs::path& path) {
   const std::string source = read_text_file(path);
@@ -51,10 +41,15 @@ jinja::Template read_template(const fs::path& path) {
 template <typename Make>
 Slot try_making(Make make) {
   try {
-    return make();
+    return std::make_shared<const jinja::Template>(make());
   } catch (const Error& error) {
     return error;
   }
+}
+
+// Throws at once, unlike the model's own.
+Slot read_override(const fs::path& path) {
+  return std::make_shared<const jinja::Template>(read_template(path));
 }
 
 Templates templates_in_files(const fs::path& folder) {
@@ -82,7 +77,8 @@ Templates templates_in_settings(const json& settings, const fs::path& path) {
     const auto& text = source.get_ref<const std::string&>();
     if (text.empty()) return;
     const std::string label = fmt::format("the {} chat_template in {}", key, path.string());
-    templates.insert_or_assign(key, try_making([&] { return jinja::Template(text, label); }));
+    templates.insert_or_assign(
+        key, try_making([&] { return jinja::Template(decode_text(text, label), label); }));
   };
   const json entry = settings.value("chat_template", json());
   if (entry.is_array()) {
@@ -117,15 +113,22 @@ SpecialTokens read_special_tokens(const fs::path& folder, const json& config) {
   add_special_tokens(tokens, config, true);
   // transformers reads the older file, and prefers it, only beside an older configuration.
   if (!config.contains("added_tokens_decoder")) {
-    add_special_tokens(tokens, read_settings(folder / "special_tokens_map.json"), true);
+    add_special_tokens(tokens, read_optional_object(folder / "special_tokens_map.json"), true);
   } else if (!tokens.contains("eos_token")) {
-    add_special_tokens(tokens, read_settings(folder / "special_tokens_map.json"), false);
+    add_special_tokens(tokens, read_optional_object(folder / "special_tokens_map.json"), false);
   }
   return tokens;
 }
 
-const jinja::Template& choose(const Templates& templates, bool with_tools) {
-  auto chosen = with_tools ? templates.find("tool_use") : templates.end();
+const jinja::Template& choose(const Templates& templates,
+                              const nlohmann::ordered_json& conversation) {
+  auto chosen = has_tools(conversation) ? templates.find("tool_use") : templates.end();
+  if (const std::optional<std::string> name = template_name(conversation)) {
+    chosen = templates.find(*name);
+    if (chosen == templates.end()) {
+      fail(ErrorKind::invalid_argument, "the model has no chat template named '{}'", *name);
+    }
+  }
   if (chosen == templates.end()) chosen = templates.find("default");
   if (chosen == templates.end()) {
     fail(ErrorKind::bad_file,
@@ -137,7 +140,7 @@ const jinja::Template& choose(const Templates& templates, bool with_tools) {
     fail(error->kind(), "{}; give another template with --chat-template, or use --raw",
          error->what());
   }
-  return std::get<jinja::Template>(chosen->second);
+  return *std::get<0>(chosen->second);
 }
 
 }  // namespace
@@ -157,13 +160,14 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
   if (override_file.empty()) {
     templates = templates_in_files(folder);
   } else {
-    templates.emplace("default", read_template(override_file));
+    templates.emplace("default", read_override(override_file));
   }
   try {
     const fs::path older_path = folder / "chat_template.json";
     const fs::path config_path = folder / "tokenizer_config.json";
-    if (templates.empty()) templates = templates_in_settings(read_settings(older_path), older_path);
-    const json config = read_settings(config_path);
+    if (templates.empty())
+      templates = templates_in_settings(read_optional_object(older_path), older_path);
+    const json config = read_optional_object(config_path);
     if (templates.empty()) templates = templates_in_settings(config, config_path);
     if (templates.empty()) return std::nullopt;
     state->special_tokens = read_special_tokens(folder, config);
@@ -176,14 +180,27 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
 std::optional<ChatTemplate> ChatTemplate::from(const EmbeddedTemplates& embedded,
                                                const fs::path& override_file) {
   auto state = std::make_shared<State>();
-  state->special_tokens = embedded.tokens;
+  for (const auto& [name, token] : embedded.tokens) {
+    if (find_invalid_utf8(token) == std::string::npos) state->special_tokens.emplace(name, token);
+  }
   if (override_file.empty()) {
     state->templates =
         templates_in_settings({{"chat_template", embedded.sources}}, embedded.origin);
   } else {
-    state->templates.emplace("default", read_template(override_file));
+    state->templates.emplace("default", read_override(override_file));
   }
   if (state->templates.empty()) return std::nullopt;
+  return ChatTemplate(std::move(state));
+}
+
+std::optional<ChatTemplate> ChatTemplate::with_built_in(std::optional<ChatTemplate> own,
+                                                        const Tokenizer& tokenizer) {
+  if (tokenizer.built_in_template().empty()) return own;
+  auto state = own ? std::make_shared<State>(*own->state_) : std::make_shared<State>();
+  const Slot built_in = try_making(
+      [&] { return jinja::Template(tokenizer.built_in_template(), "the built-in template"); });
+  state->templates.emplace("built_in", built_in);
+  if (!own) state->templates.emplace("default", built_in);
   return ChatTemplate(std::move(state));
 }
 
@@ -192,7 +209,7 @@ MarkedText ChatTemplate::render(const nlohmann::ordered_json& conversation) cons
     throw Error(error->kind(), error->what());
   }
   check_conversation(conversation);
-  return choose(state_->templates, has_tools(conversation)).render([&] {
+  return choose(state_->templates, conversation).render([&] {
     jinja::Entries variables = conversation_variables(conversation);
     for (const auto& [name, token] : state_->special_tokens) {
       if (jinja::find_entry(variables, name) != nullptr) continue;

@@ -11,6 +11,8 @@
 
 namespace nybble::text {
 
+class Tokenizer;
+
 // Templates that come in a model's file and not in a folder.
 struct EmbeddedTemplates {
   std::string origin;                          // the file, for messages
@@ -30,8 +32,14 @@ class ChatTemplate {
   static std::optional<ChatTemplate> from(const EmbeddedTemplates& embedded,
                                           const std::filesystem::path& override_file = {});
 
-  // `conversation` has "messages", and may have "tools" and "add_generation_prompt" (true unless
-  // given); any other key becomes a variable of the template. Safe from any number of threads.
+  // `own` with the tokenizer's built-in template, if it has one, under the name "built_in". That is
+  // also the default of a model with no template of its own.
+  static std::optional<ChatTemplate> with_built_in(std::optional<ChatTemplate> own,
+                                                   const Tokenizer& tokenizer);
+
+  // `conversation` has "messages", and may have "tools", "add_generation_prompt" (true unless
+  // given) and "chat_template" (a template's name); any other key becomes a variable of the
+  // template. Safe from any number of threads.
   MarkedText render(const nlohmann::ordered_json& conversation) const;
 
  private:

@@ -127,6 +127,13 @@ void check_conversation(const Json& conversation) {
 
 bool has_tools(const Json& conversation) { return field(conversation, "tools") != nullptr; }
 
+std::optional<std::string> template_name(const Json& conversation) {
+  const Json* name = field(conversation, "chat_template");
+  if (name == nullptr) return std::nullopt;
+  if (!name->is_string()) reject_field("chat_template", "a template's name", name);
+  return name->get<std::string>();
+}
+
 Entries conversation_variables(const Json& conversation) {
   jinja::Items messages;
   for (const Json& message : conversation.at("messages")) {

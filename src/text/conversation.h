@@ -1,6 +1,8 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
 
 #include "text/jinja/value.h"
 
@@ -10,6 +12,9 @@ namespace nybble::text {
 void check_conversation(const nlohmann::ordered_json& conversation);
 
 bool has_tools(const nlohmann::ordered_json& conversation);
+
+// What "chat_template" asks for.
+std::optional<std::string> template_name(const nlohmann::ordered_json& conversation);
 
 // The variables that transformers would give a template for a checked conversation. Every string
 // is quoted, but for a role that is one plain word: templates build markers from those.

@@ -13,6 +13,7 @@ namespace nybble::text {
 // The `tokenizer.ggml.*` keys of a GGUF file, unchecked. What the file lacks stays empty. The views
 // need only outlive the call that reads them.
 struct GgufVocabulary {
+  std::string architecture;  // general.architecture
   std::string model;
   std::string pre;
   std::vector<std::string_view> tokens;
@@ -33,6 +34,6 @@ struct GgufVocabulary {
 };
 
 // Errors name the key, but not the file.
-Tokenizer gguf_tokenizer(const GgufVocabulary& vocabulary);
+Tokenizer gguf_tokenizer(const GgufVocabulary& file);
 
 }  // namespace nybble::text

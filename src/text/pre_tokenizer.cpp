@@ -113,7 +113,10 @@ Pieces PreTokenizer::apply(TracedView text) const {
   Pieces pieces;
   pieces.text.append(text);
   if (text.size() > 0) pieces.ranges.push_back({0, text.size()});
-  for (const Transform& step : steps_) step(pieces);
+  for (const Transform& step : steps_) {
+    step(pieces);
+    check_growth(text.size(), pieces.text.bytes.size());
+  }
   return pieces;
 }
 

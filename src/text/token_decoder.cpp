@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "text/characters.h"
+#include "text/traced_text.h"
 
 namespace nybble::text {
 namespace {
@@ -45,7 +46,8 @@ void append_spelled_bytes(std::string_view token, std::string& out) {
 TokenBytes::TokenBytes(DecoderSpec spec, std::span<const std::string_view> spellings)
     : spec_(std::move(spec)), later_(tabulate(spellings, false)) {
   for (const std::string_view spelling : spellings) present_.push_back(!spelling.empty());
-  if (std::ranges::any_of(spec_.replacements, &DecoderSpec::Replacement::dropped_in_first_token)) {
+  if (spec_.continuation ||
+      std::ranges::any_of(spec_.replacements, &DecoderSpec::Replacement::dropped_in_first_token)) {
     first_ = tabulate(spellings, true);
   }
 }
@@ -57,9 +59,14 @@ TokenBytes::Table TokenBytes::tabulate(std::span<const std::string_view> spellin
   table.offsets.push_back(0);
   std::string token;
   for (const std::string_view spelling : spellings) {
-    token = spelling;
+    const auto text = spec_.texts.find(static_cast<std::int32_t>(table.offsets.size() - 1));
+    token = text == spec_.texts.end() ? spelling : text->second;
+    if (const auto& continuation = spec_.continuation; continuation && !first) {
+      token = token.starts_with(*continuation) ? token.substr(continuation->size()) : " " + token;
+    }
     for (const auto& [from, to, dropped_in_first_token] : spec_.replacements) {
       replace_all(token, from, first && dropped_in_first_token ? std::string_view() : to);
+      check_growth(spelling.size(), token.size());
     }
     if (const auto byte = spec_.byte_fallback ? fallback_byte(token) : std::nullopt) {
       table.bytes += static_cast<char>(*byte);

@@ -5,10 +5,11 @@
 
 #include "base/error.h"
 #include "text/added_tokens.h"
-#include "text/bpe.h"
+#include "text/characters.h"
 #include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
 #include "text/token_decoder.h"
+#include "text/token_model.h"
 #include "text/tokenizer_spec.h"
 
 namespace nybble::text {
@@ -16,14 +17,14 @@ namespace {
 
 using Entry = AddedTokenSplitter::Entry;
 
-TracedText trace(std::string_view text, std::span<const ByteRange> quoted) {
+TracedText trace(std::string_view text, std::span<const ByteRange> quoted, Origin origin = 0) {
   if (const std::size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
     fail(ErrorKind::invalid_argument,
          "the text is not valid UTF-8 (byte {} is 0x{:02X}); convert it to UTF-8", at,
          static_cast<unsigned char>(text[at]));
   }
   TracedText traced;
-  traced.append(text, 0);
+  traced.append(text, origin);
   for (ByteRange range : quoted) {
     if (range.begin > range.end || range.end > text.size()) {
       fail(ErrorKind::invalid_argument, "the quoted range {} to {} is not within the {}-byte text",
@@ -53,6 +54,31 @@ std::vector<Entry> spell_added_tokens(std::span<const AddedToken> tokens,
 AddedTokenSplitter splitter(std::vector<Entry> entries, bool normalized) {
   std::erase_if(entries, [&](const Entry& entry) { return entry.token.normalized != normalized; });
   return AddedTokenSplitter(std::move(entries));
+}
+
+// A piece is looked for as it is spelled, where an added token's content is normalized first.
+std::vector<Entry> with_pieces(std::vector<Entry> entries, std::span<const std::int32_t> pieces,
+                               const Vocabulary& vocabulary, const std::vector<bool>& special) {
+  for (const std::int32_t id : pieces) {
+    const std::string spelling(vocabulary.spelling(id));
+    entries.push_back({spelling,
+                       {.content = spelling,
+                        .id = id,
+                        .special = special[static_cast<std::size_t>(id)],
+                        .normalized = true}});
+  }
+  return entries;
+}
+
+// What `tokenizers` calls longest first: the longer text loses tokens until both are as long.
+void truncate(std::vector<std::int32_t>& first, std::vector<std::int32_t>& second,
+              std::size_t room) {
+  const bool first_is_longer = first.size() > second.size();
+  std::vector<std::int32_t>& shorter = first_is_longer ? second : first;
+  std::vector<std::int32_t>& longer = first_is_longer ? first : second;
+  if (shorter.size() + longer.size() <= room) return;
+  shorter.resize(std::min(shorter.size(), room / 2));
+  longer.resize(room - shorter.size());
 }
 
 Vocabulary index_added_tokens(std::span<const AddedToken> tokens) {
@@ -107,13 +133,23 @@ struct Tokenizer::Parts {
         normalizer(spec.normalizer),
         added(spell_added_tokens(spec.added_tokens, normalizer)),
         raw_splitter(splitter(added, false)),
-        normalized_splitter(splitter(added, true)),
+        normalized_splitter(
+            splitter(with_pieces(added, spec.whole_pieces, vocabulary, special), true)),
         pre_tokenizer(spec.pre_tokenizer),
-        model(spec.model, vocabulary, special),
+        model(make_token_model(std::move(spec.model), vocabulary, special)),
         token_bytes(std::move(spec.decoder), spell_all(vocabulary, added, special.size())),
-        prefix(std::move(spec.prefix)),
-        suffix(std::move(spec.suffix)),
-        named(spec.named) {}
+        single(std::move(spec.single)),
+        pair(std::move(spec.pair)),
+        chat_needs_bos(spec.chat_needs_bos),
+        built_in_template(std::move(spec.built_in_template)),
+        named(std::move(spec.named)) {}
+
+  void check_ids(const Layout& layout) const {
+    for (const LayoutItem item : layout) {
+      if (item.id == kFirstText || item.id == kSecondText || token_bytes.has(item.id)) continue;
+      fail(ErrorKind::bad_file, "the post-processor adds id {}, which no token has", item.id);
+    }
+  }
 
   void encode(TracedView text, std::vector<std::int32_t>& ids) const {
     for (const auto& segment : raw_splitter.split(text)) {
@@ -130,7 +166,7 @@ struct Tokenizer::Parts {
       if (segment.id != kNoToken) {
         ids.push_back(segment.id);
       } else {
-        model.encode(pre_tokenizer.apply(text.slice(segment.range)), ids);
+        model->encode(pre_tokenizer.apply(text.slice(segment.range)), ids);
       }
     }
   }
@@ -143,33 +179,71 @@ struct Tokenizer::Parts {
   AddedTokenSplitter raw_splitter;
   AddedTokenSplitter normalized_splitter;
   PreTokenizer pre_tokenizer;
-  Bpe model;
+  std::unique_ptr<const TokenModel> model;
   TokenBytes token_bytes;
-  std::vector<std::int32_t> prefix;
-  std::vector<std::int32_t> suffix;
+  Layout single;
+  Layout pair;
+  bool chat_needs_bos;
+  std::string built_in_template;
   NamedTokens named;
 };
 
 Tokenizer::Tokenizer(TokenizerSpec spec) : parts_(std::make_shared<Parts>(std::move(spec))) {
-  for (const std::int32_t id : encode("", true)) {
-    if (!parts_->token_bytes.has(id)) {
-      fail(ErrorKind::bad_file, "the post-processor adds id {}, which no token has", id);
-    }
-  }
+  parts_->check_ids(parts_->single);
 }
 
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, bool add_special) const {
   std::vector<std::int32_t> ids;
-  if (add_special) ids = parts_->prefix;
-  parts_->encode(trace(text, {}).view(), ids);
-  if (add_special) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
+  for (const LayoutItem item : parts_->single) {
+    if (item.id == kFirstText) {
+      parts_->encode(trace(text, {}).view(), ids);
+    } else if (add_special) {
+      ids.push_back(item.id);
+    }
+  }
   return ids;
 }
 
 std::vector<std::int32_t> Tokenizer::encode(const MarkedText& text) const {
   std::vector<std::int32_t> ids;
-  parts_->encode(trace(text.text, text.quoted).view(), ids);
+  parts_->encode(trace(text.text, text.quoted, kFromTemplate).view(), ids);
+  const std::optional<std::int32_t> bos = parts_->named.bos;
+  if (parts_->chat_needs_bos && bos && (ids.empty() || ids[0] != *bos)) {
+    ids.insert(ids.begin(), *bos);
+  }
   return ids;
+}
+
+EncoderInput Tokenizer::encode_input(std::string_view first, std::optional<std::string_view> second,
+                                     std::size_t max_length) const {
+  const Layout& layout = second ? parts_->pair : parts_->single;
+  if (layout.empty()) {
+    fail(ErrorKind::unsupported, "the tokenizer's post-processor cannot join a pair of texts");
+  }
+  parts_->check_ids(layout);
+  const std::size_t added = layout.size() - (second ? 2 : 1);
+  if (max_length < added) {
+    fail(ErrorKind::invalid_argument, "a length of {} has no room for the {} special tokens",
+         max_length, added);
+  }
+  std::vector<std::int32_t> first_ids;
+  std::vector<std::int32_t> second_ids;
+  parts_->encode(trace(first, {}, kFromQuote).view(), first_ids);
+  parts_->encode(trace(second.value_or(""), {}, kFromQuote).view(), second_ids);
+  const std::size_t whole = first_ids.size() + second_ids.size();
+  truncate(first_ids, second_ids, max_length - added);
+
+  EncoderInput input{.truncated = whole - first_ids.size() - second_ids.size()};
+  for (const LayoutItem item : layout) {
+    if (item.id == kFirstText || item.id == kSecondText) {
+      const std::vector<std::int32_t>& ids = item.id == kFirstText ? first_ids : second_ids;
+      input.ids.insert(input.ids.end(), ids.begin(), ids.end());
+    } else {
+      input.ids.push_back(item.id);
+    }
+    input.type_ids.resize(input.ids.size(), item.type);
+  }
+  return input;
 }
 
 std::string Tokenizer::decode(std::span<const std::int32_t> ids, bool skip_special) const {
@@ -190,6 +264,8 @@ std::unique_ptr<Detokenizer> Tokenizer::detokenizer(std::span<const std::int32_t
 std::size_t Tokenizer::size() const { return parts_->special.size(); }
 
 const NamedTokens& Tokenizer::named_tokens() const { return parts_->named; }
+
+const std::string& Tokenizer::built_in_template() const { return parts_->built_in_template; }
 
 std::optional<std::int32_t> Tokenizer::find(std::string_view token) const {
   std::int32_t id = parts_->added_vocabulary.find(token);

@@ -23,6 +23,7 @@ struct NamedTokens {
   std::optional<std::int32_t> eos;
   std::optional<std::int32_t> unk;
   std::optional<std::int32_t> pad;
+  std::vector<std::int32_t> turn_ends;  // where a reply stops, though the model's files do not say
 };
 
 // What an encoder reads: one text or two, with the special tokens around them.
@@ -38,19 +39,13 @@ class Tokenizer {
   // Reads the folder's vocabulary, in any format, with the settings beside it.
   static Tokenizer load(const std::filesystem::path& folder);
 
-  // Whether load() finds a vocabulary to read there.
-  static bool is_in(const std::filesystem::path& folder);
-
-  // Whether a file of this name may hold a vocabulary, and whether load() may read it at all.
-  static bool is_vocabulary_file(std::string_view name);
-  static bool reads_file(std::string_view name);
-
   explicit Tokenizer(TokenizerSpec spec);
 
   // As transformers' tokenizer(text, add_special_tokens=add_special). Refuses invalid UTF-8.
   std::vector<std::int32_t> encode(std::string_view text, bool add_special) const;
 
-  // Adds no special tokens, and takes none from the quoted ranges.
+  // For a rendered chat. Takes no special tokens from the quoted ranges, and adds none but the BOS
+  // of a family whose template leaves that to the tokenizer.
   std::vector<std::int32_t> encode(const MarkedText& text) const;
 
   // As tokenizer(first, second, truncation="longest_first", max_length=max_length), except that
@@ -69,6 +64,9 @@ class Tokenizer {
   std::size_t size() const;
 
   const NamedTokens& named_tokens() const;
+
+  // Jinja for the chat format of a family whose publisher has it only in code. Otherwise empty.
+  const std::string& built_in_template() const;
 
   // The id of the token spelled exactly so in the vocabulary or among the added tokens.
   std::optional<std::int32_t> find(std::string_view token) const;

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -36,7 +40,25 @@ struct Prepend {
   std::string prefix;
 };
 
-using Step = std::variant<Unicode, Lowercase, Strip, Replace, Prepend>;
+// A space before the text's first character, unless that is a space or SentencePiece's mark for
+// one.
+struct SpaceAtStart {};
+struct RemoveMarks {
+  bool nonspacing_only = false;
+};
+// Drops control characters, and makes all white space a plain space.
+struct CleanControls {};
+// A space on each side of a Chinese character.
+struct PadIdeographs {};
+// SentencePiece's compiled rules, which it and `tokenizers` apply in different ways.
+struct MapCharacters {
+  std::string rules;              // binary
+  bool by_grapheme = false;       // as in `tokenizers`
+  std::vector<std::string> kept;  // left as they are
+};
+
+using Step = std::variant<Unicode, Lowercase, Strip, Replace, Prepend, SpaceAtStart, RemoveMarks,
+                          CleanControls, PadIdeographs, MapCharacters>;
 
 }  // namespace normalize
 
@@ -79,14 +101,38 @@ struct BpeMerge {
   std::int32_t merged = 0;
 };
 
-struct BpeSpec {
+enum class ModelKind : std::uint8_t {
+  bpe,         // joins the pairs that `merges` lists
+  scored_bpe,  // joins any two neighbours that spell a token, the highest score first
+  unigram,     // the tokens whose scores have the highest sum
+  word_piece,  // the longest token first
+};
+
+// The score of a token that text never becomes.
+inline constexpr double kUnreachable = -std::numeric_limits<double>::infinity();
+
+struct ModelSpec {
+  ModelKind kind = ModelKind::bpe;
   std::vector<BpeMerge> merges;  // the first is applied first
+  std::vector<double> scores;    // by id, never NaN; kUnreachable past the end
   std::int32_t unknown = kNoToken;
   bool refuse_unknown = false;  // with no such token, an unknown character is an error, not dropped
   bool fuse_unknown = false;
   bool byte_fallback = false;
-  bool ignore_merges = false;  // a piece that is a token as a whole is that token
+  bool ignore_merges = false;       // a piece that is a token as a whole is that token
+  bool float_sums = false;          // unigram: rounds as SentencePiece does, which decides ties
+  std::string continuation = "##";  // word_piece: starts each token but a word's first
+  std::size_t longest_word = 100;   // word_piece: one of more characters is unknown
 };
+
+// Where the texts go among the special tokens.
+struct LayoutItem {
+  std::int32_t id = kNoToken;  // a token's, kFirstText or kSecondText
+  std::int32_t type = 0;
+};
+using Layout = std::vector<LayoutItem>;
+inline constexpr std::int32_t kFirstText = -2;
+inline constexpr std::int32_t kSecondText = -3;
 
 struct AddedToken {
   std::string content;
@@ -96,6 +142,7 @@ struct AddedToken {
   bool lstrip = false;
   bool rstrip = false;
   bool single_word = false;
+  bool template_only = false;  // an ordinary word, such as "sop", unless a chat template wrote it
 };
 
 struct DecoderSpec {
@@ -105,9 +152,11 @@ struct DecoderSpec {
     bool dropped_in_first_token = false;
   };
 
-  std::vector<Replacement> replacements;  // within each token
-  bool byte_level = false;                // tokens are spelled in GPT-2's alphabet
-  bool byte_fallback = false;             // <0x41> is a byte
+  std::map<std::int32_t, std::string> texts;  // of tokens that stand for other than their spelling
+  std::optional<std::string> continuation;    // WordPiece: a token without it starts a word
+  std::vector<Replacement> replacements;      // within each token
+  bool byte_level = false;                    // tokens are spelled in GPT-2's alphabet
+  bool byte_fallback = false;                 // <0x41> is a byte
   bool join_with_spaces = false;
   bool strip_leading_space = false;  // one, from the whole text
 };
@@ -117,9 +166,12 @@ struct TokenizerSpec {
   std::vector<normalize::Step> normalizer;
   std::vector<pre_tokenize::Step> pre_tokenizer;
   Vocabulary vocabulary;
-  BpeSpec model;
-  std::vector<std::int32_t> prefix;  // what add_special puts before the text
-  std::vector<std::int32_t> suffix;  // and after it
+  std::vector<std::int32_t> whole_pieces;  // cut out of the normalized text wherever it spells them
+  ModelSpec model;
+  Layout single = {{kFirstText}};
+  Layout pair = {{kFirstText}, {kSecondText, 1}};  // empty if the files' is unusable
+  bool chat_needs_bos = false;                     // whether or not the template writes it
+  std::string built_in_template;
   DecoderSpec decoder;
   NamedTokens named;
 };

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/text_file.h"
 #include "text/marked_text.h"
 
@@ -16,6 +17,7 @@ namespace nybble::text {
 using Origin = std::uint8_t;
 inline constexpr Origin kFromQuote = 1;
 inline constexpr Origin kFromStart = 2;  // the input's first character
+inline constexpr Origin kFromTemplate = 4;
 
 // Text with an origin for each byte, which survives normalizing and pre-tokenizing.
 struct TracedView {
@@ -49,5 +51,13 @@ struct TracedText {
     while (origins.size() < bytes.size()) origins.push_back(origin);
   }
 };
+
+// A chain of steps that each double the text would otherwise take all memory.
+inline void check_growth(std::size_t before, std::size_t after) {
+  constexpr std::size_t kFactor = 256;
+  if (after > kFactor * (before + 256)) {
+    fail(ErrorKind::bad_file, "the tokenizer's steps make the text over {} times as long", kFactor);
+  }
+}
 
 }  // namespace nybble::text

@@ -58,10 +58,10 @@ std::vector<Character> decompose(TracedView text, bool compatibility) {
 }
 
 void order_marks(std::vector<Character>& characters) {
-  const auto is_mark = [](const Character& c) { return c.combining_class != 0; };
+  const auto combines = [](const Character& c) { return c.combining_class != 0; };
   for (auto end = characters.begin(); end != characters.end();) {
-    const auto begin = std::find_if(end, characters.end(), is_mark);
-    end = std::find_if_not(begin, characters.end(), is_mark);
+    const auto begin = std::find_if(end, characters.end(), combines);
+    end = std::find_if_not(begin, characters.end(), combines);
     for (auto mark = begin; mark != end; ++mark)
       mark->position = static_cast<std::size_t>(mark - begin);
     std::ranges::sort(begin, end, {},
@@ -117,6 +117,30 @@ TracedText to_lowercase(TracedView text) {
     if (code == 0x130) result.append(U'\u0307', origin);  // a dotted capital I keeps its dot
   }
   return result;
+}
+
+bool is_mark(char32_t code, bool nonspacing_only) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return category == UTF8PROC_CATEGORY_MN ||
+         (!nonspacing_only &&
+          (category == UTF8PROC_CATEGORY_MC || category == UTF8PROC_CATEGORY_ME));
+}
+
+bool is_control(char32_t code) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_CO;
+}
+
+std::size_t grapheme_size(std::string_view text) {
+  std::size_t size = 0;
+  auto last = static_cast<utf8proc_int32_t>(next_character(text, size));
+  utf8proc_int32_t state = 0;
+  for (std::size_t at = size; at < text.size(); size = at) {
+    const auto code = static_cast<utf8proc_int32_t>(next_character(text, at));
+    if (utf8proc_grapheme_break_stateful(std::exchange(last, code), code, &state)) break;
+  }
+  return size;
 }
 
 }  // namespace nybble::text

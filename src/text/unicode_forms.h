@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <string_view>
+
 #include "text/tokenizer_spec.h"
 #include "text/traced_text.h"
 
@@ -11,5 +14,14 @@ TracedText to_normal_form(TracedView text, normalize::Unicode form);
 
 // Character by character, so with no final sigma.
 TracedText to_lowercase(TracedView text);
+
+// General category M, or only Mn.
+bool is_mark(char32_t code, bool nonspacing_only);
+
+// General category Cc, Cf or Co.
+bool is_control(char32_t code);
+
+// Of the extended grapheme cluster that starts `text`, which is not empty.
+std::size_t grapheme_size(std::string_view text);
 
 }  // namespace nybble::text

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -43,6 +44,14 @@ std::int32_t Vocabulary::find(std::string_view spelling) const {
 std::string_view Vocabulary::spelling(std::int32_t id) const {
   const auto index = static_cast<std::size_t>(id);
   return index < by_id_.size() ? view(by_id_[index]) : std::string_view();
+}
+
+std::vector<std::size_t> Vocabulary::lengths() const {
+  std::set<std::size_t> found;
+  for (const Slot& slot : slots_) {
+    if (slot.extent.length > 0) found.insert(slot.extent.length);
+  }
+  return {found.begin(), found.end()};
 }
 
 std::size_t Vocabulary::slot_of(std::string_view spelling, std::uint32_t hash) const {

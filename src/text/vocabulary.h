@@ -25,6 +25,9 @@ class Vocabulary {
   // Empty if no token has this id.
   std::string_view spelling(std::int32_t id) const;
 
+  // The distinct lengths of the spellings in bytes, ascending and without 0.
+  std::vector<std::size_t> lengths() const;
+
   std::size_t count() const { return count_; }
   std::size_t id_limit() const { return by_id_.size(); }
 

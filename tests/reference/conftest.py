@@ -102,3 +102,14 @@ def saved_smollm2(nybble, smollm2, tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved") / "smollm2 é"
     nybble("convert", smollm2, folder, "--low-bit", "sym_int8")
     return folder
+
+
+@pytest.fixture(scope="session")
+def ask(driver):
+    """`ask(folder, encode=texts)` puts one request to tests/text/tokenizer_driver.cpp."""
+
+    def run(folder, **request):
+        requests = json.dumps([{"folder": str(folder), **request}])
+        return driver("tokenizer_driver").json(input=requests)[0]
+
+    return run

@@ -132,15 +132,6 @@ def save(tokenizer, folder, **files):
     return folder
 
 
-@pytest.fixture(scope="module")
-def ask(driver):
-    def run(folder, **request):
-        requests = json.dumps([{"folder": str(folder), **request}])
-        return driver("tokenizer_driver").json(input=requests)[0]
-
-    return run
-
-
 @pytest.fixture(scope="module", params=STYLES)
 def model(request, tmp_path_factory):
     if request.param in ("smollm2", "gpt2"):
@@ -214,6 +205,7 @@ FIRST = pre_tokenizers.Metaspace(prepend_scheme="first")
 VARIANTS = [
     *({"normalizer": getattr(normalizers, form)()} for form in ["NFC", "NFD", "NFKC", "NFKD"]),
     {"normalizer": normalizers.Lowercase()},
+    {"normalizer": normalizers.BertNormalizer(strip_accents=False)},
     {"normalizer": normalizers.Strip(left=False)},
     {"normalizer": normalizers.Strip(), "pre_tokenizer": FIRST},
     {"normalizer": normalizers.Replace(Regex(r"\s+"), "_"), "pre_tokenizer": FIRST},

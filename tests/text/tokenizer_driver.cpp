@@ -1,5 +1,6 @@
 // Answers a JSON list of requests on standard input with a list of results. Each request has a
-// "folder", and any of "encode" (texts), "marked" ([text, [[begin, end], ...]]) and "decode" (ids).
+// "folder", and any of "encode" (texts), "marked" ([text,
+// [[begin, end], ...]]), "input" ([text, text or null, length]) and "decode" (ids).
 
 #include <exception>
 #include <iostream>
@@ -25,13 +26,12 @@ json decode(const Tokenizer& tokenizer, const std::vector<std::int32_t>& ids) {
 }
 
 json answer(json& request) {
-  const Tokenizer tokenizer = Tokenizer::load(request["folder"].get<std::string>());
+  const auto folder = request["folder"].get<std::string>();
+  const Tokenizer tokenizer = Tokenizer::load(folder);
   const nybble::text::NamedTokens& named = tokenizer.named_tokens();
-  json result = {{"size", tokenizer.size()},
-                 {"bos", id_or_null(named.bos)},
-                 {"eos", id_or_null(named.eos)},
-                 {"unk", id_or_null(named.unk)},
-                 {"pad", id_or_null(named.pad)}};
+  json result = {{"size", tokenizer.size()},     {"bos", id_or_null(named.bos)},
+                 {"eos", id_or_null(named.eos)}, {"unk", id_or_null(named.unk)},
+                 {"pad", id_or_null(named.pad)}, {"turn_ends", named.turn_ends}};
   for (const json& text : request["encode"]) {
     result["encode"].push_back(tokenizer.encode(text.get<std::string>(), true));
   }
@@ -39,6 +39,13 @@ json answer(json& request) {
     nybble::text::MarkedText marked{.text = item[0].get<std::string>()};
     for (const json& range : item[1]) marked.quoted.push_back({range[0], range[1]});
     result["marked"].push_back(tokenizer.encode(marked));
+  }
+  for (const json& item : request["input"]) {
+    const auto second =
+        item[1].is_null() ? std::nullopt : std::optional(item[1].get<std::string>());
+    const auto input = tokenizer.encode_input(item[0].get<std::string>(), second, item[2]);
+    result["input"].push_back(
+        {{"ids", input.ids}, {"types", input.type_ids}, {"truncated", input.truncated}});
   }
   for (const json& ids : request["decode"]) result["decode"].push_back(decode(tokenizer, ids));
   return result;

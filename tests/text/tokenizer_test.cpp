@@ -218,14 +218,15 @@ TEST_F(TokenizerTest, RefusesBadText) {
 
 TEST_F(TokenizerTest, RefusesByName) {
   const std::vector<std::pair<std::string, Sections>> cases = {
-      {"Unigram", {{"model", R"({"type":"Unigram","vocab":[["a",0.0]]})"}}},
-      {"WordPiece", {{"model", R"({"vocab":{"a":0}})"}}},
+      {"WordLevel", {{"model", R"({"type":"WordLevel","vocab":{"a":0}})"}}},
+      {"unk_id", {{"model", R"({"vocab":[["a",0.0]],"unk_id":1})"}}},
       {"dropout", {{"model", model(R"("dropout":0.1,)")}}},
       {"end_of_word_suffix", {{"model", model(R"("end_of_word_suffix":"</w>",)")}}},
       {"\"fuse_unk\" must be true or false", {{"model", model(R"("fuse_unk":3,)")}}},
       {"needs \"aa\"", {{"model", R"({"vocab":{"a":0},"merges":["a a"]})"}}},
       {"token id", {{"model", R"({"vocab":{"a":4000000000},"merges":[]})"}}},
-      {"Precompiled", {{"normalizer", R"({"type":"Precompiled"})"}}},
+      {"Nmt", {{"normalizer", R"({"type":"Nmt"})"}}},
+      {"damaged", {{"normalizer", R"({"type":"Precompiled","precompiled_charsmap":"CAAAAA=="})"}}},
       {"UnicodeScripts", {{"pre_tokenizer", R"({"type":"UnicodeScripts"})"}}},
       {"intersection", {{"pre_tokenizer", split_on("[a-z&&b]")}}},
       {"cannot be compiled", {{"pre_tokenizer", split_on("(a")}}},

@@ -1,16 +1,20 @@
-// Tokenizer::load: a model folder's tokenizer files, combined as transformers 5 combines them.
+// Tokenizer::load: finds a model folder's vocabulary, and gives it the steps that its format and
+// tokenizer class imply.
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/mapped_file.h"
 #include "base/text_file.h"
-#include "text/huggingface/bpe_tables.h"
+#include "base/tokenizer_files.h"
+#include "text/formats/line_files.h"
+#include "text/formats/recipes.h"
+#include "text/formats/sentencepiece.h"
+#include "text/huggingface/folder_settings.h"
+#include "text/huggingface/model_tables.h"
 #include "text/huggingface/pipeline.h"
 #include "text/tokenizer.h"
 
@@ -20,213 +24,237 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 7> kStandardNames = {
-    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
-
-template <typename Work>
-auto blaming(const fs::path& path, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", path.string(), error.what());
-  }
+void check_not_pointer(std::string_view bytes, const fs::path& path) {
+  if (!bytes.starts_with("version https://git-lfs")) return;
+  fail(ErrorKind::bad_file,
+       "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+       path.string());
 }
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));  // a broken link is reported when read
+std::string read_text(const fs::path& path) {
+  std::string text = read_text_file(path);
+  check_not_pointer(text, path);
+  return text;
 }
 
-Json read_optional_object(const fs::path& path) {
-  if (!is_present(path)) return Json::object();
-  Json value = read_json_file(path);
-  if (!value.is_object()) fail(ErrorKind::bad_file, "{} must hold a JSON object", path.string());
-  return value;
-}
-
-// From an object with flags. A token that the config names is special, and may be a bare string.
-AddedToken added_token(const Json& value, bool is_named) {
-  if (value.is_string() && is_named) return {.content = value.get<std::string>(), .special = true};
-  const bool special = is_named || flag_member(value, "special", false);
-  return {.content = string_member(value, "content"),
-          .special = special,
-          .normalized = flag_member(value, "normalized", !special),
-          .lstrip = flag_member(value, "lstrip", false),
-          .rstrip = flag_member(value, "rstrip", false),
-          .single_word = flag_member(value, "single_word", false)};
-}
-
-// Gives out ids as `tokenizers` does, whatever the files claim: a token keeps the one that it has,
-// and any other takes the next.
-class AddedTokenList {
+class FolderReader {
  public:
-  explicit AddedTokenList(TokenizerSpec& spec)
-      : spec_(&spec), next_id_(static_cast<std::int32_t>(spec.vocabulary.count())) {}
+  explicit FolderReader(const fs::path& vocabulary)
+      : path_(vocabulary), name_(vocabulary.filename().string()), settings_(path_.parent_path()) {}
 
-  bool has(const std::string& content) const { return indices_.contains(content); }
-
-  std::int32_t find(const std::string& content) const {
-    const auto found = indices_.find(content);
-    return found == indices_.end() ? spec_->vocabulary.find(content)
-                                   : spec_->added_tokens[found->second].id;
-  }
-
-  // Replaces the flags of a token that is there, which stays special if it was.
-  void put(AddedToken token) {
-    if (token.content.empty()) return;
-    token.id = find(token.content);
-    if (token.id == kNoToken) token.id = next_id_;
-    next_id_ = std::max(next_id_, token.id + 1);
-    const auto [place, is_new] = indices_.try_emplace(token.content, spec_->added_tokens.size());
-    if (is_new) spec_->added_tokens.emplace_back();
-    AddedToken& slot = spec_->added_tokens[place->second];
-    token.special = token.special || slot.special;
-    slot = std::move(token);
+  Tokenizer read() && {
+    if (name_ == "tokenizer.json") {
+      read_tokenizer_json();
+    } else if (name_ == "vocab.json") {
+      read_byte_level();
+    } else if (name_ == "vocab.txt") {
+      read_word_pieces();
+    } else {
+      const MappedFile file(path_);
+      const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()),
+                                   file.bytes().size());
+      check_not_pointer(bytes, path_);
+      if (name_.ends_with(".tiktoken") || is_tiktoken(bytes)) {
+        read_ranks(decode_text(bytes, path_.string()));
+      } else {
+        read_pieces(blaming(path_, [&] { return parse_piece_model(bytes); }));
+      }
+    }
+    return blaming(path_, [&] { return Tokenizer(std::move(spec_)); });
   }
 
  private:
-  TokenizerSpec* spec_;
-  std::int32_t next_id_;
-  std::map<std::string, std::size_t> indices_;
-};
-
-Json read_tokenizer_json(const fs::path& path, TokenizerSpec& spec) {
-  if (!is_present(path)) {
-    fail(ErrorKind::not_found,
-         "{} is missing; download it, or make it with transformers: "
-         "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-         path.string());
+  // Such a class has steps of its own, which only its code or a tokenizer.json tells.
+  [[noreturn]] void refuse_class() const {
+    fail(ErrorKind::unsupported,
+         "{} is not supported for a tokenizer of the kind \"{}\"; add a tokenizer.json, which "
+         "AutoTokenizer.from_pretrained(folder).save_pretrained(folder) writes",
+         path_.string(), settings_.kind());
   }
-  const std::string text = read_text_file(path);
-  try {
-    return blaming(path, [&] {
-      Json root = parse_json(extract_bpe_tables(text, spec), "the file");
-      read_pipeline(root, spec);
-      return root;
+
+  bool is_kind(std::initializer_list<std::string_view> kinds) const {
+    return std::ranges::find(kinds, settings_.kind()) != kinds.end();
+  }
+
+  void add_tokens(AddedTokenList& tokens) {
+    settings_.add_tokens(name_ != "tokenizer.json", tokens);
+    spec_.named = {.bos = settings_.id_of("bos_token", tokens),
+                   .eos = settings_.id_of("eos_token", tokens),
+                   .unk = settings_.id_of("unk_token", tokens),
+                   .pad = settings_.id_of("pad_token", tokens)};
+  }
+
+  void set_layout(bool usual_bos, const AddedTokenList& tokens) {
+    if (name_ != "vocab.txt" && !is_kind({"roberta", "xlmroberta"})) {
+      set_plain_layout(settings_.flag("add_bos_token", usual_bos) ? spec_.named.bos : std::nullopt,
+                       settings_.flag("add_eos_token", false) ? spec_.named.eos : std::nullopt,
+                       spec_);
+      return;
+    }
+    const std::optional<std::int32_t> cls = settings_.id_of("cls_token", tokens);
+    const std::optional<std::int32_t> sep = settings_.id_of("sep_token", tokens);
+    if (!cls || !sep) {
+      fail(ErrorKind::bad_file, "{} has no cls_token or no sep_token", path_.string());
+    }
+    const bool is_roberta = is_kind({"roberta", "xlmroberta", "mpnet"});
+    (is_roberta ? set_roberta_layout : set_bert_layout)(*cls, *sep, spec_);
+  }
+
+  void read_tokenizer_json() {
+    const std::string text = read_text(path_);
+    Json root;
+    try {
+      blaming(path_, [&] {
+        root = parse_json(extract_model_tables(text, spec_), "the file");
+        read_pipeline(root, spec_);
+      });
+    } catch (const Error& error) {
+      // If the text is no JSON at all, the full parser says so best.
+      if (error.kind() == ErrorKind::bad_file) parse_json(text, path_.string());
+      throw;
+    }
+    // `tokenizers` numbers added tokens itself, whatever the files claim.
+    AddedTokenList tokens(spec_, std::max(spec_.vocabulary.count(), spec_.model.scores.size()));
+    blaming(path_, [&] {
+      for (const Json& value : list_member(root, "added_tokens")) tokens.put(listed_token(value));
     });
-  } catch (const Error& error) {
-    // If the text is no JSON at all, the full parser says so best.
-    if (error.kind() == ErrorKind::bad_file) parse_json(text, path.string());
-    throw;
+    add_tokens(tokens);
+    apply_family(settings_.family(name_, false), tokens, spec_);
   }
-}
 
-// The names that transformers' tokenizer classes supply when the files give none.
-void add_default_names(const std::string& kind, const AddedTokenList& tokens, Json& config) {
-  const auto fill = [&](const char* key, const std::string& token) {
-    if (!config.contains(key) && tokens.find(token) != kNoToken) config[key] = token;
-  };
-  if (kind.starts_with("LlamaTokenizer")) {
-    fill("bos_token", "<s>");
-    fill("eos_token", "</s>");
-    fill("unk_token", "<unk>");
-  } else if (kind.starts_with("GPT2Tokenizer") || kind == "gpt2") {
-    for (const char* key : {"bos_token", "eos_token", "unk_token"}) fill(key, "<|endoftext|>");
-  } else if (kind.starts_with("Qwen2Tokenizer") || kind == "qwen2" || kind == "qwen3") {
-    for (const char* key : {"pad_token", "eos_token", "unk_token"}) fill(key, "<|endoftext|>");
-  }
-}
-
-void add_listed_tokens(const Json& by_id, AddedTokenList& tokens) {
-  if (!by_id.is_object()) fail(ErrorKind::bad_file, "\"added_tokens_decoder\" must be an object");
-  std::map<std::int32_t, const Json*> ordered;
-  for (const auto& item : by_id.items()) {
-    const std::string& key = item.key();
-    std::int32_t id = kNoToken;
-    std::from_chars(key.data(), key.data() + key.size(), id);
-    if (id < 0) fail(ErrorKind::bad_file, R"("added_tokens_decoder" has the id "{}")", key);
-    ordered[id] = &item.value();
-  }
-  for (const auto& [id, value] : ordered) tokens.put(added_token(*value, false));
-}
-
-// Each becomes a special token, unless it is an added token already.
-std::vector<AddedToken> tokens_named_in(const Json& config) {
-  std::vector<AddedToken> named;
-  const auto add = [&](const Json& value) {
-    if (!value.is_null()) named.push_back(added_token(value, true));
-  };
-  for (const std::string_view key : kStandardNames) add(member(config, key));
-  for (const auto& item : config.items()) {
-    if (item.key().ends_with("_token") && item.value().is_string()) add(item.value());
-  }
-  const Json& extra = member(config, "extra_special_tokens");
-  for (const Json& value : extra.empty() ? member(config, "additional_special_tokens") : extra) {
-    add(value);
-  }
-  return named;
-}
-
-// Older folders have a file that maps each added token to its id.
-void add_legacy_tokens(const Json& ids, const Json& config, AddedTokenList& tokens) {
-  std::map<std::int32_t, std::string> ordered;
-  for (const auto& item : ids.items()) ordered[small_count(item.value(), item.key())] = item.key();
-  if (ordered.empty()) return;
-  const std::vector<AddedToken> named = tokens_named_in(config);
-  for (const auto& [id, content] : ordered) {
-    if (tokens.has(content)) continue;
-    const bool special = std::ranges::find(named, content, &AddedToken::content) != named.end();
-    tokens.put({.content = content, .special = special, .normalized = !special});
-  }
-}
-
-NamedTokens named_tokens(const Json& config, const AddedTokenList& tokens) {
-  const auto id_of = [&](std::string_view key) -> std::optional<std::int32_t> {
-    const Json& value = member(config, key);
-    const std::int32_t id =
-        value.is_null() ? kNoToken : tokens.find(added_token(value, true).content);
-    return id == kNoToken ? std::nullopt : std::optional(id);
-  };
-  return {.bos = id_of("bos_token"),
-          .eos = id_of("eos_token"),
-          .unk = id_of("unk_token"),
-          .pad = id_of("pad_token")};
-}
-
-void read_config(const fs::path& folder, AddedTokenList& tokens, NamedTokens& named) {
-  const fs::path path = folder / "tokenizer_config.json";
-  Json config = read_optional_object(path);
-  const bool lists_tokens = !member(config, "added_tokens_decoder").is_null();
-  if (!lists_tokens) {
-    const fs::path map_path = folder / "special_tokens_map.json";
-    const Json names = read_optional_object(map_path);
-    blaming(map_path, [&] { tokens_named_in(names); });  // so that an error names this file
-    config.update(names);
-    const fs::path ids_path = folder / "added_tokens.json";
-    const Json ids = read_optional_object(ids_path);
-    blaming(ids_path, [&] { add_legacy_tokens(ids, config, tokens); });
-  }
-  Json kind = member(config, "tokenizer_class");
-  if (kind.is_null()) kind = member(read_optional_object(folder / "config.json"), "model_type");
-  blaming(path, [&] {
-    if (flag_member(config, "split_special_tokens", false)) {
-      fail(ErrorKind::unsupported, "\"split_special_tokens\" is not supported; set it to false");
+  void read_byte_level() {
+    const std::string& kind = settings_.kind();
+    const bool is_qwen = kind.starts_with("qwen") || kind == "minicpmv";
+    if (!is_qwen && !is_kind({"", "pretrained", "gpt2", "roberta", "codegen"})) refuse_class();
+    const fs::path merges_path = path_.parent_path() / "merges.txt";
+    const std::string vocabulary = read_text(path_);
+    const std::string merges = read_text(merges_path);
+    blaming(path_, [&] { read_vocabulary_object(vocabulary, spec_.vocabulary); });
+    blaming(merges_path, [&] { read_merges_txt(merges, spec_); });
+    if (settings_.flag("add_prefix_space", false)) {
+      spec_.pre_tokenizer.emplace_back(pre_tokenize::EnsurePrefix{" "});
     }
-    if (lists_tokens) add_listed_tokens(member(config, "added_tokens_decoder"), tokens);
-    if (kind.is_string()) add_default_names(kind.get<std::string>(), tokens, config);
-    for (AddedToken& token : tokens_named_in(config)) {
-      if (!tokens.has(token.content)) tokens.put(std::move(token));
-    }
-    named = named_tokens(config, tokens);
-  });
-}
+    set_byte_level(kind.starts_with("qwen35") ? "qwen35" : is_qwen ? "qwen2" : "gpt-2", spec_);
+    AddedTokenList tokens(spec_, spec_.vocabulary.id_limit());
+    if (is_kind({"", "pretrained"})) settings_.suggest("eos_token", "<|endoftext|>", tokens);
+    add_tokens(tokens);
+    set_layout(false, tokens);
+  }
 
-Tokenizer load(const fs::path& folder) {
-  const fs::path path = folder / "tokenizer.json";
-  TokenizerSpec spec;
-  const Json root = read_tokenizer_json(path, spec);
-  AddedTokenList tokens(spec);
-  blaming(path, [&] {
-    for (const Json& value : list_member(root, "added_tokens"))
-      tokens.put(added_token(value, false));
-  });
-  read_config(folder, tokens, spec.named);
-  return blaming(path, [&] { return Tokenizer(std::move(spec)); });
-}
+  void read_word_pieces() {
+    if (!is_kind({"", "pretrained", "bert", "distilbert", "mobilebert", "electra", "mpnet"})) {
+      refuse_class();
+    }
+    const std::string text = read_text(path_);
+    blaming(path_, [&] { read_vocab_txt(text, spec_.vocabulary); });
+    const bool lowercase = settings_.flag("do_lower_case", true);
+    set_word_piece({.pad_ideographs = settings_.flag("tokenize_chinese_chars", true),
+                    .strip_accents = settings_.flag("strip_accents", lowercase),
+                    .lowercase = lowercase},
+                   spec_);
+    AddedTokenList tokens(spec_, spec_.vocabulary.id_limit());
+    for (const auto& [key, token] :
+         {std::pair("unk_token", "[UNK]"), std::pair("sep_token", "[SEP]"),
+          std::pair("pad_token", "[PAD]"), std::pair("cls_token", "[CLS]"),
+          std::pair("mask_token", "[MASK]")}) {
+      if (!is_kind({"mpnet"})) settings_.suggest(key, token, tokens);
+    }
+    add_tokens(tokens);
+    spec_.model.unknown = spec_.named.unk.value_or(kNoToken);
+    set_layout(false, tokens);
+  }
+
+  // The file has no pattern. Without a class, transformers takes Llama 3's, which is GLM-4's too.
+  void read_ranks(const std::string& text) {
+    const FamilySettings family = settings_.family(name_, true);
+    if (family.family == Family::other && settings_.has_own_class() && !is_kind({"llama"})) {
+      refuse_class();
+    }
+    if (settings_.has("extra_vocab_file")) {
+      fail(ErrorKind::unsupported, "{}: the tokenizer's \"extra_vocab_file\" is not supported",
+           path_.string());
+    }
+    set_byte_level(family.family == Family::qwen1 ? "qwen2" : "llama-bpe", spec_);
+    blaming(path_, [&] { read_tiktoken(text, spec_); });
+    if (spec_.vocabulary.count() == 0) fail(ErrorKind::bad_file, "{} is empty", path_.string());
+    AddedTokenList tokens(spec_, spec_.vocabulary.id_limit());
+    append_family_tokens(family.family, spec_.vocabulary, tokens);
+    add_tokens(tokens);
+    set_layout(spec_.named.bos && spec_.named.bos == tokens.find("<|begin_of_text|>"), tokens);
+    apply_family(family, tokens, spec_);
+  }
+
+  // Gives the pieces the ids that the model was trained with.
+  void renumber(Family family, PieceModel& model) const {
+    std::vector<Piece>& pieces = model.pieces;
+    if (family == Family::chatglm1) {
+      const auto images = static_cast<std::size_t>(settings_.count("num_image_tokens", 20000));
+      pieces.insert(pieces.begin(), images, Piece());
+    } else if (name_ == "sentencepiece.bpe.model") {
+      if (!is_kind({"xlmroberta"}) || pieces.size() < 3) refuse_class();
+      pieces[0] = {.spelling = "<s>", .type = PieceType::control};
+      pieces[1] = {.spelling = "<pad>", .type = PieceType::control};
+      pieces[2] = {.spelling = "</s>", .type = PieceType::control};
+      pieces.insert(pieces.begin() + 3, {.spelling = "<unk>", .type = PieceType::unknown});
+      pieces.push_back({.spelling = "<mask>", .type = PieceType::control});
+    }
+  }
+
+  void read_pieces(PieceModel model) {
+    const FamilySettings family = settings_.family(name_, false);
+    renumber(family.family, model);
+    if (family.family == Family::chatglm1) {
+      if (settings_.flag("remove_space", false)) {
+        spec_.normalizer.emplace_back(normalize::Strip{});
+        spec_.normalizer.emplace_back(normalize::Replace{regex(R"(\s+)"), " "});
+      }
+      if (settings_.flag("do_lower_case", false)) {
+        spec_.normalizer.emplace_back(normalize::Lowercase{});
+      }
+      spell_out_white_space(spec_);
+    }
+    model.add_dummy_prefix = model.add_dummy_prefix && settings_.flag("add_prefix_space", true);
+    const bool legacy = settings_.flag("legacy", true);
+    blaming(path_, [&] { set_piece_model(model, legacy, spec_); });
+    if (family.family == Family::chatglm1) decode_spelled_white_space(spec_);
+
+    AddedTokenList tokens(spec_, spec_.vocabulary.id_limit());
+    for (const Piece& piece : model.pieces) {
+      if (piece.type != PieceType::control && piece.type != PieceType::unknown) continue;
+      tokens.put({.content = std::string(piece.spelling), .special = true});
+    }
+    append_family_tokens(family.family, spec_.vocabulary, tokens);
+    settings_.suggest("bos_token", model.bos, tokens);
+    settings_.suggest("eos_token", model.eos, tokens);
+    settings_.suggest("unk_token", spec_.vocabulary.spelling(spec_.model.unknown), tokens);
+    add_tokens(tokens);
+    // The classes that read these files cut added tokens out first, wherever they stand.
+    for (AddedToken& token : spec_.added_tokens) {
+      token.normalized = false;
+      token.single_word = token.single_word && !token.special;
+    }
+    set_layout(true, tokens);
+    apply_family(family, tokens, spec_);
+  }
+
+  fs::path path_;
+  std::string name_;
+  FolderSettings settings_;
+  TokenizerSpec spec_;
+};
 
 }  // namespace
 }  // namespace huggingface
 
-Tokenizer Tokenizer::load(const std::filesystem::path& folder) { return huggingface::load(folder); }
+Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+  for (const std::string_view name : kVocabularyFiles) {
+    const std::filesystem::path path = folder / name;
+    if (huggingface::is_present(path)) return huggingface::FolderReader(path).read();
+  }
+  fail(ErrorKind::not_found,
+       "{} is missing, and so is any other vocabulary, such as tokenizer.model; download the "
+       "model's tokenizer files",
+       (folder / "tokenizer.json").string());
+}
 
 }  // namespace nybble::text

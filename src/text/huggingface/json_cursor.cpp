@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/text_file.h"
@@ -79,6 +80,15 @@ std::int32_t JsonCursor::token_id() {
   at_ = static_cast<std::size_t>(end - text_.data());
   if (text_.substr(at_, 2) == ".0") at_ += 2;
   return id;
+}
+
+double JsonCursor::number() {
+  const char* begin = text_.data() + position();
+  double value = 0;
+  const auto [end, error] = std::from_chars(begin, text_.data() + text_.size(), value);
+  if (error != std::errc() || !std::isfinite(value)) expected("a number");
+  at_ += static_cast<std::size_t>(end - begin);
+  return value;
 }
 
 void JsonCursor::skip_value() {

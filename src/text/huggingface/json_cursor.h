@@ -24,6 +24,7 @@ class JsonCursor {
   std::string_view string(std::string& scratch);
 
   std::int32_t token_id();
+  double number();  // finite
 
   // Moves past one value, checking little more than that its brackets close.
   void skip_value();

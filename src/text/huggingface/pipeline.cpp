@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "base/error.h"
 #include "text/added_tokens.h"
 #include "text/characters.h"
+#include "text/formats/base64.h"
+#include "text/formats/recipes.h"
 
 namespace nybble::text::huggingface {
 namespace {
@@ -13,11 +16,8 @@ namespace {
 using pre_tokenize::Behavior;
 using pre_tokenize::Split;
 
-constexpr std::string_view kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 // With the numbers that Unicode 17 added.
 constexpr std::string_view kDigit = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
-constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 [[noreturn]] void refuse(std::string_view what, std::string_view name) {
   fail(ErrorKind::unsupported, "the {} \"{}\" is not supported", what, name);
@@ -41,17 +41,13 @@ void each_step(const Json& node, std::string_view key, const Visit& visit) {
   }
 }
 
-PatternSpec regex(std::string_view text) { return {.text = std::string(text), .is_regex = true}; }
-
 PatternSpec pattern_of(const Json& step) {
   const Json& pattern = member(step, "pattern");
   if (!member(pattern, "Regex").is_null()) return regex(string_member(pattern, "Regex"));
   return {.text = string_member(pattern, "String")};
 }
 
-bool is_one_character(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return !is_continuation(byte); }) == 1;
-}
+bool is_one_character(std::string_view text) { return count_characters(text) == 1; }
 
 const std::string& character_member(const Json& step, std::string_view key) {
   const std::string& text = string_member(step, key);
@@ -79,7 +75,7 @@ std::string prepend_scheme_of(const Json& metaspace) {
   return scheme;
 }
 
-normalize::Step normalizer_step(const std::string& type, const Json& step) {
+normalize::Step single_normalizer(const std::string& type, const Json& step) {
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     return normalize::Unicode{.compose = type.ends_with('C'), .compatibility = type[2] == 'K'};
   }
@@ -91,7 +87,28 @@ normalize::Step normalizer_step(const std::string& type, const Json& step) {
   if (type == "Replace")
     return normalize::Replace{pattern_of(step), string_member(step, "content")};
   if (type == "Prepend") return normalize::Prepend{string_member(step, "prepend")};
+  if (type == "StripAccents") return normalize::RemoveMarks{};
   refuse("normalizer", type);
+}
+
+void add_normalizer(const std::string& type, const Json& step,
+                    std::vector<normalize::Step>& steps) {
+  if (type == "BertNormalizer") {
+    const bool lowercase = flag_member(step, "lowercase", true);
+    add_bert_normalizer({.clean = flag_member(step, "clean_text", true),
+                         .pad_ideographs = flag_member(step, "handle_chinese_chars", true),
+                         .strip_accents = flag_member(step, "strip_accents", lowercase),
+                         .lowercase = lowercase},
+                        steps);
+  } else if (type == "Precompiled") {
+    std::optional<std::string> rules =
+        decode_base64(string_member(step, "precompiled_charsmap", ""));
+    if (!rules) fail(ErrorKind::bad_file, R"("precompiled_charsmap" is not base64)");
+    if (rules->empty()) return;
+    steps.emplace_back(normalize::MapCharacters{.rules = std::move(*rules), .by_grapheme = true});
+  } else {
+    steps.push_back(single_normalizer(type, step));
+  }
 }
 
 void add_pre_tokenizer(const std::string& type, const Json& step,
@@ -119,6 +136,8 @@ void add_pre_tokenizer(const std::string& type, const Json& step,
     split(regex(kDigit), individual ? Behavior::isolated : Behavior::contiguous);
   } else if (type == "Punctuation") {
     split(regex(kPunctuation), behavior_of(step));
+  } else if (type == "BertPreTokenizer") {
+    add_bert_words(steps);
   } else if (type == "Whitespace") {
     split(regex(fmt::format(R"([{0}]+|[^{0}\s]+)", kWordCharacter)), Behavior::removed, true);
   } else if (type == "WhitespaceSplit") {
@@ -130,16 +149,14 @@ void add_pre_tokenizer(const std::string& type, const Json& step,
   }
 }
 
-void read_model(const Json& model, TokenizerSpec& spec) {
-  // Old files do not say which model they hold.
-  const bool has_merges = member(model, "merges") == true;
-  const bool has_vocabulary = member(model, "vocab") == true;
-  const std::string type = string_member(model, "type",
-                                         has_merges || model.is_null() ? "BPE"
-                                         : has_vocabulary              ? "WordPiece"
-                                                                       : "Unigram");
-  if (type != "BPE") refuse("model type", type);
-  if (!has_merges || !has_vocabulary) {
+void read_unknown_token(const Json& model, TokenizerSpec& spec) {
+  if (member(model, "unk_token").is_null()) return;
+  spec.model.unknown = spec.vocabulary.find(string_member(model, "unk_token"));
+  spec.model.refuse_unknown = spec.model.unknown == kNoToken;
+}
+
+void read_bpe(const Json& model, TokenizerSpec& spec) {
+  if (member(model, "vocab") != "object" || member(model, "merges") != "list") {
     fail(ErrorKind::bad_file, R"("model" needs a "vocab" object and a "merges" list)");
   }
   if (const Json& dropout = member(model, "dropout"); !dropout.is_null() && dropout != 0) {
@@ -151,46 +168,112 @@ void read_model(const Json& model, TokenizerSpec& spec) {
   spec.model.fuse_unknown = flag_member(model, "fuse_unk", false);
   spec.model.byte_fallback = flag_member(model, "byte_fallback", false);
   spec.model.ignore_merges = flag_member(model, "ignore_merges", false);
-  if (!member(model, "unk_token").is_null()) {
-    spec.model.unknown = spec.vocabulary.find(string_member(model, "unk_token"));
-    spec.model.refuse_unknown = spec.model.unknown == kNoToken;
+  read_unknown_token(model, spec);
+}
+
+void read_word_piece(const Json& model, TokenizerSpec& spec) {
+  if (member(model, "vocab") != "object") {
+    fail(ErrorKind::bad_file, R"(a WordPiece "model" needs a "vocab" object)");
+  }
+  spec.model.kind = ModelKind::word_piece;
+  spec.model.continuation = string_member(model, "continuing_subword_prefix", "##");
+  if (const Json& limit = member(model, "max_input_chars_per_word"); !limit.is_null()) {
+    spec.model.longest_word =
+        static_cast<std::size_t>(small_count(limit, "max_input_chars_per_word"));
+  }
+  read_unknown_token(model, spec);
+  spec.model.refuse_unknown = true;
+}
+
+void read_unigram(const Json& model, TokenizerSpec& spec) {
+  if (member(model, "vocab") != "list") {
+    fail(ErrorKind::bad_file, R"(a Unigram "model" needs a "vocab" list)");
+  }
+  spec.model.kind = ModelKind::unigram;
+  spec.model.byte_fallback = flag_member(model, "byte_fallback", false);
+  spec.model.refuse_unknown = true;
+  if (const Json& id = member(model, "unk_id"); !id.is_null()) {
+    spec.model.unknown = small_count(id, "unk_id");
+    if (spec.vocabulary.spelling(spec.model.unknown).empty()) {
+      fail(ErrorKind::bad_file, R"("unk_id" is {}, which no token has)", spec.model.unknown);
+    }
   }
 }
 
-void apply_template(const Json& step, TokenizerSpec& spec) {
-  std::vector<std::int32_t> before;
-  int texts = 0;
-  for (const Json& item : list_member(step, "single")) {
-    if (!member(item, "Sequence").is_null()) {
-      ++texts;
+void read_model(const Json& model, TokenizerSpec& spec) {
+  // Old files do not say which model they hold.
+  const bool is_word_piece = !member(model, "max_input_chars_per_word").is_null();
+  const bool is_unigram = member(model, "vocab") == "list";
+  const std::string type = string_member(model, "type",
+                                         is_word_piece ? "WordPiece"
+                                         : is_unigram  ? "Unigram"
+                                                       : "BPE");
+  if (type == "BPE") {
+    read_bpe(model, spec);
+  } else if (type == "WordPiece") {
+    read_word_piece(model, spec);
+  } else if (type == "Unigram") {
+    read_unigram(model, spec);
+  } else {
+    refuse("model type", type);
+  }
+}
+
+// The template "single" or "pair". Empty if it uses a token that the step does not define.
+Layout read_layout(const Json& step, std::string_view key) {
+  Layout layout;
+  for (const Json& item : list_member(step, key)) {
+    const Json& text = member(item, "Sequence");
+    const Json& part = text.is_null() ? member(item, "SpecialToken") : text;
+    const std::string& name = string_member(part, "id");
+    const Json& type_id = member(part, "type_id");
+    const std::int32_t type = type_id.is_null() ? 0 : small_count(type_id, "type_id");
+    if (!text.is_null()) {
+      layout.push_back({name == "B" ? kSecondText : kFirstText, type});
       continue;
     }
-    const std::string& name = string_member(member(item, "SpecialToken"), "id");
     const Json& token = member(member(step, "special_tokens"), name);
+    if (token.is_null() && key == "pair") return {};  // few models ever use it
     if (token.is_null()) {
       fail(ErrorKind::bad_file, "the post-processor uses \"{}\" without defining it", name);
     }
     for (const Json& id : list_member(token, "ids")) {
-      (texts == 0 ? before : spec.suffix).push_back(small_count(id, "ids"));
+      layout.push_back({small_count(id, "ids"), type});
     }
   }
-  if (texts != 1) fail(ErrorKind::unsupported, "the post-processor must use the text exactly once");
-  spec.prefix.insert(spec.prefix.begin(), before.begin(), before.end());
+  return layout;
+}
+
+bool uses_texts(const Layout& layout, int second_texts) {
+  return std::ranges::count(layout, kFirstText, &LayoutItem::id) == 1 &&
+         std::ranges::count(layout, kSecondText, &LayoutItem::id) == second_texts;
 }
 
 void add_post_processor(const std::string& type, const Json& step, TokenizerSpec& spec) {
+  if (type == "ByteLevel") return;  // which only moves offsets
+  const Layout inner = spec.single;
+  const auto id_of = [&](std::string_view key) {
+    const Json& pair = list_member(step, key);  // the token and its id
+    return small_count(pair.size() == 2 ? pair[1] : pair, key);
+  };
   if (type == "TemplateProcessing") {
-    apply_template(step, spec);
-  } else if (type == "BertProcessing" || type == "RobertaProcessing") {
-    const auto id_of = [&](std::string_view key) {
-      const Json& pair = list_member(step, key);  // the token and its id
-      return small_count(pair.size() == 2 ? pair[1] : pair, key);
-    };
-    spec.prefix.insert(spec.prefix.begin(), id_of("cls"));
-    spec.suffix.push_back(id_of("sep"));
-  } else if (type != "ByteLevel") {  // which only moves offsets
+    spec.single = read_layout(step, "single");
+    spec.pair = read_layout(step, "pair");
+    if (!uses_texts(spec.single, 0)) {
+      fail(ErrorKind::unsupported, "the post-processor must use the text exactly once");
+    }
+  } else if (type == "BertProcessing") {
+    set_bert_layout(id_of("cls"), id_of("sep"), spec);
+  } else if (type == "RobertaProcessing") {
+    set_roberta_layout(id_of("cls"), id_of("sep"), spec);
+  } else {
     refuse("post-processor", type);
   }
+  if (inner.size() > 1) {  // it goes around what an earlier one made
+    const auto text = std::ranges::find(spec.single, kFirstText, &LayoutItem::id);
+    spec.single.insert(spec.single.erase(text), inner.begin(), inner.end());
+  }
+  if (inner.size() > 1 || !uses_texts(spec.pair, 1)) spec.pair.clear();
 }
 
 // A chain of decoders is accepted if it can be streamed: first edits within each token, then
@@ -222,6 +305,10 @@ DecoderSpec read_decoder(const Json& chain) {
       require(!fused);
       spec.replacements.push_back(
           {character_member(step, "replacement"), " ", prepend_scheme_of(step) != "never"});
+    } else if (type == "WordPiece") {
+      require(!fused && !spec.byte_fallback && !spec.continuation && spec.replacements.empty());
+      spec = word_piece_decoder(string_member(step, "prefix", "##"),
+                                flag_member(step, "cleanup", true));
     } else if (type == "Strip") {
       const std::int32_t start = small_count(member(step, "start"), "start");
       require(fused && string_member(step, "content") == " " && start <= 1 &&
@@ -239,7 +326,7 @@ DecoderSpec read_decoder(const Json& chain) {
 void read_pipeline(const Json& root, TokenizerSpec& spec) {
   read_model(member(root, "model"), spec);
   each_step(member(root, "normalizer"), "normalizers", [&](const auto& type, const Json& step) {
-    spec.normalizer.push_back(normalizer_step(type, step));
+    add_normalizer(type, step, spec.normalizer);
   });
   each_step(member(root, "pre_tokenizer"), "pretokenizers",
             [&](const auto& type, const Json& step) {

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "text/vocabulary.h"
 
 namespace nybble::text::huggingface {
@@ -15,6 +16,18 @@ namespace {
 }
 
 }  // namespace
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+Json read_optional_object(const std::filesystem::path& path) {
+  if (!is_present(path)) return Json::object();
+  Json value = read_json_file(path);
+  if (!value.is_object()) fail(ErrorKind::bad_file, "{} is not a JSON object", path.string());
+  return value;
+}
 
 const Json& member(const Json& object, std::string_view key) {
   static const Json kNull;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -9,6 +10,12 @@
 namespace nybble::text::huggingface {
 
 using Json = nlohmann::json;
+
+// True also of a link to nothing, as an interrupted download leaves: that is an error to report.
+bool is_present(const std::filesystem::path& path);
+
+// An empty object if the file is absent.
+Json read_optional_object(const std::filesystem::path& path);
 
 const Json& member(const Json& object, std::string_view key);
 const Json& list_member(const Json& object, std::string_view key);  // null iterates as empty
