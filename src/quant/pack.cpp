@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <exception>
 #include <vector>
 
 #include "base/checked.h"
+#include "base/throwing_loop.h"
 #include "quant/quantize.h"
 
 namespace nybble {
@@ -75,26 +75,17 @@ void pack_matrix(std::string_view name, const RowSource& source, Encoding encodi
   const int panels_per_share = divide_up(rows, 4 * kPanelRows * pool.threads());
   const int task_rows = kPanelRows * std::max(1, std::min(panels_in_budget, panels_per_share));
   std::vector<std::vector<float>> decoded(pool.threads());
-  std::vector<std::exception_ptr> errors(pool.threads());
-  pool.for_each(divide_up(rows, task_rows), [&](int task, int thread) {
-    if (errors[thread]) return;
+  for_each_throwing(pool, divide_up(rows, task_rows), [&](int task, int thread) {
     const int first = task * task_rows;
     const int count = std::min(task_rows, rows - first);
-    try {
-      if (is_quantized(encoding) && source.encoding() == encoding) {
-        packing.interleave(first, first + count);
-      } else {
-        packing.quantize(first, first + count, decoded[thread]);
-      }
-      source.release(first, count);
-    } catch (...) {
-      errors[thread] = std::current_exception();
+    if (is_quantized(encoding) && source.encoding() == encoding) {
+      packing.interleave(first, first + count);
+    } else {
+      packing.quantize(first, first + count, decoded[thread]);
     }
+    source.release(first, count);
   });
   source.release(0, rows);
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
 }
 
 }  // namespace nybble
