@@ -22,6 +22,7 @@ constexpr auto kNamed = std::to_array<Named>({
     {"asym_int4", Encoding::asym_int4},
     {"sym_int5", Encoding::sym_int5},
     {"asym_int5", Encoding::asym_int5},
+    {"sym_int6", Encoding::sym_int6},
     {"sym_int8", Encoding::sym_int8},
     {"zero_int4", Encoding::zero_int4},
     {"zero_int8", Encoding::zero_int8},

@@ -71,6 +71,8 @@ struct Encoding {
 
   // GGUF's Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0.
   static const Encoding sym_int4, asym_int4, sym_int5, asym_int5, sym_int8;
+  // Smaller and simpler than q6_k, for output heads.
+  static const Encoding sym_int6;
   // GPTQ and AWQ, with f16 or f32 scales.
   static const Encoding zero_int4, zero_int8, zero_int4_f32, zero_int8_f32;
   // As in GGUF.
@@ -90,6 +92,7 @@ inline constexpr Encoding
     Encoding::asym_int4{Codes::int4, ScaleType::f16, OffsetType::added},
     Encoding::sym_int5{Codes::int5, ScaleType::f16},
     Encoding::asym_int5{Codes::int5, ScaleType::f16, OffsetType::added},
+    Encoding::sym_int6{Codes::int6, ScaleType::f16},
     Encoding::sym_int8{Codes::int8, ScaleType::f16},
     Encoding::zero_int4{Codes::int4, ScaleType::f16, OffsetType::zero_point},
     Encoding::zero_int8{Codes::int8, ScaleType::f16, OffsetType::zero_point},
