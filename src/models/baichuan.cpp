@@ -40,7 +40,8 @@ class Baichuan final : public DecoderBuilder {
 
  private:
   TokenMatrices tokens() override {
-    if (spec().vocabulary < kSecondVocabulary) return DecoderBuilder::tokens();
+    const bool second = spec().vocabulary >= kSecondVocabulary || config().has("z_loss_weight");
+    if (!second) return DecoderBuilder::tokens();
     const int rows = spec().vocabulary;
     const int width = spec().hidden_size;
     return {.embedding = checkpoint().matrix(spec().names.embedding + ".weight", rows, width),

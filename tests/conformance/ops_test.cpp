@@ -27,7 +27,8 @@ class Ops : public Conformance {
 
 TEST_P(Ops, EmbedTakesTokensPositionsAndSplicedRows) {
   std::vector<ValueId> values = {
-      builder.add(Embed{random.table(kVocabulary, kWidth, Encoding::sym_int4)}),
+      builder.add(
+          Embed{random.table(kVocabulary, kWidth, Encoding::sym_int4), Embed::Index::token, 1.5F}),
       builder.add(Embed{random.table(50, kWidth, Encoding::bf16), Embed::Index::position})};
   const Graph graph = sum_of(values);
   const auto tokens = random.tokens(20, kVocabulary);
@@ -95,7 +96,8 @@ TEST_P(Ops, RotateOfEachKind) {
   for (const Rotary& rotary :
        {RandomSource::plain_rotary(4), Rotary{FixedFrequencies{{1, 0.1F}}, 1.3F},
         Rotary{SwitchedFrequencies{20, {1, 0.2F, 0.03F}, {0.5F, 0.1F, 0}}},
-        Rotary{GrowingFrequencies{20, 4, 100, 2}}}) {
+        Rotary{GrowingFrequencies{20, 4, 100, 2}},
+        Rotary{.frequencies = SteppedFrequencies{12, 4, 100}, .logarithmic_from = 12}}) {
     values.push_back(builder.add(Rotate{kHeadSize, rotary}, {embed()}));
   }
   const Graph graph = sum_of(values);
@@ -114,6 +116,88 @@ TEST_P(Ops, RotateOfEachKind) {
     }
     return all;
   }));
+}
+
+TEST_P(Ops, RotateOnThreeAxesAtEachSpacing) {
+  constexpr int kWideHead = 80;  // several vectors, and a part of one
+  std::vector<ValueId> values;
+  for (const auto& [pairs, spacing] : {std::pair(40, 0), {40, 1}, {19, 1}, {40, 20}, {6, 2}}) {
+    Rotary rotary = RandomSource::plain_rotary(pairs);
+    rotary.spacing = spacing;
+    for (int pair = 0; pair < pairs; ++pair) rotary.axes.push_back(random.between(0, 2));
+    values.push_back(builder.add(Rotate{kWideHead, rotary}, {embed(2 * kWideHead)}));
+  }
+  const Graph graph = sum_of(values);
+  const auto tokens = random.tokens(kChunk + 1, kVocabulary);
+  std::vector<std::int32_t> rows;
+  std::vector<Coordinates> coordinates;
+  for (int row = 0; row < std::ssize(tokens); ++row) {
+    rows.push_back(row);
+    coordinates.push_back({random.between(0, 99), random.between(0, 99), random.between(0, 99)});
+  }
+  const std::vector<PageId> pages = {0};
+  const std::vector<BatchSequence> one = {{.rows = kChunk + 1, .pages = pages}};
+  EXPECT_TRUE(agree(graph, {limits_for(kPageTokens)}, kExact, [&](Executor& executor) {
+    std::vector<float> logits(tokens.size() * graph.output_width());
+    executor.run({tokens, rows, {}, one, rows, coordinates}, logits);
+    return logits;
+  }));
+}
+
+// Two sequences, one of them long enough for a second segment and for pages to be scattered.
+TEST_P(Ops, AttentionWithSoftCapsAndSlopes) {
+  std::vector<ValueId> values;
+  for (const auto& [kv_heads, window, cap, slopes] :
+       {std::tuple(2, 0, 1.5F, 0), {6, 20, 50.0F, 0}, {6, 0, 0.0F, 6}, {2, 9, 2.0F, 6}}) {
+    const Attention op{.heads = 6,
+                       .kv_heads = kv_heads,
+                       .head_size = kHeadSize,
+                       .scale = 0.7F,
+                       .window = window,
+                       .soft_cap = cap,
+                       .slopes = random.floats(slopes, 0.01F, 0.03F)};
+    const int width = kv_heads * kHeadSize;
+    values.push_back(builder.add(op, {embed(), embed(width), embed(width)}));
+  }
+  const Graph graph = sum_of(values);
+  const auto tokens = random.tokens(272, kVocabulary);
+  EXPECT_TRUE(
+      agree(graph, {limits_for(5 * kPageTokens), CacheType::f32}, kExact, [&](Executor& on) {
+        std::vector<float> all = run_step(on, kWidth, {{tokens, 0, 7, 1}, {tokens, 0, 130}});
+        append(all, run_step(on, kWidth, {{tokens, 130, 270}}));
+        append(all, run_step(on, kWidth, {{tokens, 270, 271}, {tokens, 7, 9, 1}}));
+        append(all, run_step(on, kWidth, {{tokens, 271, 272}}));
+        return all;
+      }));
+}
+
+TEST_P(Ops, AttentionAmongRowsThatSeeOneAnother) {
+  Graph graph = sum_of({builder.add(Attention{6, 2, kHeadSize, 0.4F},
+                                    {embed(), embed(2 * kHeadSize), embed(2 * kHeadSize)})});
+  graph.blank_filling.emplace();
+  const auto tokens = random.tokens(40, kVocabulary);
+  std::vector<std::int32_t> rows(tokens.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  const std::vector<PageId> pages = {2, 1};
+  const auto logits = [&](Executor& executor, int two_way) {
+    const std::vector<BatchSequence> two = {
+        {.rows = 3, .pages = std::span(pages).first(1)},
+        {.first_row = 3, .rows = 37, .pages = std::span(pages).last(1), .two_way = two_way}};
+    std::vector<float> out(tokens.size() * kWidth);
+    executor.run({tokens, rows, {}, two, rows}, out);
+    return out;
+  };
+  const CompileOptions options{limits_for(kPageTokens), CacheType::f32};
+  EXPECT_TRUE(agree(graph, options, kExact, [&](Executor& on) { return logits(on, 35); }));
+  const auto plain = reference(graph, options);
+  EXPECT_FALSE(all_near(logits(*plain, 35), logits(*plain, 0), kHalves));
+}
+
+TEST_P(Ops, ScaleAndSoftCap) {
+  const ValueId large = builder.add(Scale{300}, {embed()});
+  EXPECT_TRUE(agree_on_prompt(
+      sum_of({builder.add(Scale{-0.3F}, {embed()}), builder.add(SoftCap{0.8F}, {embed()}),
+              builder.add(SoftCap{30}, {embed()}), builder.add(SoftCap{2}, {large})})));
 }
 
 TEST_P(Ops, AttentionWithGroupsAndWindows) {

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "checkpoint/tiny_model.h"
 #include "models/registry.h"
 
@@ -45,7 +47,7 @@ TEST(Families, EmitOpsInTheOrderThatBackEndsFuse) {
     }
     letters += letter;
   }
-  EXPECT_EQ(letters, "ENLLLRRAL+NLLGL+NLLLRRAPPL+NLLGL+NL");
+  EXPECT_EQ(letters, "ENLLLRRAL+NLLGL+NLLLRRAPLP+NLLGL+NL");
 }
 
 TEST(Families, TieTheHeadHoweverItIsStored) {
@@ -124,6 +126,46 @@ TEST(Families, RefuseWhatTheyCannotApply) {
     EXPECT_TRUE(
         refuses([&] { build(tiny_llama(), {setting}); }, ErrorKind::unsupported, {setting.first}));
   }
+}
+
+TEST(Families, RefuseTheirVariantsThatComputeSomethingElse) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"chatglm", "pre_seq_len", "128"},
+      {"chatglm", "quantization_bit", "4"},
+      {"chatglm", "rmsnorm", "false"},
+      {"chatglm", "position_encoding_2d", "false"},
+      {"gemma3_text", "use_bidirectional_attention", "true"},
+      {"minicpm", "num_experts", "8"},
+      {"qwen", "rotary_pct", "0.5"},
+      {"qwen", "visual", R"({"width": 1664})"},
+  };
+  for (const auto& row : cases) {
+    const Settings settings = {{"model_type", '"' + row[0] + '"'}, {row[1], row[2]}};
+    EXPECT_TRUE(refuses([&] { build(tiny_llama(), settings); }, ErrorKind::unsupported, {row[1]}));
+  }
+}
+
+TEST(Families, NameASizeThatTheirHeadsCannotHave) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"chatglm", "kv_channels", "6"},
+      {"qwen", "kv_channels", "7"},
+      {"phi3", "partial_rotary_factor", "0.35"},
+      {"phi3", "partial_rotary_factor", "0"},
+      {"smollm3", "no_rope_layers", "[1]"},
+      {"llama", "rope_scaling", R"({"type": "mrope", "mrope_section": [1, 1, 1]})"},
+  };
+  for (const auto& row : cases) {
+    const Settings settings = {{"model_type", '"' + row[0] + '"'}, {row[1], row[2]}};
+    EXPECT_TRUE(refuses([&] { build(tiny_llama(), settings); }, kBad, {row[1]}));
+  }
+}
+
+TEST(Families, GiveEachPairItsAxis) {
+  const auto axes = [](const std::string& more) {
+    return rotary({{"rope_scaling", R"({"mrope_section": [2, 2, 1])" + more + "}"}}).axes;
+  };
+  EXPECT_EQ(axes(""), (std::vector<std::uint8_t>{0, 0, 1, 1, 2}));
+  EXPECT_EQ(axes(R"(, "mrope_interleaved": true)"), (std::vector<std::uint8_t>{0, 1, 2, 0, 1}));
 }
 
 TEST(Families, ReadEachSpellingOfTheRotarySettings) {

@@ -27,6 +27,12 @@ MISTRAL = {"model_type": "mistral", **SIZES}
 QWEN2 = {"model_type": "qwen2", **SIZES}
 QWEN3 = {"model_type": "qwen3", **SIZES}
 GPT2 = {"model_type": "gpt2", "vocab_size": 101, "n_embd": 42, "n_head": 3, "n_layer": 2}
+GEMMA = {**SIZES, "head_dim": 16, "query_pre_attn_scalar": 10, "sliding_window": 37}
+GEMMA3 = {"model_type": "gemma3_text", **GEMMA}
+PHI3 = {"model_type": "phi3", **SIZES, "pad_token_id": 0}
+SMOLLM3 = {"model_type": "smollm3", **SIZES, "pad_token_id": 0}
+GLM = {**SIZES, "head_dim": 20, "pad_token_id": 0}
+TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
 WINDOW = {"use_sliding_window": True, "sliding_window": 37}
 ORIGINAL = "original_max_position_embeddings"
 LONGROPE = {
@@ -69,6 +75,39 @@ CONFIGS = {
         "attention_bias": True,
         "layer_types": ["sliding_attention", "full_attention"],
     },
+    "gemma2": {"model_type": "gemma2", **GEMMA},
+    "gemma2-low-caps": {
+        **{"model_type": "gemma2", **GEMMA, "attention_bias": True},
+        **{"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    },
+    "gemma3": {
+        **{**GEMMA3, "sliding_window_pattern": 2, "rope_local_base_freq": 100},
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "gemma3-by-layer-type": {
+        **{**GEMMA3, "layer_types": ["full_attention", "sliding_attention"]},
+        "final_logit_softcapping": 3.0,
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 900},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 70},
+        },
+    },
+    "gemma3-with-tower": {
+        "model_type": "gemma3",
+        "text_config": {**GEMMA3, "num_hidden_layers": 6},
+        "vision_config": {"model_type": "siglip_vision_model", **TOWER},
+    },
+    "phi3": {**PHI3, "sliding_window": 37},
+    "phi3-su": {**PHI3, ORIGINAL: 128, "rope_scaling": {**LONGROPE, "rope_type": "su"}},
+    "phi4-mini": {
+        **{**PHI3, "hidden_size": 64, "partial_rotary_factor": 0.75, "tie_word_embeddings": True},
+        **{ORIGINAL: 128, "rope_scaling": LONGROPE},
+    },
+    "smollm3": {**SMOLLM3, "num_hidden_layers": 4},
+    "smollm3-window": {**SMOLLM3, **WINDOW, "no_rope_layers": [0, 1], "mlp_bias": True},
+    "glm": {"model_type": "glm", **GLM},
+    "glm-whole-heads": {"model_type": "glm", **GLM, "partial_rotary_factor": 1.0},
+    "glm4": {"model_type": "glm4", **GLM, "attention_bias": False},
     "gpt2": GPT2,
     "gpt2-variant": {
         **GPT2,
@@ -117,11 +156,11 @@ def one_thread_without_gradients():
 def run(driver, tmp_path):
     """Gives the greedy tokens, and the logits that each position gave."""
 
-    def run(folder, prompt, new_tokens, device="cpu"):
+    def run(folder, prompt, new_tokens, device="cpu", low_bit="f32"):
         file = tmp_path / "logits"
         context = len(prompt) + new_tokens
         result = driver("logits_driver")(
-            folder, "f32", device, context, new_tokens, file, input=" ".join(map(str, prompt))
+            folder, low_bit, device, context, new_tokens, file, input=" ".join(map(str, prompt))
         )
         tokens = [int(token) for token in result.stdout.split()]
         assert len(tokens) == new_tokens
@@ -174,6 +213,31 @@ def assert_matches_transformers(run, folder, new_tokens=NEW_TOKENS):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_logits(run, tmp_path, name):
     assert_matches_transformers(run, save_random_model(tmp_path / "model", CONFIGS[name]))
+
+
+def test_phi3_begins_again_when_a_reply_passes_the_short_context(run, tmp_path):
+    short = 256
+    folder = save_random_model(tmp_path / "model", {**CONFIGS["phi4-mini"], ORIGINAL: short})
+    prompt = np.random.default_rng(0).integers(1, SIZES["vocab_size"], short - 5).tolist()
+    tokens, logits = run(folder, prompt, 12)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    ids = torch.tensor([prompt + tokens[:-1]])
+    expected = torch.cat([model(ids[:, :short]).logits[0], model(ids).logits[0, short:]])
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("published", [True, False])
+def test_both_layouts_of_gemma3(run, tmp_path, published):
+    folder = save_random_model(tmp_path / "model", CONFIGS["gemma3-with-tower"])
+    _, expected = run(folder, [5, 6, 7], 2)
+    tensors = dict(AutoModelForCausalLM.from_pretrained(folder).named_parameters())
+    if published:
+        tensors = {
+            name.removeprefix("model.").replace("language_model.", "language_model.model."): tensor
+            for name, tensor in tensors.items()
+        }
+    save_file({name: t.clone() for name, t in tensors.items()}, folder / "model.safetensors")
+    np.testing.assert_array_equal(run(folder, [5, 6, 7], 2)[1], expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

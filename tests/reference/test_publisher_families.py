@@ -1,0 +1,85 @@
+"""The families whose code only their publishers have, and every dense family on every path."""
+
+# ruff: noqa: F811  (fixtures of other modules, taken as arguments)
+
+import numpy as np
+import pytest
+import torch
+from publisher_models import MAKERS, MASK, SOP, baichuan, chatglm, chatglm1, random_prompt
+from test_devices import environment  # noqa: F401
+from test_families import (  # noqa: F401
+    CONFIGS,
+    NEW_TOKENS,
+    PROMPT_TOKENS,
+    TOLERANCE,
+    one_thread_without_gradients,
+    run,
+    save_random_model,
+)
+
+NATIVE = ["gemma2", "gemma3", "gemma3-with-tower", "phi3", "phi4-mini", "smollm3", "glm", "glm4"]
+PUBLISHERS = ["minicpm", "qwen-long-prompt", "baichuan-7b", "baichuan2-13b", "chatglm1", "chatglm2"]
+
+
+def assert_matches(run, folder, reference, prompt, new_tokens):
+    tokens, logits = run(folder, prompt, new_tokens)
+    expected = reference(prompt, tokens[:-1]).numpy()
+    assert expected.std() > 0.5
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_logits(run, tmp_path, name):
+    folder = tmp_path / "model"
+    assert_matches(run, folder, MAKERS[name](folder), random_prompt(PROMPT_TOKENS), NEW_TOKENS)
+
+
+def test_baichuan2_is_known_by_its_vocabulary(run, tmp_path):
+    reference = baichuan(tmp_path / "model", second=True, vocab_size=125696)
+    assert_matches(run, tmp_path / "model", reference, random_prompt(6), 2)
+
+
+def test_chatglm2_32k_divides_its_positions(run, tmp_path):
+    rotary = {"rope_scaling": {"rope_type": "linear", "factor": 16.0}}
+    reference = chatglm(tmp_path / "model", rotary=rotary, rope_ratio=16, padded_vocab_size=65024)
+    assert_matches(run, tmp_path / "model", reference, random_prompt(6), 2)
+
+
+def test_chatglm1_fills_a_blank_within_the_prompt(run, tmp_path):
+    reference = chatglm1(tmp_path / "model")
+    assert_matches(run, tmp_path / "model", reference, [5, 6, MASK, 7, 8, SOP, 9, 10], 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NATIVE + PUBLISHERS)
+def test_saved_and_on_other_devices(run, nybble, environment, monkeypatch, tmp_path, name):
+    for variable, value in environment.items():
+        monkeypatch.setenv(variable, str(value))
+    folder, saved = tmp_path / "model", tmp_path / "saved"
+    if name in MAKERS:
+        MAKERS[name](folder)
+    else:
+        save_random_model(folder, CONFIGS[name])
+    prompt = random_prompt(PROMPT_TOKENS)
+
+    tokens, exact = run(folder, prompt, 25)
+    for device in ("reference", "openvino-cpu", "npu-emulated"):
+        others, logits = run(folder, prompt, 25, device=device)
+        assert others == tokens, device
+        np.testing.assert_allclose(logits, exact, rtol=0, atol=TOLERANCE, err_msg=device)
+
+    nybble("convert", folder, saved, "--low-bit", "sym_int4")
+    tokens, rounded = run(folder, prompt, 25, low_bit="sym_int4")
+    others, reloaded = run(saved, prompt, 25, low_bit="auto")
+    assert others == tokens
+    np.testing.assert_array_equal(reloaded, rounded)
+
+    def distance(logits, expected):
+        return float(torch.tensor(logits - expected)[:PROMPT_TOKENS].std() / expected.std())
+
+    # Random matrices this small round badly, but unrelated logits would be 1.4 apart.
+    assert 0 < distance(rounded, exact) < 0.7
+    _, scalar = run(saved, prompt, 25, low_bit="auto", device="reference")
+    _, lowered = run(saved, prompt, 25, low_bit="auto", device="openvino-cpu")
+    assert distance(rounded, scalar) < 0.1
+    assert distance(lowered, scalar) < 0.02
