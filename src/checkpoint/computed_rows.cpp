@@ -29,7 +29,8 @@ class ComputedRows final : public RowSource {
 class StackedRows final : public RowSource {
  public:
   StackedRows(int rows, Encoding encoding, std::vector<SharedRows> parts)
-      : RowSource(rows, parts.front()->columns(), encoding), parts_(std::move(parts)) {}
+      : RowSource(rows, parts.front()->columns(), encoding, parts.front()->transform()),
+        parts_(std::move(parts)) {}
 
   void read_row(int row, std::span<float> out) const override {
     const RowSource& part = find(row);
@@ -40,6 +41,8 @@ class StackedRows final : public RowSource {
     const RowSource& part = find(row);
     part.read_codes(row, out);
   }
+
+  bool dequantized() const override { return parts_.front()->dequantized(); }
 
   void release(int first, int count) const override {
     for (const SharedRows& part : parts_) {
@@ -99,6 +102,7 @@ SharedRows stack_rows(std::vector<SharedRows> parts) {
   int rows = 0;
   for (const SharedRows& part : parts) {
     rows += part->rows();
+    if (!same_transform(part->transform().get(), parts.front()->transform().get())) return nullptr;
     if (part->encoding() == encoding) continue;
     if (is_quantized(encoding) || is_quantized(part->encoding())) return nullptr;
     encoding = Encoding::f32;

@@ -8,11 +8,6 @@
 namespace nybble {
 namespace {
 
-Encoding exact_encoding(FloatType type) {
-  if (type == FloatType::f32) return Encoding::f32;
-  return type == FloatType::f16 ? Encoding::fp16 : Encoding::bf16;
-}
-
 class DenseRows final : public RowSource {
  public:
   DenseRows(const DenseMatrix& matrix, Backing backing)
@@ -88,6 +83,7 @@ class ChosenRows final : public RowSource {
 
   void read_row(int row, std::span<float> out) const override { source_->read_row(at(row), out); }
   void read_codes(int row, CodedRow& out) const override { source_->read_codes(at(row), out); }
+  bool dequantized() const override { return source_->dequantized(); }
 
   void release(int first, int count) const override {
     if (order_.empty()) return source_->release(first_ + first, count);
@@ -128,6 +124,11 @@ void check_rows(const RowSource& source, int first, int count) {
 }
 
 }  // namespace
+
+Encoding exact_encoding(FloatType type) {
+  if (type == FloatType::f32) return Encoding::f32;
+  return type == FloatType::f16 ? Encoding::fp16 : Encoding::bf16;
+}
 
 void RowSource::read_row(int row, std::span<float> out) const {
   // Kept, so that a table that stays on disk allocates for its first token only.

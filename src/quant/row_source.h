@@ -50,6 +50,10 @@ class RowSource {
   virtual const DenseMatrix* dense() const { return nullptr; }
   virtual const PackedMatrix* packed() const { return nullptr; }
 
+  // Whether these floats stand for a file's codes that no encoding holds, so that quantizing them
+  // would round a second time.
+  virtual bool dequantized() const { return false; }
+
   // Makes all of packed() resident.
   virtual void populate() const {}
 
@@ -64,6 +68,8 @@ class RowSource {
 };
 
 using SharedRows = std::shared_ptr<const RowSource>;
+
+Encoding exact_encoding(FloatType type);
 
 SharedRows rows_of(const DenseMatrix& matrix, Backing backing);
 SharedRows rows_of(const PackedMatrix& matrix, Backing backing);

@@ -55,7 +55,8 @@ void Weight::set_source(SharedRows source) const {
 
 std::optional<Encoding> Weight::stored_encoding() const {
   const RowSource& source = *state_->source;
-  if (source.packed() == nullptr && !is_quantized(source.encoding())) return std::nullopt;
+  const bool rounded = is_quantized(source.encoding()) || source.dequantized();
+  if (source.packed() == nullptr && !rounded) return std::nullopt;
   return source.encoding();
 }
 
