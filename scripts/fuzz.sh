@@ -16,5 +16,6 @@ mkdir -p "build/fuzz/corpus/$name" build/fuzz/findings
 export ASAN_OPTIONS=allow_addr2line=1 UBSAN_OPTIONS=print_stacktrace=1:allow_addr2line=1
 exec "build/fuzz/bin/${name}_fuzzer" \
   -max_total_time="${2:-600}" -timeout=20 -malloc_limit_mb=1024 -print_final_stats=1 \
+  -entropic_scale_per_exec_time=1 \
   -artifact_prefix="build/fuzz/findings/$name-" "${@:3}" \
   "build/fuzz/corpus/$name" "tests/fuzz/corpus/$name"

@@ -1,6 +1,7 @@
-"""WordPiece, Unigram and the files other than tokenizer.json, against the libraries that own them."""
+"""WordPiece, Unigram and the other vocabulary files, against the libraries that own them."""
 
 import base64
+import functools
 import io
 import json
 import shutil
@@ -73,6 +74,7 @@ LIKE_LLAMA = {
 }
 
 
+@functools.cache
 def train_ranks():
     """The merges of a trained byte-level BPE, as tiktoken's ranks."""
     vocabulary = json.loads(byte_level(LLAMA3_WORDS).to_str())["model"]["vocab"]
