@@ -75,7 +75,8 @@ std::vector<std::string> model_names(std::span<const std::string> names) {
     const std::string file = lower_case_file_name(name);
     // "model-imatrix-Q4_0.gguf" is a model that was made with one.
     const bool importance = file.ends_with("imatrix.gguf") || file.starts_with("imatrix");
-    if (!has_gguf_extension(name) || file.starts_with('.') || is_projector(name) || importance) {
+    if (!has_gguf_extension(name) || file.starts_with('.') || is_projector(name) || importance ||
+        file == kVocabularyFile) {
       continue;
     }
     models.insert(part_names(name).front());

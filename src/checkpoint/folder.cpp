@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "checkpoint/gguf/files.h"
+#include "checkpoint/gguf/model.h"
 #include "checkpoint/saved_format.h"
 
 namespace nybble {
@@ -47,15 +49,7 @@ std::vector<fs::path> files_with(const fs::path& folder,
   return files;
 }
 
-[[noreturn]] void refuse_gguf(const fs::path& file) {
-  fail(ErrorKind::unsupported,
-       "{} is a GGUF file, which Nybble does not read; use the original model, with safetensors "
-       "weights",
-       file.string());
-}
-
 void refuse_other_formats(const fs::path& folder) {
-  if (const auto files = files_with(folder, {".gguf"}); !files.empty()) refuse_gguf(files.front());
   if (const auto files = files_with(folder, {".bin", ".pt", ".pth"}); !files.empty()) {
     fail(ErrorKind::unsupported,
          "{} has weights only in PyTorch's format ({}), which Nybble does not read; load the model "
@@ -104,21 +98,29 @@ Tensors read_shards(const fs::path& folder) {
   return tensors;
 }
 
+// Repositories of GGUF files often keep a config.json, so that alone does not make a model.
+fs::path model_in(const fs::path& folder) {
+  const bool whole =
+      is_listed(folder / "config.json") && !files_with(folder, {".safetensors", ".bin"}).empty();
+  const fs::path file = whole ? fs::path() : gguf::find_in_folder(folder);
+  return file.empty() ? folder : file;
+}
+
 }  // namespace
 
 fs::path find_model_folder(const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) {
-    if (!fs::is_regular_file(path / "refs" / "main", error)) return path;
+    if (!fs::is_regular_file(path / "refs" / "main", error)) return model_in(path);
     const std::string line = read_text_file(path / "refs" / "main");
     const std::string commit = line.substr(0, line.find_first_of(" \r\n"));
     const fs::path snapshot = path / "snapshots" / commit;
-    return stays_inside(commit) && fs::is_directory(snapshot, error) ? snapshot : path;
+    return stays_inside(commit) && fs::is_directory(snapshot, error) ? model_in(snapshot) : path;
   }
-  if (has_extension(path, {".gguf"})) refuse_gguf(path);
+  if (gguf::is_gguf(path)) return path;
   if (!has_extension(path, {".json", ".safetensors", ".bin", ".model"})) {
     fail(ErrorKind::invalid_argument,
-         "{} is not a model; name a folder that holds config.json and safetensors weights",
+         "{} is not a model; name a GGUF file, or a folder that holds config.json and the weights",
          path.string());
   }
   // Links are not followed: in the hub's cache they lead to a folder of nameless blobs.
@@ -126,14 +128,13 @@ fs::path find_model_folder(const fs::path& path) {
 }
 
 Config read_model_config(const fs::path& folder) {
+  if (gguf::is_gguf(folder)) return gguf::read_model(gguf::open(folder)).config;
   if (!is_listed(folder / "config.json")) {
     if (is_listed(folder / "adapter_config.json")) {
       fail(ErrorKind::unsupported,
            "{} holds an adapter, not a whole model; merge it into its base model first",
            folder.string());
     }
-    if (const auto files = files_with(folder, {".gguf"}); !files.empty())
-      refuse_gguf(files.front());
     fail(ErrorKind::not_found,
          "{} has no config.json; name the folder that holds it and the model's weights",
          folder.string());
@@ -150,6 +151,7 @@ Config read_model_config(const fs::path& folder) {
 }
 
 Tensors read_model_tensors(const fs::path& folder) {
+  if (gguf::is_gguf(folder)) return gguf::read_model(gguf::open(folder)).tensors;
   // Where there are both, transformers too takes the single file before the index.
   for (const std::string_view name : {kSavedWeightsFile, kSingleFile}) {
     if (is_listed(folder / name)) return read_file(folder / name);

@@ -9,7 +9,8 @@
 namespace nybble {
 
 // The folder that an existing path stands for: itself, the folder of one of a model's files, or
-// the current snapshot of a repository in the hub's cache.
+// the current snapshot of a repository in the hub's cache. A GGUF model's file takes the place of a
+// folder, here and below.
 std::filesystem::path find_model_folder(const std::filesystem::path& path);
 
 // Its config.json. Throws if that describes weights that cannot be read.

@@ -78,8 +78,6 @@ TEST_F(ModelFolder, SaysWhatStandsInPlaceOfTheWeights) {
   write_file(folder_ / "._model.safetensors", "a twin that macOS left");
   write_file(folder_ / "pytorch_model.bin", "PK");
   EXPECT_TRUE(refused(ErrorKind::unsupported, {"pytorch_model.bin", "save_pretrained"}));
-  write_file(folder_ / "tiny.gguf", "GGUF");
-  EXPECT_TRUE(refused(ErrorKind::unsupported, {"tiny.gguf", "GGUF"}));
   write_file(single_, "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n");
   EXPECT_TRUE(refused(kBad, {"model.safetensors", "git lfs pull"}));
   write_file(single_, "<!DOCTYPE html><title>Sign in</title>");
@@ -172,7 +170,7 @@ TEST_F(ModelFolder, RefusesWhatIsNoFloatModelByName) {
   EXPECT_TRUE(refuses(read, ErrorKind::unsupported, {"adapter"}));
   write_file(folder_ / "config.json", R"({"quantization_config": {"quant_method": "gptq"}})");
   EXPECT_TRUE(refuses(read, ErrorKind::unsupported, {"quantization_config", "gptq"}));
-  EXPECT_TRUE(refuses([] { find_model_folder("a.gguf"); }, ErrorKind::unsupported, {"GGUF"}));
+  EXPECT_EQ(find_model_folder("a.gguf"), "a.gguf");
   EXPECT_TRUE(refuses([] { find_model_folder("a.txt"); }, ErrorKind::invalid_argument, {"a.txt"}));
 }
 

@@ -11,11 +11,15 @@
 #include "base/checked.h"
 #include "base/text_file.h"
 #include "base/unaligned.h"
+#include "checkpoint/elements.h"
+#include "checkpoint/file_errors.h"
 
 namespace nybble::gguf {
 namespace {
 
 using nlohmann::json;
+
+constexpr std::size_t kUsualAlignment = 32;
 
 constexpr auto kTensorTypes = std::to_array<TensorType>({
     {0, "F32", 1, 4},         {1, "F16", 1, 2},         {2, "Q4_0", 32, 18},
@@ -58,17 +62,13 @@ class HeaderReader {
   std::size_t position() const { return position_; }
 
   [[noreturn]] void fail_as_damaged(std::string_view cause) const {
-    fail(ErrorKind::bad_file, "{} is damaged: {}; download or copy it again", source_, cause);
+    nybble::fail_as_damaged(source_, cause);
   }
 
   // `size` bytes from `start`, which need not lie in the header.
   std::span<const std::byte> extent(std::size_t start, std::size_t size) const {
     const std::size_t end = checked_add(start, size, source_);
-    if (end > bytes_.size()) {
-      fail(ErrorKind::bad_file,
-           "{} is cut short: it has {} bytes and needs at least {}; download or copy it again",
-           source_, bytes_.size(), end);
-    }
+    if (end > bytes_.size()) fail_as_short(source_, bytes_.size(), end);
     return bytes_.subspan(start, size);
   }
 
@@ -116,16 +116,11 @@ class HeaderReader {
 void check_magic(std::span<const std::byte> bytes, const std::string& source) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.starts_with("GGUF")) return;
-  if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::bad_file,
-         "{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", source);
-  }
   if (text.starts_with("lmgg") || text.starts_with("fmgg") || text.starts_with("tjgg")) {
     fail(ErrorKind::unsupported,
          "{} is in the GGML format, which came before GGUF; get a GGUF file of the model", source);
   }
-  fail(ErrorKind::bad_file, "{} is not a GGUF file{}; download or copy it again", source,
-       text.starts_with('<') ? " but a web page" : "");
+  fail_as_foreign(source, bytes, "GGUF");
 }
 
 void check_version(std::uint32_t version, const std::string& source) {
@@ -227,11 +222,10 @@ Extent read_tensor(HeaderReader& reader, File& file) {
     reader.fail_as_damaged(fmt::format("tensor {} claims {} dimensions", name, dimensions));
   }
   const std::string what = fmt::format("{}: tensor {}", file.metadata.source(), name);
-  std::size_t elements = 1;
   for (std::uint32_t index = 0; index < dimensions; ++index) {
     tensor.shape.insert(tensor.shape.begin(), reader.read<std::uint64_t>());
-    elements = checked_multiply(elements, tensor.shape.front(), what);
   }
+  const std::size_t elements = element_count(tensor.shape, what);
   const auto id = reader.read<std::uint32_t>();
   const auto type = std::ranges::find(kTensorTypes, id, &TensorType::id);
   if (type == kTensorTypes.end()) {
@@ -253,7 +247,8 @@ Extent read_tensor(HeaderReader& reader, File& file) {
 
 std::size_t read_alignment(const Config& metadata) {
   constexpr std::string_view kKey = "general.alignment";
-  const auto alignment = static_cast<std::size_t>(metadata.integer(kKey, {.low = 1}).value_or(32));
+  const auto alignment =
+      static_cast<std::size_t>(metadata.integer(kKey, {.low = 1}).value_or(kUsualAlignment));
   if (!std::has_single_bit(alignment)) metadata.reject(kKey, "is not a power of two");
   return alignment;
 }
@@ -275,6 +270,7 @@ File parse(std::span<const std::byte> bytes, const std::string& source,
   check_version(reader.read<std::uint32_t>(), source);
   std::vector<Extent> extents(reader.count("tensors", kMaxTensors));
   File file = read_metadata(reader, reader.count("metadata keys", kMaxKeys), source);
+  file.header = bytes.first(reader.position());
   file.backing = backing;
   for (Extent& extent : extents) extent = read_tensor(reader, file);
 
@@ -297,6 +293,13 @@ File parse(std::span<const std::byte> bytes, const std::string& source,
     extent.tensor->second.backing = backing;
   }
   return file;
+}
+
+std::string without_tensors(const File& file) {
+  std::string bytes(reinterpret_cast<const char*>(file.header.data()), file.header.size());
+  store_unaligned<std::uint64_t>(bytes.data() + 8, 0);  // the count follows the magic and version
+  bytes.resize(round_up(bytes.size(), kUsualAlignment));
+  return bytes;
 }
 
 }  // namespace nybble::gguf

@@ -43,6 +43,7 @@ struct File {
   // Lists of strings hold whole vocabularies, so they stay views of the file's bytes.
   std::map<std::string, std::vector<std::string_view>, std::less<>> string_lists;
   std::map<std::string, StoredTensor, std::less<>> tensors;
+  std::span<const std::byte> header;  // up to the end of the metadata
   Weight::Backing backing;
 
   // Empty if absent.
@@ -53,5 +54,8 @@ struct File {
 // and `source` names them in errors.
 File parse(std::span<const std::byte> bytes, const std::string& source,
            const Weight::Backing& backing = {});
+
+// The bytes of a file with the same metadata and no tensors.
+std::string without_tensors(const File& file);
 
 }  // namespace nybble::gguf

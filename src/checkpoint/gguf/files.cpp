@@ -1,11 +1,16 @@
 #include "checkpoint/gguf/files.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -24,6 +29,22 @@ constexpr std::string_view kTensorCount = "split.tensors.count";
 File open_part(const fs::path& path) {
   const auto mapped = std::make_shared<const MappedFile>(path);
   return parse(mapped->bytes(), path.string(), {.owner = mapped, .file = mapped.get()});
+}
+
+// Merging leaves a count of 0.
+int part_count(const File& part) {
+  return std::max(part.metadata.integer(kPartCount).value_or(1), 1);
+}
+
+std::vector<std::string> all_parts(const fs::path& path, const File& part) {
+  std::vector<std::string> parts = part_names(path.string());
+  if (const int count = part_count(part); std::cmp_not_equal(parts.size(), count)) {
+    fail(ErrorKind::bad_file,
+         "{} is one of {} parts, so the others can be found only if it is named like "
+         "model-00001-of-{:05}.gguf; give the parts their names back",
+         path.string(), count, count);
+  }
+  return parts;
 }
 
 File open_numbered_part(const fs::path& path, int index, int count) {
@@ -51,20 +72,18 @@ bool is_gguf(const fs::path& path) {
   return std::string_view(magic.data(), magic.size()) == "GGUF";
 }
 
-File open(const fs::path& path) {
+File open_metadata(const fs::path& path) {
   File file = open_part(path);
-  // Merging leaves a count of 0.
-  const int count = file.metadata.integer(kPartCount, {.low = 0}).value_or(1);
+  if (file.metadata.integer(kPartIndex).value_or(0) == 0) return file;
+  return open_numbered_part(all_parts(path, file).front(), 0, part_count(file));
+}
+
+File open(const fs::path& path) {
+  File file = open_metadata(path);
+  const int count = part_count(file);
   if (count <= 1) return file;
 
-  const std::vector<std::string> parts = part_names(path.string());
-  if (parts.size() != static_cast<std::size_t>(count)) {
-    fail(ErrorKind::bad_file,
-         "{} is one of {} parts, so the others can be found only if it is named like "
-         "model-00001-of-{:05}.gguf; give the parts their names back",
-         path.string(), count, count);
-  }
-  file = open_numbered_part(parts.front(), 0, count);
+  const std::vector<std::string> parts = all_parts(path, file);
   for (int index = 1; index < count; ++index) {
     File part = open_numbered_part(parts[index], index, count);
     file.tensors.merge(part.tensors);
@@ -80,6 +99,19 @@ File open(const fs::path& path) {
                                                    expected, found));
   }
   return file;
+}
+
+fs::path find_in_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  const std::vector<std::string> models = model_names(names);
+  if (models.size() <= 1) return models.empty() ? fs::path() : folder / models.front();
+  fail(ErrorKind::invalid_argument, "{} holds {} GGUF models; name one of them: {}",
+       folder.string(), models.size(), fmt::join(models, ", "));
 }
 
 }  // namespace nybble::gguf
