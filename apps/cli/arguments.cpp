@@ -105,6 +105,8 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--prefill-device", "DEVICE", load.prefill_device, "Reads the prompt");
   add_word(command, "--decode-device", "DEVICE", load.decode_device, "Writes the reply");
   add_word(command, "--vision-device", "DEVICE", load.vision_device, "Encodes images");
+  add_number<int>(command, "--image-tokens", load.image_tokens, {1},
+                  "The most that one image becomes");
   command.add_flag("--disk-embedding", load.disk_embedding,
                    "Leaves the token embedding in its file");
   add_word(command, "--prefer", "GOAL", load.prefer, "speed or energy: what --device auto saves");
@@ -149,7 +151,7 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
   auto* ids = add_list(command, "--prompt-ids", arguments.prompt_ids, 0, "The prompt as token ids");
   auto* raw = command.add_flag("--raw", arguments.raw, "Uses no chat template");
   add_repeated(command, "--image", "FILE", arguments.images,
-               "For a model that sees; none does yet");
+               "A JPEG, PNG or WebP file for a vision model; repeatable");
   add_reply_options(command, arguments);
   ids->excludes(prompt);
   for (const char* chat_only : {"--system", "--chat-template"}) {

@@ -1,7 +1,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 #include <optional>
+#include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/line_editor.h"
@@ -16,15 +20,30 @@ namespace nybble::cli {
 namespace {
 
 constexpr std::string_view kHelp =
-    "/clear   forgets the conversation\n"
-    "/exit    leaves, as does Ctrl-D\n"
-    "/help    shows this\n"
+    "/clear        forgets the conversation\n"
+    "/exit         leaves, as does Ctrl-D\n"
+    "/image FILE   shows a picture to a vision model, with your next message\n"
+    "/help         shows this\n"
     "Ctrl-C stops a reply. A line that ends in \\ goes on in the next.";
 
 // A slash and letters alone, so that "/etc/hosts is what?" is a message.
 bool is_command(std::string_view text) {
   return text.size() > 1 && text[0] == '/' &&
          std::ranges::all_of(text.substr(1), [](char c) { return c >= 'a' && c <= 'z'; });
+}
+
+// A file that is dragged into a terminal comes in quotes, or with its spaces escaped.
+std::filesystem::path typed_path(std::string text) {
+  text.erase(0, text.find_first_not_of(' '));
+  text.erase(text.find_last_not_of(' ') + 1);
+  if (text.empty()) fail(ErrorKind::invalid_argument, "/image needs the name of a file");
+  if (std::error_code error; std::filesystem::exists(text, error)) return text;
+  if (text.size() > 1 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'')) {
+    return text.substr(1, text.size() - 2);
+  }
+  for (std::size_t at = 0; (at = text.find("\\ ", at)) != std::string::npos;) text.erase(at, 1);
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
 }
 
 // Empty if the user abandoned it; unset at the end of the input.
@@ -53,16 +72,27 @@ class Conversation {
 
   void clear() {
     messages_.clear();
+    images_.clear();
     if (arguments_.system) messages_.push_back({.role = "system", .content = *arguments_.system});
   }
 
-  // A turn that throws, or is stopped before its first word, leaves the conversation as it was.
+  void add_image(const std::string& typed) {
+    require_vision("/image", arguments_.model, model_);
+    const Image& image = images_.emplace_back(Image::read(typed_path(typed)));
+    note(fmt::format("The image ({} x {}) goes with your next message.", image.width(),
+                     image.height()));
+  }
+
+  // A turn that throws, or is stopped before its first word, leaves the conversation as it was
+  // before the turn's images.
   void take_turn(const std::string& text) {
     require_utf8("the message", text);
     std::vector<Message> messages = messages_;
-    messages.push_back({.role = "user", .content = text});
+    messages.push_back({.role = "user", .content = text, .images = std::exchange(images_, {})});
     Request request = arguments_.request;
-    request.prompt = model_.tokenizer().chat(messages).ids;
+    ChatPrompt prompt = model_.tokenizer().chat(messages);
+    request.prompt = std::move(prompt.ids);
+    request.images = std::move(prompt.images);
     if (const int context = model_.info().context;
         request.prompt.size() >= static_cast<std::size_t>(context)) {
       fail(ErrorKind::invalid_argument,
@@ -83,22 +113,29 @@ class Conversation {
   const Model& model_;
   const ReplyArguments& arguments_;
   std::vector<Message> messages_;
+  std::vector<Image> images_;  // for the next message
 };
 
 // False if a turn failed.
 bool respond(Conversation& conversation, const std::string& message) {
+  constexpr std::string_view kImage = "/image";
+  const bool shows = (message + ' ').starts_with("/image ");
   if (message == "/help") {
     note(kHelp);
   } else if (message == "/clear") {
     conversation.clear();
     note("The conversation is forgotten.");
-  } else if (is_command(message)) {
+  } else if (is_command(message) && !shows) {
     report_error(fmt::format("{} is not a command; /help lists them", message));
   } else if (!message.empty()) {
     try {
-      conversation.take_turn(message);
+      if (shows) {
+        conversation.add_image(message.substr(kImage.size()));
+      } else {
+        conversation.take_turn(message);
+      }
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::io) throw;  // nobody is reading the replies
+      if (error.kind() == ErrorKind::io && !shows) throw;  // nobody is reading the replies
       report_error(error.what());
       return false;
     }

@@ -28,6 +28,10 @@ std::string describe(const ModelInfo& model) {
                            model.vocabulary));
   row("type", describe_type(model));
   row("context", fmt::format("{} tokens (trained for {})", model.context, model.trained_context));
+  if (model.image_tokens > 0) {
+    row("images",
+        fmt::format("up to {} tokens each; {}", model.image_tokens, describe_tower(model)));
+  }
   row("memory", fmt::format("{} = weights {} + {} cache {} + scratch {}",
                             size(model.weight_bytes + model.cache_bytes + model.scratch_bytes),
                             size(model.weight_bytes), model.kv_cache, size(model.cache_bytes),

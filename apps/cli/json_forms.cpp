@@ -6,11 +6,13 @@ namespace nybble::cli {
 namespace {
 
 Json devices(const ModelInfo& info) {
-  return {{"prefill", info.prefill_device},
-          {"decode", info.decode_device},
-          {"reason", info.device_reason.empty() ? Json() : Json(info.device_reason)},
-          {"instruction_set", info.instruction_set},
-          {"threads", info.threads}};
+  Json used = {{"prefill", info.prefill_device},
+               {"decode", info.decode_device},
+               {"reason", info.device_reason.empty() ? Json() : Json(info.device_reason)},
+               {"instruction_set", info.instruction_set},
+               {"threads", info.threads}};
+  if (!info.vision_device.empty()) used["vision"] = info.vision_device;
+  return used;
 }
 
 }  // namespace
@@ -18,12 +20,13 @@ Json devices(const ModelInfo& info) {
 std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
                      const Reply& reply) {
   const Summary summary = reply.summary.value_or(Summary{});
-  const Json timings = {
+  Json timings = {
       {"load_seconds", info.load_seconds},
       {"first_token_seconds", reply.tokens.empty() ? Json() : Json(reply.first_token_seconds)},
       {"decode_tokens_per_second", or_null(reply.tokens_per_second())},
       {"handover_seconds", summary.handover_seconds},
       {"total_seconds", summary.total_seconds}};
+  if (summary.encoded_images > 0) timings["image_seconds"] = summary.image_seconds;
   Json used = devices(info);
   if (!summary.prefill_device.empty()) used["prefill"] = summary.prefill_device;
   if (!summary.decode_device.empty()) used["decode"] = summary.decode_device;
@@ -61,6 +64,9 @@ std::string info_json(const ModelInfo& info) {
                     {"trained_context", info.trained_context},
                     {"context", info.context},
                     {"kv_cache", info.kv_cache},
+                    {"vision", info.image_tokens == 0 ? Json()
+                                                      : Json{{"low_bit", info.vision_low_bit},
+                                                             {"image_tokens", info.image_tokens}}},
                     {"memory", memory},
                     {"devices", devices(info)}});
 }

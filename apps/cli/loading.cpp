@@ -68,6 +68,11 @@ Model load_model(const std::string& model, const LoadOptions& options) {
   Model loaded = Model::load(model, reporting(options, bar));
   if (!current_placement(loaded).settled) unsettled_models().push_back(loaded);
   note(describe_loaded(loaded.info()));
+  if (const ModelInfo& info = loaded.info(); info.image_tokens > 0) {
+    const std::size_t planned = info.weight_bytes + info.cache_bytes + info.scratch_bytes;
+    note(fmt::format("{}; {} of memory planned in all", describe_tower(info),
+                     format_bytes(static_cast<double>(planned))));
+  }
   return loaded;
 }
 
@@ -92,6 +97,10 @@ std::string describe_devices(const ModelInfo& info) {
 std::string describe_loaded(const ModelInfo& info) {
   return fmt::format("{} in {} on {}{}{}", info.family, describe_type(info), describe_devices(info),
                      info.device_reason.empty() ? "" : ": ", info.device_reason);
+}
+
+std::string describe_tower(const ModelInfo& info) {
+  return fmt::format("vision tower in {} on {}", info.vision_low_bit, info.vision_device);
 }
 
 std::string describe_type(const ModelInfo& info) {

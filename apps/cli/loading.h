@@ -30,4 +30,7 @@ std::string describe_loaded(const ModelInfo& info);
 // "sym_int4 (4.50 bits per weight)"
 std::string describe_type(const ModelInfo& info);
 
+// "vision tower in sym_int8 on cpu"
+std::string describe_tower(const ModelInfo& info);
+
 }  // namespace nybble::cli

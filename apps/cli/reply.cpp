@@ -67,9 +67,15 @@ Reply stream_reply(const Model& model, Request request,
 }
 
 std::string describe_timings(const Reply& reply) {
-  std::string line = reply.tokens.empty()
-                         ? "no tokens"
-                         : fmt::format("first token {:.2f} s", reply.first_token_seconds);
+  const Summary summary = reply.summary.value_or(Summary{});
+  std::string line;
+  if (const int images = summary.encoded_images; images > 0) {
+    line = fmt::format("{} {:.2f} s, ", images == 1 ? "image" : fmt::format("{} images", images),
+                       summary.image_seconds);
+  }
+  line += reply.tokens.empty() ? "no tokens"
+                               : fmt::format("first token {:.2f} s",
+                                             reply.first_token_seconds - summary.image_seconds);
   if (reply.summary) {
     line += fmt::format(" ({} prompt tokens", reply.summary->prompt_tokens);
     if (const int cached = reply.summary->cached_tokens) line += fmt::format(", {} cached", cached);
@@ -87,6 +93,13 @@ void note_full_context(const Model& model, const Request& request, const Reply& 
     note(fmt::format("the reply was cut: the context of {} tokens is full (see --context)",
                      model.info().context));
   }
+}
+
+void require_vision(std::string_view option, std::string_view name, const Model& model) {
+  if (model.info().image_tokens > 0) return;
+  fail(ErrorKind::invalid_argument,
+       "{} needs a vision model, and {} reads only text; a GGUF model gets its tower from --mmproj",
+       option, name);
 }
 
 void require_utf8(std::string_view option, std::string_view text) {

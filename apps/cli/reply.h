@@ -27,11 +27,15 @@ struct Reply {
 Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show);
 
-// "first token 0.08 s (37 prompt tokens), then 92.1 tokens/s (64 tokens)"
+// "image 1.20 s, first token 0.08 s (37 prompt tokens), then 92.1 tokens/s (64 tokens)": each
+// counts from the end of the one before.
 std::string describe_timings(const Reply& reply);
 
 // Says on standard error if the reply ended because the context was full.
 void note_full_context(const Model& model, const Request& request, const Reply& reply);
+
+// Throws, naming the option, if the model called `name` takes no images.
+void require_vision(std::string_view option, std::string_view name, const Model& model);
 
 // Throws, naming the option, if a text on the command line is not UTF-8.
 void require_utf8(std::string_view option, std::string_view text);

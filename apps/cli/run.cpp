@@ -27,7 +27,7 @@ std::string read_prompt(const RunArguments& arguments) {
 }
 
 std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenizer& tokenizer,
-                                   const std::string& text) {
+                                   const std::string& text, const std::vector<Image>& images) {
   if (arguments.raw || !tokenizer.has_chat_template()) {
     if (arguments.system) {
       fail(ErrorKind::invalid_argument,
@@ -38,24 +38,25 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
   }
   std::vector<Message> messages;
   if (arguments.system) messages.push_back({.role = "system", .content = *arguments.system});
-  messages.push_back({.role = "user", .content = text});
+  messages.push_back({.role = "user", .content = text, .images = images});
   return tokenizer.chat(messages).ids;
 }
 
 }  // namespace
 
 void run(const RunArguments& arguments) {
-  if (!arguments.images.empty()) {
-    fail(ErrorKind::unsupported, "--image needs a vision model, and Nybble runs none yet");
-  }
   require_utf8("--system", arguments.system.value_or(""));
   Request request = arguments.request;
   request.prompt = arguments.prompt_ids;
   request.logprobs = arguments.json;
+  for (const std::string& file : arguments.images) request.images.push_back(Image::read(file));
   const std::string text = request.prompt.empty() ? read_prompt(arguments) : "";
 
   const Model model = load_model(arguments.model, arguments.load);
-  if (request.prompt.empty()) request.prompt = encode_prompt(arguments, model.tokenizer(), text);
+  if (!request.images.empty()) require_vision("--image", arguments.model, model);
+  if (request.prompt.empty()) {
+    request.prompt = encode_prompt(arguments, model.tokenizer(), text, request.images);
+  }
   if (!request.stop.empty() && !model.has_tokenizer()) {
     fail(ErrorKind::invalid_argument, "--stop needs a tokenizer, and {} has none", arguments.model);
   }

@@ -29,6 +29,7 @@ class EventStream {
 };
 
 void bind_requests(nb::module_& module);
+void bind_images(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_encoders(nb::module_& module);
 void bind_linear(nb::module_& module);

@@ -71,6 +71,17 @@ FloatArray embeddings(const SharedModel& shared, const std::vector<TokenId>& ids
                    static_cast<std::size_t>(model.info().hidden_size));
 }
 
+int tile_tokens(const SharedModel& shared, const Image& tile) {
+  return count_tile_tokens(shared.get(), tile);
+}
+
+FloatArray tile_rows(const SharedModel& shared, const Image& tile) {
+  const Model& model = shared.get();
+  return to_matrix(unlocked([&] { return encode_tile(model, tile); }),
+                   static_cast<std::size_t>(count_tile_tokens(model, tile)),
+                   static_cast<std::size_t>(model.info().hidden_size));
+}
+
 Perplexity perplexity(const SharedModel& shared, const nb::str& text, int window,
                       const SharedModel* reference) {
   const Model& model = shared.get();
@@ -113,6 +124,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("calibration_text", &Options::calibration_text)
       .def_rw("mmproj", &Options::mmproj)
       .def_rw("vision_device", &Options::vision_device)
+      .def_rw("image_tokens", &Options::image_tokens)
       .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
 
   nb::class_<ModelInfo>(module, "ModelInfo")
@@ -140,7 +152,10 @@ void bind_settings(nb::module_& module) {
       .def_ro("threads", &ModelInfo::threads)
       .def_ro("sampling", &ModelInfo::sampling)
       .def_ro("stop_tokens", &ModelInfo::stop_tokens)
-      .def_ro("load_seconds", &ModelInfo::load_seconds);
+      .def_ro("load_seconds", &ModelInfo::load_seconds)
+      .def_ro("vision_device", &ModelInfo::vision_device)
+      .def_ro("vision_low_bit", &ModelInfo::vision_low_bit)
+      .def_ro("image_tokens", &ModelInfo::image_tokens);
 
   nb::class_<DeviceInfo>(module, "DeviceInfo")
       .def_ro("name", &DeviceInfo::name)
@@ -218,6 +233,8 @@ void bind_models(nb::module_& module) {
       .def("submit", submit, nb::arg("request"))
       .def("save", save, nb::arg("folder"), nb::arg("files") = nb::dict())
       .def("embeddings", embeddings, nb::arg("ids"))
+      .def("tile_tokens", tile_tokens, nb::arg("tile"))
+      .def("tile_rows", tile_rows, nb::arg("tile"))
       .def("perplexity", perplexity, nb::arg("text"), nb::arg("window"),
            nb::arg("reference").none());
 }

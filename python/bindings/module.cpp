@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   attach_to_interpreter();
   module.attr("__version__") = NYBBLE_VERSION;
+  bind_images(module);
   bind_requests(module);
   bind_models(module);
   bind_encoders(module);

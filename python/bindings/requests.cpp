@@ -77,6 +77,7 @@ void bind_requests(nb::module_& module) {
       .def_rw("reuse_prefix", &Request::reuse_prefix)
       .def_rw("logprobs", &Request::logprobs)
       .def_rw("logits_from", &Request::logits_from)
+      .def_rw("images", &Request::images)
       .def("add_splice", add_splice, nb::arg("first"), nb::arg("rows"));
 
   nb::class_<Summary>(module, "Summary")
@@ -91,7 +92,9 @@ void bind_requests(nb::module_& module) {
       .def_ro("total_seconds", &Summary::total_seconds)
       .def_ro("prefill_device", &Summary::prefill_device)
       .def_ro("decode_device", &Summary::decode_device)
-      .def_ro("handover_seconds", &Summary::handover_seconds);
+      .def_ro("handover_seconds", &Summary::handover_seconds)
+      .def_ro("encoded_images", &Summary::encoded_images)
+      .def_ro("image_seconds", &Summary::image_seconds);
 
   nb::class_<Event>(module, "Event")
       .def_prop_ro("kind", kind_name)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __version__: str
+IMAGE_TOKEN: int
 
 _Path = str | PathLike[str]
 
@@ -42,6 +43,7 @@ class LoadOptions:
     calibration_text: str
     mmproj: _Path
     vision_device: str
+    image_tokens: int
     # (stage, item, bytes done, bytes in all or 0)
     on_progress: Callable[[str, str, int, int], object] | None
 
@@ -79,6 +81,9 @@ class ModelInfo:
     sampling: Sampling
     stop_tokens: list[int]
     load_seconds: float
+    vision_device: str  # these three: empty or 0 for a text model
+    vision_low_bit: str
+    image_tokens: int
 
 @final
 class DeviceInfo:
@@ -95,6 +100,19 @@ def devices() -> list[DeviceInfo]:
 def set_openvino_folder(folder: _Path) -> None: ...
 
 @final
+class Image:
+    @staticmethod
+    def read(file: _Path) -> Image: ...
+    @staticmethod
+    def from_bytes(file: bytes) -> Image: ...
+    @staticmethod
+    def from_rgb(pixels: NDArray[np.uint8]) -> Image:
+        """Height x width x 3."""
+    @staticmethod
+    def from_tile(planes: NDArray[np.float32]) -> Image:
+        """3 x height x width, from the model's own processor. It gets no markers in a prompt."""
+
+@final
 class Request:
     def __init__(self) -> None: ...
     prompt: list[int]  # assign whole lists, here and below
@@ -106,6 +124,7 @@ class Request:
     reuse_prefix: bool
     logprobs: bool
     logits_from: int | None
+    images: list[Image]
     def add_splice(self, first: int, rows: NDArray[np.float32]) -> None:
         """Copies `rows` (count x hidden size), to replace the embeddings from prompt[first] on."""
 
@@ -120,6 +139,8 @@ class Summary:
     prefill_device: str
     decode_device: str  # empty if the prompt gave the only token
     handover_seconds: float
+    encoded_images: int
+    image_seconds: float
 
 @final
 class Event:
@@ -181,6 +202,8 @@ class Model:
         """`files` adds or replaces companions such as generation_config.json or tokenizer.json."""
     def embeddings(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """len(ids) x hidden size: the rows that the engine itself would use."""
+    def tile_tokens(self, tile: Image) -> int: ...
+    def tile_rows(self, tile: Image) -> NDArray[np.float32]: ...
     def perplexity(self, text: str, window: int, reference: Model | None) -> Perplexity: ...
 
 @final

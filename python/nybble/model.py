@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 from nybble import _core
 from nybble._core import ModelInfo, Perplexity
 from nybble.errors import InvalidArgumentError
+from nybble.images import image_list, take_images, with_images
 from nybble.options import GenerateOptions, LoadOptions, StrPath, load_options, request, token_ids
 from nybble.replies import Reply, Stream
 
@@ -50,10 +51,12 @@ class Model:
         return self._core.tokenizer.decode(token_ids(ids), skip_special)
 
     def chat_prompt(self, messages: Messages, **variables: Any) -> list[int]:
-        """The conversation's ids. `variables`, such as `tools`, go to the chat template."""
+        """The conversation's ids, with -200 for each image. `variables` go to the template."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        conversation = json.dumps({**variables, "messages": messages}, ensure_ascii=False)
+        conversation = json.dumps(
+            {**variables, "messages": take_images(messages)[0]}, ensure_ascii=False
+        )
         return self._core.tokenizer.chat_json(conversation)[1]
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
@@ -83,10 +86,14 @@ class Model:
         return replies if several else replies[0]
 
     def chat(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Reply:
-        """Answers a conversation, or one user's message."""
-        return self.generate(self.chat_prompt(messages), **options)
+        """Answers a conversation, or one user's message. `images` go with the last message."""
+        with self.stream_chat(messages, **options) as stream:
+            return stream.reply()
 
     def stream_chat(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Stream:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        messages, options["images"] = with_images(messages, image_list(options.get("images")))
         return self.stream(self.chat_prompt(messages), **options)
 
     def logits(self, prompt: Prompt, *, start: int = 0) -> NDArray[np.float32]:

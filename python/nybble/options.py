@@ -8,6 +8,7 @@ from typing import SupportsIndex, TypedDict
 
 from nybble import _core
 from nybble.errors import InvalidArgumentError
+from nybble.images import ImageInput, engine_image, image_list
 
 StrPath = str | PathLike[str]
 
@@ -44,6 +45,7 @@ class LoadOptions(TypedDict, total=False):
     calibration_text: str | None
     mmproj: StrPath | None
     vision_device: str | None
+    image_tokens: int | None
     on_progress: Callable[[Progress], object] | None
 
 
@@ -65,13 +67,15 @@ class GenerateOptions(SamplingOptions, total=False):
     ignore_eos: bool | None
     reuse_prefix: bool | None
     logprobs: bool | None
+    images: Sequence[ImageInput] | ImageInput | None
 
 
 def token_ids(ids: Iterable[SupportsIndex]) -> list[int]:
     if isinstance(ids, str | bytes | bytearray):
         raise TypeError(f"token ids must be a sequence of integers, not {type(ids).__name__}")
     result = [operator.index(token) for token in ids]
-    for token in (min(result, default=0), max(result, default=0)):
+    others = [token for token in result if token != _core.IMAGE_TOKEN]
+    for token in (min(others, default=0), max(others, default=0)):
         if not 0 <= token < 2**31:
             raise InvalidArgumentError(f"the token id {token} is outside the vocabulary")
     return result
@@ -110,5 +114,7 @@ def request(prompt: list[int], options: GenerateOptions) -> _core.Request:
     result = _core.Request()
     result.prompt = prompt
     for name, value in _given(options, GenerateOptions.__annotations__).items():
+        if name == "images":
+            value = [engine_image(image) for image in image_list(value)]
         _assign(result.sampling if name in SamplingOptions.__annotations__ else result, name, value)
     return result

@@ -22,6 +22,8 @@ class Reply:
     prefill_device: str
     decode_device: str  # empty if the prompt gave the only token
     handover_seconds: float
+    encoded_images: int = 0  # those that the model had not kept from before
+    image_seconds: float = 0.0  # part of first_token_seconds
 
     def __str__(self) -> str:
         return self.text
@@ -71,6 +73,8 @@ class Stream:
             prefill_device=summary.prefill_device,
             decode_device=summary.decode_device,
             handover_seconds=summary.handover_seconds,
+            encoded_images=summary.encoded_images,
+            image_seconds=summary.image_seconds,
         )
 
     def close(self) -> None:

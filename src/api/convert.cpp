@@ -108,6 +108,11 @@ Files named_template(const LoadOptions& options) {
   return {{std::string(kTemplateFile), read_text_file(options.chat_template)}};
 }
 
+Files vision_files(const LoadPlan& plan) {
+  if (!plan.vision_settings) return {};
+  return {{std::string(kVisionFile), plan.vision_settings->json_text()}};
+}
+
 // `files` take the place of those in `source`, which may be empty.
 void write_companions(const fs::path& source, const Files& files, StagedFolder& staged) {
   const bool replaced = files.contains(std::string(kTemplateFile));
@@ -172,23 +177,24 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
   check_not_source(folder, plan.info.folder);
   plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
 
-  write_folder(
-      folder, plan.info.folder, named_template(options),
-      {.matrices = plan.network.decoder.weights(), .vectors = plan.checkpoint.used_vectors()},
-      *plan.device.pool, options);
+  Files files = named_template(options);
+  files.merge(vision_files(plan));
+  write_folder(folder, plan.info.folder, files,
+               {.matrices = plan.weights(), .vectors = plan.checkpoint.used_vectors()},
+               *plan.device.pool, options);
   plan.info.folder = folder;
   plan.info.load_seconds = plan.seconds();
   return std::move(plan.info);
 }
 
 SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
-  SaveSource source{.vectors = plan.checkpoint.used_vectors()};
+  SaveSource source{.files = vision_files(plan), .vectors = plan.checkpoint.used_vectors()};
   if (plan.info.folder.empty()) return source;
   std::error_code error;
   source.folder = fs::absolute(plan.info.folder, error);
   // A pipe can be read only once, and the tokenizer needs it.
   if (fs::is_regular_file(options.chat_template, error)) {
-    source.files = named_template(options);
+    source.files.merge(named_template(options));
   } else {
     source.lost_template = options.chat_template;
   }
@@ -216,10 +222,14 @@ void save_model(const Model& model, const fs::path& folder, Files files,
   }
   files.insert(source.files.begin(), source.files.end());
   check_replaceable(folder);
+  std::vector<Weight> matrices = state.graph.weights();
+  if (state.vision) {
+    state.vision->load();
+    std::ranges::copy(state.vision->tower().weights(), std::back_inserter(matrices));
+  }
   ThreadPool pool(std::max(1, state.info.threads));
   write_folder(folder, companion_source(state, files), files,
-               {.matrices = state.graph.weights(), .vectors = source.vectors, .in_use = true}, pool,
-               options);
+               {.matrices = matrices, .vectors = source.vectors, .in_use = true}, pool, options);
 }
 
 void Model::save(const fs::path& folder) const { save_model(*this, folder, {}, {}); }

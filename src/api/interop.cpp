@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "api/image_state.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
 #include "base/error.h"
@@ -34,6 +35,23 @@ std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> 
     embed_row(embedding, table, ids[index], std::span(rows).subspan(index * width, width));
   }
   return rows;
+}
+
+Image prepared_tile(int width, int height, std::span<const float> planes) {
+  const media::Size size = media::checked_size(width, height, "the image");
+  if (std::cmp_not_equal(planes.size(), 3 * size.area())) {
+    fail(ErrorKind::invalid_argument, "an image's pixels must have 3 channels");
+  }
+  return Image::State::make(media::Planes{size, {planes.begin(), planes.end()}});
+}
+
+int count_tile_tokens(const Model& model, const Image& tile) {
+  const models::Tower& tower = Model::State::of(model).image_encoder().tower();
+  return static_cast<int>(tower.token_grid(Image::State::of(tile).size).area());
+}
+
+std::vector<float> encode_tile(const Model& model, const Image& tile) {
+  return Model::State::of(model).image_encoder().encode_now(tile)->values;
 }
 
 }  // namespace nybble

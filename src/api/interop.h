@@ -35,4 +35,12 @@ void save_model(const Model& model, const std::filesystem::path& folder, Files f
 // ids x hidden size, rounded as the engine has them: spliced in, they give the ids' own logits.
 std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> ids);
 
+// One tile as the model's own processor made it: channel by row by column. In a prompt it gets no
+// markers around it.
+Image prepared_tile(int width, int height, std::span<const float> planes);
+
+// How many rows such a tile becomes, and those rows.
+int count_tile_tokens(const Model& model, const Image& tile);
+std::vector<float> encode_tile(const Model& model, const Image& tile);
+
 }  // namespace nybble

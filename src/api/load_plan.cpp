@@ -1,6 +1,7 @@
 #include "api/load_plan.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "api/auto_placement.h"
@@ -37,7 +38,7 @@ void describe_weights(LoadPlan& plan) {
   const Graph& graph = plan.network.decoder;
   ModelInfo& info = plan.info;
   std::size_t bytes = 0;
-  for (const Weight& weight : graph.weights()) {
+  for (const Weight& weight : plan.weights()) {
     if (!is_outlier_weight(weight)) {
       info.parameters += static_cast<std::uint64_t>(weight.rows()) * weight.columns();
     }
@@ -63,7 +64,15 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   plan.backend = std::make_unique<PlacedBackend>(device, plan.identity, options);
   Capacity wanted = choose_capacity(graph, plan.network.trained_context, options);
   if (device.needs_f16_cache()) wanted.cache = CacheType::f16;
-  const MemoryFit fit = fit_memory(*plan.backend, graph, wanted, available_memory());
+  const std::size_t available = available_memory();
+  const std::size_t for_vision =
+      plan.vision ? plan.vision->fit(wanted.compile_options().limits).total() : 0;
+  MemoryFit fit =
+      fit_memory(*plan.backend, graph, wanted, available - std::min(available, for_vision));
+  for (std::string* note : {&fit.warning, &fit.refusal}) {
+    if (for_vision == 0 || note->empty()) continue;
+    *note += fmt::format(" (the vision tower takes {} MB besides)", for_vision / 1'000'000);
+  }
   plan.compile = fit.capacity.compile_options();
   plan.memory_warning = fit.warning;
   plan.memory_refusal = fit.refusal;
@@ -71,8 +80,13 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const placement::Choice choice = expect_placement(plan);
 
   ModelInfo& info = plan.info;
-  const MemoryPlan memory =
-      placement::combined(plan.backend->plan(graph, plan.compile), choice.memory);
+  MemoryPlan memory = placement::combined(plan.backend->plan(graph, plan.compile), choice.memory);
+  if (plan.vision) {
+    memory = placement::combined(memory, plan.vision->fit(plan.compile.limits));
+    info.vision_device = plan.vision->device;
+    info.vision_low_bit = plan.vision->low_bit;
+    info.image_tokens = plan.vision->tower->most_tokens;
+  }
   info.context = fit.capacity.context;
   info.kv_cache = fit.capacity.cache == CacheType::f32 ? "f32" : "f16";
   info.weight_bytes = memory.weights;
@@ -115,7 +129,10 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
   plan.info.sampling = generation.sampling;
   plan.info.stop_tokens = std::move(generation.stop_tokens);
 
-  plan.network = models::build_network(plan.checkpoint);
+  plan.network = models::build_network(plan.checkpoint, [&](const models::Network& network) {
+    plan.vision = plan_vision(plan, network.decoder, options);
+  });
+  options = decoder_options(std::move(options), plan);
   if (plan.network.encoder)
     options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
   choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);
@@ -143,6 +160,12 @@ void LoadPlan::finish(const OptionalTokenizer& tokenizer, const LoadOptions& opt
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
 }
 
+std::vector<Weight> LoadPlan::weights() const {
+  std::vector<Weight> all = network.decoder.weights();
+  if (vision) std::ranges::copy(vision->tower->weights(), std::back_inserter(all));
+  return all;
+}
+
 double LoadPlan::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
@@ -153,19 +176,24 @@ LoadPlan plan_load(const std::string& model, const LoadOptions& options, Use use
   const auto started = std::chrono::steady_clock::now();
   const Config config = read_model_config(folder);
   check_use(config, use);  // a better complaint than one about the weights' format
+  Tensors tensors = read_model_tensors(folder);
+  std::optional<VisionSettings> vision = gather_vision(folder, config, tensors, options);
   return complete({.started = started,
                    .device = std::move(device),
-                   .checkpoint = Checkpoint(config, read_model_tensors(folder), folder.string()),
-                   .info = {.folder = folder}},
+                   .checkpoint = Checkpoint(config, std::move(tensors), folder.string()),
+                   .info = {.folder = folder},
+                   .vision_settings = std::move(vision)},
                   options);
 }
 
 LoadPlan plan_load(const Config& config, Tensors tensors, const LoadOptions& options) {
   check_use(config, Use::generate);
+  std::optional<VisionSettings> vision = gather_vision({}, config, tensors, options);
   return complete({.started = std::chrono::steady_clock::now(),
                    .device = check_options_and_devices(options),
                    .checkpoint = Checkpoint(config, std::move(tensors), "the model in memory"),
-                   .borrowed = true},
+                   .borrowed = true,
+                   .vision_settings = std::move(vision)},
                   options);
 }
 

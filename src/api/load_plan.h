@@ -2,11 +2,14 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "api/devices.h"
 #include "api/optional_tokenizer.h"
 #include "api/placed_backend.h"
+#include "api/vision_plan.h"
 #include "checkpoint/checkpoint.h"
 #include "models/network.h"
 #include "nybble/model.h"
@@ -28,6 +31,11 @@ struct LoadPlan {
   std::string memory_refusal;  // set if it does not fit
 
   bool borrowed = false;  // the tensors must not be read once the model is loaded
+  std::optional<VisionSettings> vision_settings;  // these two: unset for a text model
+  std::optional<VisionPlan> vision;
+
+  // Each matrix once: the decoder's, then the tower's.
+  std::vector<Weight> weights() const;
 
   // Completes `info`.
   void finish(const OptionalTokenizer& tokenizer, const LoadOptions& options);

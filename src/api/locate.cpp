@@ -41,7 +41,8 @@ fs::path fetch(const std::string& id, bool weights, const LoadOptions& options) 
   };
   return hub::fetch(id, {.weights = weights,
                          .on_progress = on_progress,
-                         .on_warning = [&](std::string_view message) { warn(options, message); }});
+                         .on_warning = [&](std::string_view message) { warn(options, message); },
+                         .projector = weights && options.mmproj.empty()});
 }
 
 fs::path fetch_settings(const std::string& id, const LoadOptions& options) {
@@ -56,6 +57,10 @@ fs::path fetch_settings(const std::string& id, const LoadOptions& options) {
 }
 
 }  // namespace
+
+fs::path fetch_repository(const std::string& id, const LoadOptions& options) {
+  return fetch(id, /*weights=*/true, options);
+}
 
 fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& options) {
   if (model.empty() || model.find('\0') != std::string::npos) {

@@ -15,4 +15,7 @@ enum class Needs : std::uint8_t { settings, weights };
 std::filesystem::path locate_model(const std::string& model, Needs needs,
                                    const LoadOptions& options);
 
+// Downloads a repository with its weights, whatever it holds.
+std::filesystem::path fetch_repository(const std::string& id, const LoadOptions& options);
+
 }  // namespace nybble

@@ -9,6 +9,7 @@
 #include "api/callbacks.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
+#include "base/error.h"
 
 namespace nybble {
 namespace {
@@ -56,6 +57,21 @@ EngineSpec model_engine_spec(const Model::State& state) {
   return spec;
 }
 
+void start_vision(Model::State& state, const VisionPlan& plan, bool borrowed) {
+  state.vision = std::make_unique<ImageEncoder>(plan, *state.engine);
+  if (borrowed || !plan.loads_on_demand()) state.vision->load();
+  if (borrowed) {
+    for (const Weight& weight : plan.tower->weights()) {
+      weight.pack(*plan.pool);
+      weight.drop_source();
+    }
+  }
+  if (plan.family.starts_with("llava") && state.tokenizer.state) {
+    state.tokenizer.state = with_llava_format(state.tokenizer.state);
+    state.tokenizer.tokenizer = Tokenizer(state.tokenizer.state);
+  }
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -83,6 +99,7 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
                                              .save_source = std::move(save_source)});
   state->engine = std::make_unique<Engine>(std::move(executor), model_engine_spec(*state));
   state->placer = start_placer(plan, staged);
+  if (plan.vision) start_vision(*state, *plan.vision, plan.borrowed);
   state->info.load_seconds = plan.seconds();
   return Model(std::move(state));
 }
@@ -94,6 +111,14 @@ ModelInfo Model::inspect(const std::string& model, const LoadOptions& options) {
   }
   plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
   return std::move(plan.info);
+}
+
+ImageEncoder& Model::State::image_encoder() const {
+  if (vision) return *vision;
+  fail(ErrorKind::invalid_argument,
+       "this {} model reads only text, so it cannot take an image; use a vision model, such as "
+       "HuggingFaceTB/SmolVLM-256M-Instruct, or give a GGUF model its mmproj",
+       info.family);
 }
 
 const ModelInfo& Model::info() const { return state_->info; }
@@ -115,6 +140,12 @@ Stream Model::submit(Request request) const {
         request.stop_tokens.push_back(*id);
       }
     }
+  }
+  if (!request.images.empty() || std::ranges::count(request.prompt, kImageToken) > 0) {
+    ImageEncoder& encoder = state_->image_encoder();
+    std::vector<PlacedImage> images =
+        place_images(request, encoder.tower(), state_->tokenizer, state_->info);
+    return encoder.submit(std::move(request), std::move(images), state_);
   }
   return state_->engine->submit(std::move(request), state_);
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/image_encoder.h"
 #include "api/optional_tokenizer.h"
 #include "engine/engine.h"
 #include "engine/placement/auto_placer.h"
@@ -35,6 +36,10 @@ struct Model::State {
   SaveSource save_source;
   std::unique_ptr<Engine> engine;
   std::unique_ptr<placement::AutoPlacer> placer;  // mostly null; must end before the engine does
+  std::unique_ptr<ImageEncoder> vision;           // null for a text model; likewise
+
+  // Throws for a text model.
+  ImageEncoder& image_encoder() const;
 };
 
 }  // namespace nybble

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "api/chat_images.h"
 #include "nybble/error.h"
 #include "nybble/tokenizer.h"
 #include "text/chat_template.h"
@@ -19,7 +20,13 @@ struct Tokenizer::State {
   std::filesystem::path folder;
   text::Tokenizer vocabulary;
   std::optional<text::ChatTemplate> chat_template;
+  TemplateHabits habits =
+      chat_template ? TemplateHabits::of(*chat_template, vocabulary) : TemplateHabits();
 };
+
+// Itself, if it has a chat template.
+std::shared_ptr<const Tokenizer::State> with_llava_format(
+    std::shared_ptr<const Tokenizer::State> state);
 
 // A model's tokenizer, or why it has none. Without one, a model still runs token ids.
 struct OptionalTokenizer {

@@ -5,6 +5,7 @@
 
 #include "api/locate.h"
 #include "api/optional_tokenizer.h"
+#include "api/vision_source.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text_file.h"
@@ -20,9 +21,7 @@ ChatPrompt render(const Tokenizer::State& state, const ordered_json& conversatio
          "{} has no chat template; give the model raw text, or name a template file",
          state.folder.string());
   }
-  text::MarkedText prompt = state.chat_template->render(conversation);
-  std::vector<TokenId> ids = state.vocabulary.encode(prompt);
-  return {.text = std::move(prompt.text), .ids = std::move(ids)};
+  return render_chat(*state.chat_template, state.habits, state.vocabulary, conversation);
 }
 
 ordered_json parse_conversation(std::string_view text) {
@@ -41,6 +40,15 @@ std::shared_ptr<const Tokenizer::State> Tokenizer::State::load(
       State{.folder = folder,
             .vocabulary = text::Tokenizer::load(folder),
             .chat_template = text::ChatTemplate::load(folder, template_file)});
+}
+
+std::shared_ptr<const Tokenizer::State> with_llava_format(
+    std::shared_ptr<const Tokenizer::State> state) {
+  if (state->chat_template) return state;
+  auto formatted = std::make_shared<Tokenizer::State>(*state);
+  formatted->chat_template = llava_template();
+  formatted->habits = {.leaves_first_token = true};
+  return formatted;
 }
 
 OptionalTokenizer OptionalTokenizer::load(const std::filesystem::path& folder,
@@ -63,8 +71,10 @@ OptionalTokenizer OptionalTokenizer::load(const std::filesystem::path& folder,
 Tokenizer::Tokenizer(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Tokenizer Tokenizer::load(const std::string& model, const LoadOptions& options) {
-  return Tokenizer(
-      State::load(locate_model(model, Needs::settings, options), options.chat_template));
+  const std::filesystem::path place = locate_model(model, Needs::settings, options);
+  const auto state = State::load(place, options.chat_template);
+  return Tokenizer(!state->chat_template && is_original_llava(place) ? with_llava_format(state)
+                                                                     : state);
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special) const {
@@ -78,6 +88,7 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) c
 bool Tokenizer::has_chat_template() const { return state_->chat_template.has_value(); }
 
 ChatPrompt Tokenizer::chat(std::span<const Message> messages) const {
+  std::vector<Image> images;
   ordered_json conversation;
   ordered_json& list = conversation["messages"] = ordered_json::array();
   for (const Message& message : messages) {
@@ -89,9 +100,20 @@ ChatPrompt Tokenizer::chat(std::span<const Message> messages) const {
     }
     ordered_json& item = list.emplace_back();
     item["role"] = message.role;
-    item["content"] = message.content;
+    if (message.images.empty()) {
+      item["content"] = message.content;
+      continue;
+    }
+    ordered_json& parts = item["content"];
+    for (const Image& image : message.images) {
+      parts.push_back({{"type", "image"}});
+      images.push_back(image);
+    }
+    parts.push_back({{"type", "text"}, {"text", message.content}});
   }
-  return render(*state_, conversation);
+  ChatPrompt prompt = render(*state_, conversation);
+  prompt.images = std::move(images);
+  return prompt;
 }
 
 ChatPrompt Tokenizer::chat_json(std::string_view conversation) const {

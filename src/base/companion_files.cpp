@@ -11,7 +11,7 @@ constexpr std::string_view kNamedTemplates = "additional_chat_templates";
 constexpr auto kSettings = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
      "added_tokens.json", "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
-     "processor_config.json", "modules.json", "sentence_bert_config.json",
+     "processor_config.json", "nybble-vision.json", "modules.json", "sentence_bert_config.json",
      "config_sentence_transformers.json"});
 
 constexpr auto kModuleFiles =

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "nybble/model.h"
 #include "nybble/nybble.h"
@@ -17,6 +19,9 @@ struct OwnedInfo : nybble_info {
   std::string folder_text;
 };
 
+// Of UTF-8 text. `name` is the argument's.
+std::filesystem::path path_of(const char* text, std::string_view name);
+
 // `given` may be null.
 LoadOptions load_options_of(const nybble_load_options* given);
 
@@ -28,4 +33,8 @@ nybble_summary view_of(const Summary& summary);
 struct nybble_model {
   nybble::Model model;
   nybble::c_api::OwnedInfo info{model.info()};
+};
+
+struct nybble_image {
+  nybble::Image image;
 };

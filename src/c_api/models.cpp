@@ -12,11 +12,6 @@ constexpr SizedStruct kLoadOptions{
     .first_size = offsetof(nybble_load_options, user_data) + sizeof(void*),
     .size = sizeof(nybble_load_options)};
 
-std::filesystem::path path_of(const char* text, std::string_view name) {
-  const std::string bytes = string_of(text, name);
-  return std::u8string(bytes.begin(), bytes.end());
-}
-
 std::int32_t stage_of(Progress::Stage stage) {
   switch (stage) {
     case Progress::Stage::download:
@@ -38,6 +33,11 @@ struct OwnedDevices : nybble_devices {
 };
 
 }  // namespace
+
+std::filesystem::path path_of(const char* text, std::string_view name) {
+  const std::string bytes = string_of(text, name);
+  return std::u8string(bytes.begin(), bytes.end());
+}
 
 LoadOptions load_options_of(const nybble_load_options* given) {
   LoadOptions options;
@@ -65,6 +65,7 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.group_size = from.group_size;
   options.disk_embedding = from.disk_embedding;
   options.calibrate = from.calibrate;
+  options.image_tokens = from.image_tokens;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);
@@ -117,7 +118,10 @@ OwnedInfo::OwnedInfo(ModelInfo from) : nybble_info{}, info(std::move(from)) {
       .min_p = info.sampling.min_p.value(),
       .repetition_penalty = info.sampling.repetition_penalty.value(),
       .stop_tokens = info.stop_tokens.data(),
-      .stop_token_count = info.stop_tokens.size()};
+      .stop_token_count = info.stop_tokens.size(),
+      .vision_device = info.vision_device.c_str(),
+      .vision_low_bit = info.vision_low_bit.c_str(),
+      .image_tokens = info.image_tokens};
 }
 
 }  // namespace nybble::c_api

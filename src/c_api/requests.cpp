@@ -68,6 +68,9 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
         {.first = splice.first,
          .rows = {splice.rows, splice.rows + splice.row_count * info.hidden_size}});
   }
+  for (const nybble_image* image : array_of(from.images, from.image_count, "images", kMostListed)) {
+    request.images.push_back(required(image, "an image").image);
+  }
   return request;
 }
 
@@ -105,7 +108,9 @@ nybble_summary nybble::c_api::view_of(const Summary& summary) {
           .total_seconds = summary.total_seconds,
           .handover_seconds = summary.handover_seconds,
           .prefill_device = summary.prefill_device.c_str(),
-          .decode_device = summary.decode_device.c_str()};
+          .decode_device = summary.decode_device.c_str(),
+          .image_seconds = summary.image_seconds,
+          .encoded_images = summary.encoded_images};
 }
 
 nybble_status nybble_request_init(nybble_request* request, size_t size) {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
+
 #include "checkpoint/checkpoint.h"
 #include "models/network.h"
+#include "models/vision/tower.h"
 
 // One file each, and one line each in registry.cpp.
 namespace nybble::models {
@@ -30,5 +33,16 @@ Network qwen3_5_moe(Checkpoint& checkpoint);
 Network qwen3_moe(Checkpoint& checkpoint);
 Network smollm3(Checkpoint& checkpoint);
 Network yuan(Checkpoint& checkpoint);
+
+// Those that see have a decoder and a tower.
+Network llava(Checkpoint& checkpoint);
+Network minicpmv(Checkpoint& checkpoint);
+Network qwen2_vl(Checkpoint& checkpoint);
+Network smolvlm(Checkpoint& checkpoint);
+std::unique_ptr<Tower> llava_tower(Checkpoint& checkpoint, const TowerOptions& options);
+std::unique_ptr<Tower> minicpmv_tower(Checkpoint& checkpoint, const TowerOptions& options);
+std::unique_ptr<Tower> qwen2_vl_tower(Checkpoint& checkpoint, const TowerOptions& options);
+std::unique_ptr<Tower> qwen2_5_vl_tower(Checkpoint& checkpoint, const TowerOptions& options);
+std::unique_ptr<Tower> smolvlm_tower(Checkpoint& checkpoint, const TowerOptions& options);
 
 }  // namespace nybble::models

@@ -42,6 +42,32 @@ constexpr std::array kFamilies = {
            .build = roberta,
            .encoder = true},
     Family{.name = "yuan", .architecture = "YuanForCausalLM", .build = yuan},
+    Family{.name = "idefics3",
+           .architecture = "Idefics3ForConditionalGeneration",
+           .build = smolvlm,
+           .tower = smolvlm_tower},
+    Family{.name = "llava",
+           .architecture = "LlavaForConditionalGeneration",
+           .build = llava,
+           .tower = llava_tower},
+    Family{.name = "llava_llama",
+           .architecture = "LlavaLlamaForCausalLM",
+           .build = llava,
+           .tower = llava_tower},
+    Family{
+        .name = "minicpmv", .architecture = "MiniCPMV", .build = minicpmv, .tower = minicpmv_tower},
+    Family{.name = "qwen2_5_vl",
+           .architecture = "Qwen2_5_VLForConditionalGeneration",
+           .build = qwen2_vl,
+           .tower = qwen2_5_vl_tower},
+    Family{.name = "qwen2_vl",
+           .architecture = "Qwen2VLForConditionalGeneration",
+           .build = qwen2_vl,
+           .tower = qwen2_vl_tower},
+    Family{.name = "smolvlm",
+           .architecture = "SmolVLMForConditionalGeneration",
+           .build = smolvlm,
+           .tower = smolvlm_tower},
 };
 
 }  // namespace
@@ -64,8 +90,9 @@ const Family& find_family(const Config& config) {
                 ErrorKind::unsupported);
 }
 
-Network build_network(Checkpoint& checkpoint) {
+Network build_network(Checkpoint& checkpoint, const std::function<void(const Network&)>& between) {
   Network network = find_family(checkpoint.config()).build(checkpoint);
+  if (between) between(network);
   checkpoint.check_all_used();
   return network;
 }

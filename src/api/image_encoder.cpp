@@ -1,0 +1,157 @@
+#include "api/image_encoder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "api/image_state.h"
+#include "base/error.h"
+#include "engine/channel.h"
+#include "media/image_file.h"
+
+namespace nybble {
+namespace {
+
+const media::Digest& digest_of(const PlacedImage& placed) {
+  return Image::State::of(placed.image).digest;
+}
+
+media::Bitmap pixels_of(const Image::State& image) {
+  if (const auto* file = std::get_if<Image::State::File>(&image.content)) {
+    return media::decode_image(file->bytes, file->name);
+  }
+  const auto& bitmap = std::get<media::Bitmap>(image.content);
+  const std::span bytes(bitmap.row(0), bitmap.row_bytes() * image.size.height);
+  return media::from_rgb(image.size, std::as_bytes(bytes));
+}
+
+}  // namespace
+
+ImageEncoder::ImageEncoder(VisionPlan plan, Engine& engine)
+    : plan_(std::move(plan)),
+      engine_(engine),
+      cache_(plan_.cached_rows),
+      thread_([this] { run(); }) {}
+
+ImageEncoder::~ImageEncoder() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  posted_.notify_one();
+  thread_.join();
+}
+
+void ImageEncoder::load() {
+  const std::scoped_lock lock(tower_mutex_);
+  if (!executors_.empty()) return;
+  executors_ = plan_.compile();
+}
+
+Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images,
+                            std::shared_ptr<void> keep_alive) {
+  Job job{.channel = engine_.open(request, std::move(keep_alive))};
+  Stream stream(job.channel);
+  job.request = std::move(request);
+  job.images = std::move(images);
+  job.encoded.resize(job.images.size());
+  if (find_cached(job)) {
+    start(job);  // a later turn waits for nobody else's image
+    return stream;
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  posted_.notify_one();
+  return stream;
+}
+
+std::shared_ptr<const KeyedRows> ImageEncoder::encode_now(const Image& tile) {
+  Job job{.images = {{.image = tile}}, .encoded = {std::nullopt}};
+  return (find_cached(job) ? job.encoded.front() : encode(job.images.front(), nullptr))
+      .value()
+      .front();
+}
+
+void ImageEncoder::run() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
+    if (stopping_) return;  // a stream keeps the model alive, so no job has a reader
+    Job job = std::move(jobs_.front());
+    jobs_.pop_front();
+    lock.unlock();
+    try {
+      while (!job.channel->closed() && !find_cached(job)) {
+        const auto missing = std::ranges::find_if(job.encoded, std::logical_not());
+        *missing = encode(job.images[missing - job.encoded.begin()], job.channel.get());
+        ++job.fresh;
+      }
+      if (!job.channel->closed()) start(job);
+    } catch (const std::exception&) {
+      job.channel->fail(current_error());
+    }
+  }
+}
+
+// True if all of the job's images are there now.
+bool ImageEncoder::find_cached(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t index = 0; index < job.images.size(); ++index) {
+    if (!job.encoded[index]) job.encoded[index] = cache_.find(digest_of(job.images[index]));
+  }
+  return std::ranges::none_of(job.encoded, std::logical_not());
+}
+
+// Empty if the reader left before the last tile.
+std::optional<EncodedImage> ImageEncoder::encode(const PlacedImage& placed,
+                                                 const detail::Channel* reader) {
+  const Image::State& image = Image::State::of(placed.image);
+  const auto* prepared = std::get_if<media::Planes>(&image.content);
+  std::vector<media::Bitmap> tiles;
+  if (prepared == nullptr)
+    tiles = media::cut_tiles(pixels_of(image), placed.tiling, tower().filter);
+  load();
+
+  EncodedImage encoded;
+  const auto add_tile = [&](const media::Planes& tile) {
+    const int width = tower().stages.back().graph.output_width();
+    std::vector<float> rows(static_cast<std::size_t>(tower().token_grid(tile.size).area()) * width);
+    const std::scoped_lock lock(tower_mutex_);
+    tower().encode(tile, executors_, rows);
+    if (!std::ranges::all_of(rows, [](float x) { return std::isfinite(x); })) {
+      fail(ErrorKind::device,
+           "the vision tower gives values that are not finite on {}; check the pixels, or use the "
+           "vision device cpu",
+           plan_.device);
+    }
+    encoded.push_back(std::make_shared<KeyedRows>(std::move(rows), width));
+  };
+  if (prepared != nullptr) add_tile(*prepared);
+  for (const media::Bitmap& tile : tiles) {
+    if (reader != nullptr && reader->closed()) return std::nullopt;
+    add_tile(media::normalize(tile, tower().normalization));
+  }
+  const std::scoped_lock lock(mutex_);
+  cache_.add(image.digest, encoded);
+  return encoded;
+}
+
+void ImageEncoder::start(Job& job) {
+  Supplement supplement{.encoded_images = job.fresh,
+                        .image_seconds = job.fresh > 0 ? job.channel->seconds() : 0};
+  for (std::size_t index = 0; index < job.images.size(); ++index) {
+    auto rows = job.encoded[index].value().begin();
+    for (const auto& [first, grid] : job.images[index].tiles) {
+      supplement.rows.push_back({.first = first,
+                                 .count = static_cast<int>(grid.area()),
+                                 .columns = tower().spatial ? grid.width : 0,
+                                 .rows = *rows++});
+    }
+  }
+  engine_.start(std::move(job.request), job.channel, std::move(supplement));
+}
+
+}  // namespace nybble

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "api/image_cache.h"
+#include "api/image_prompt.h"
+#include "api/vision_plan.h"
+#include "engine/engine.h"
+
+namespace nybble {
+
+// Runs a model's vision tower on a thread of its own, so that other requests go on meanwhile, and
+// hands each request to the engine once its images are rows. Safe from several threads.
+class ImageEncoder {
+ public:
+  // `engine` must outlive it.
+  ImageEncoder(VisionPlan plan, Engine& engine);
+  ImageEncoder(const ImageEncoder&) = delete;
+  ImageEncoder& operator=(const ImageEncoder&) = delete;
+  // Waits for the tile that is being encoded.
+  ~ImageEncoder();
+
+  const models::Tower& tower() const { return *plan_.tower; }
+
+  // Quantizes and compiles the tower, unless that is done. The first image calls it.
+  void load();
+
+  // As Engine::submit(), for a request that place_images() has been through.
+  Stream submit(Request request, std::vector<PlacedImage> images, std::shared_ptr<void> keep_alive);
+
+  // The rows of one tile, on the caller's thread.
+  std::shared_ptr<const KeyedRows> encode_now(const Image& tile);
+
+ private:
+  struct Job {
+    Request request;
+    std::vector<PlacedImage> images;
+    std::shared_ptr<detail::Channel> channel;
+    std::vector<std::optional<EncodedImage>> encoded;  // one for each image
+    int fresh = 0;                                     // images that were not in the cache
+  };
+
+  void run();
+  bool find_cached(Job& job);
+  std::optional<EncodedImage> encode(const PlacedImage& image, const detail::Channel* reader);
+  void start(Job& job);
+
+  VisionPlan plan_;
+  Engine& engine_;
+
+  std::mutex tower_mutex_;  // guards the tower's weights and executors
+  std::vector<std::unique_ptr<Executor>> executors_;
+
+  std::mutex mutex_;  // guards the next three
+  ImageCache cache_;
+  std::deque<Job> jobs_;
+  bool stopping_ = false;
+  std::condition_variable posted_;
+  std::thread thread_;
+};
+
+}  // namespace nybble

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/encoder_device.h"
+#include "api/vision_source.h"
+#include "models/vision/tower.h"
+#include "nybble/model.h"
+
+namespace nybble {
+
+struct LoadPlan;
+
+// All that can be decided about a vision tower before its matrices are read.
+struct VisionPlan {
+  std::shared_ptr<const models::Tower> tower;  // with its encodings chosen
+  std::string family;
+  std::string low_bit;
+  std::string device;
+  std::shared_ptr<ThreadPool> pool;  // its own, since it works beside the engine
+  std::shared_ptr<EncoderDevice> backend;
+  std::size_t cached_rows = 0;  // of encoded images
+
+  // The CPU's tower waits for the first image, so that text alone never pays for it.
+  bool loads_on_demand() const;
+
+  // Sizes the cache of images for a decoder with those limits, and gives all that vision then
+  // holds.
+  MemoryPlan fit(const Limits& decoder);
+
+  // Quantizes the matrices, and gives one executor per stage.
+  std::vector<std::unique_ptr<Executor>> compile() const;
+};
+
+// `plan` has its checkpoint, device and vision settings. Empty without those, and then throws if an
+// option needs a tower.
+std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder,
+                                      const LoadOptions& options);
+
+// `options` for the decoder: without the modules to keep in floats that only the tower has.
+LoadOptions decoder_options(LoadOptions options, const LoadPlan& plan);
+
+}  // namespace nybble
