@@ -232,6 +232,12 @@ void bind_models(nb::module_& module) {
                    [](const SharedModel& self) { return self.even_if_forked().has_tokenizer(); })
       .def("submit", submit, nb::arg("request"))
       .def("save", save, nb::arg("folder"), nb::arg("files") = nb::dict())
+      .def(
+          "stepping_cache_tokens",
+          [](const SharedModel& shared, int sequences) {
+            return stepping_cache_tokens(shared.get(), sequences);
+          },
+          nb::arg("sequences"))
       .def("embeddings", embeddings, nb::arg("ids"))
       .def("tile_tokens", tile_tokens, nb::arg("tile"))
       .def("tile_rows", tile_rows, nb::arg("tile"))

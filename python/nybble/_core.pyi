@@ -200,6 +200,8 @@ class Model:
     def submit(self, request: Request) -> Stream: ...
     def save(self, folder: _Path, files: Mapping[str, bytes] = ...) -> None:
         """`files` adds or replaces companions such as generation_config.json or tokenizer.json."""
+    def stepping_cache_tokens(self, sequences: int) -> int:
+        """The least cache_tokens that hold the recurrent states of such a batch between steps."""
     def embeddings(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """len(ids) x hidden size: the rows that the engine itself would use."""
     def tile_tokens(self, tile: Image) -> int: ...

@@ -1,11 +1,13 @@
 #include "api/interop.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "api/image_state.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
 #include "base/error.h"
+#include "engine/engine.h"
 
 namespace nybble {
 
@@ -19,6 +21,12 @@ Model load_tensors(const std::string& config, const std::map<std::string, Tensor
       plan_load(Config::parse(config, "the model's config"), std::move(lent), options), options);
   Model::State::of(model).save_source.files["config.json"] = config;
   return model;
+}
+
+int stepping_cache_tokens(const Model& model, int sequences) {
+  constexpr int kMost = 4096;  // whose cells stay within the largest cache
+  return stepping_cache_tokens(std::min(sequences, kMost), model.info().context,
+                               Model::State::of(model).graph.recurrent_bytes());
 }
 
 std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> ids) {

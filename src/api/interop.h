@@ -43,4 +43,7 @@ Image prepared_tile(int width, int height, std::span<const float> planes);
 int count_tile_tokens(const Model& model, const Image& tile);
 std::vector<float> encode_tile(const Model& model, const Image& tile);
 
+// The least cache_tokens that hold the recurrent states of a batch which is extended step by step.
+int stepping_cache_tokens(const Model& model, int sequences);
+
 }  // namespace nybble

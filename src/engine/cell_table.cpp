@@ -89,9 +89,11 @@ CellTable::Found CellTable::find(std::span<const RowKey> keys, std::int64_t regi
 // snapshots near its end and ever sparser ones before, and beams keep their last steps.
 double CellTable::worth(const Cell& cell) const {
   constexpr double kLikelyOdds = 1024;
+  constexpr int kFreeRows = 16;  // so few cost little more than one
+  if (cell.length == 0) return 0;
+  const int saved = std::max(kFreeRows, cell.length - length(cell.earlier));
   const auto age = static_cast<double>(clock_ - cell.born + 1);
-  return (cell.demand == Demand::likely ? kLikelyOdds : 1) * (cell.length - length(cell.earlier)) /
-         (age * age * age * age);
+  return (cell.demand == Demand::likely ? kLikelyOdds : 1) * saved / (age * age * age * age);
 }
 
 }  // namespace nybble

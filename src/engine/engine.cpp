@@ -15,6 +15,24 @@
 #include "engine/request_check.h"
 
 namespace nybble {
+namespace {
+
+constexpr int kMostSequences = 32;
+constexpr int kCacheTokensPerCell = 1024;
+// A caller that steps holds the state of this step and of the last, and one near the prompt's end.
+constexpr int kCellsPerSequence = 3;
+
+// A running sequence takes one, and the rest hold snapshots. One of Qwen3.5 9B's is 53 MB.
+int cells_for(int context, int cache_tokens, std::size_t recurrent_bytes) {
+  if (recurrent_bytes == 0) return 0;
+  const auto cheap = static_cast<int>(std::min<std::size_t>(128, 256'000'000 / recurrent_bytes));
+  const int whole_contexts =
+      std::min(kMostSequences, cache_tokens / round_up(context, kPageTokens));
+  return std::max(
+      {cheap, kCellsPerSequence * whole_contexts, 4 + cache_tokens / kCacheTokensPerCell});
+}
+
+}  // namespace
 
 EngineSpec engine_spec(const Graph& graph) {
   EngineSpec spec{.logits_width = graph.output_width(),
@@ -33,20 +51,24 @@ EngineSpec engine_spec(const Graph& graph) {
 
 Limits engine_limits(int context, int cache_tokens, std::size_t recurrent_bytes) {
   const int tokens = std::max(context, cache_tokens);
-  // A running sequence takes a cell, and the rest hold snapshots. One of Qwen3.5 9B's is 53 MB.
-  int cells = 0;
-  if (recurrent_bytes > 0) {
-    const std::size_t cheap = std::min<std::size_t>(128, 256'000'000 / recurrent_bytes);
-    cells = std::max(4 + tokens / kCacheTokensPerCell, static_cast<int>(cheap));
-  }
+  const int cells = cells_for(context, tokens, recurrent_bytes);
   // At 256 rows the weights' traffic is a few percent of a step, and a cancelled prompt still
   // stops soon.
   return {.rows = 256,
           .picked_rows = 32,
-          .sequences = cells > 0 ? std::min(32, cells) : 32,
+          .sequences = cells > 0 ? std::min(kMostSequences, cells) : kMostSequences,
           .context = context,
           .pages = static_cast<int>(divide_up<std::int64_t>(tokens, kPageTokens)),
           .cells = cells};
+}
+
+int stepping_cache_tokens(int sequences, int context, std::size_t recurrent_bytes) {
+  int tokens = context;
+  while (recurrent_bytes > 0 &&
+         cells_for(context, tokens, recurrent_bytes) < kCellsPerSequence * sequences) {
+    tokens += kCacheTokensPerCell;
+  }
+  return tokens;
 }
 
 class Engine::Loop {

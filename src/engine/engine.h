@@ -35,12 +35,12 @@ struct EngineSpec {
 // The fields that follow from the graph, with every row of the head emitted.
 EngineSpec engine_spec(const Graph& graph);
 
-// A larger cache has a further cell of recurrent state for each so many tokens.
-inline constexpr int kCacheTokensPerCell = 1024;
-
 // The limits that an executor should be compiled with, for a graph that has so many
 // recurrent_bytes().
 Limits engine_limits(int context, int cache_tokens, std::size_t recurrent_bytes = 0);
+
+// The smallest cache with the cells for so many sequences that their callers extend step by step.
+int stepping_cache_tokens(int sequences, int context, std::size_t recurrent_bytes);
 
 // The one generation loop, on a thread of its own. Safe from several threads.
 class Engine {

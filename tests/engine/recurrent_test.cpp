@@ -128,6 +128,8 @@ TEST(Recurrent, AnyScheduleGivesTheLogitsOfALoneFreshRun) {
 // With the cells that a large model has by default.
 class Snapshots : public ::testing::Test {
  protected:
+  static constexpr std::size_t kCellBytes = 53'000'000;
+
   // The rows computed for these sequences, which arrive together and end with `reply` tokens.
   int rows_for(const std::vector<Tokens>& scripts, int reply = 0) {
     std::list<Scripted> running;
@@ -142,7 +144,7 @@ class Snapshots : public ::testing::Test {
   Tokens text(int count) { return random.tokens(count, 1000); }
 
   RandomSource random{5};
-  Scheduler scheduler{engine_limits(8192, 0, 53'000'000), {}};
+  Scheduler scheduler{engine_limits(8192, 0, kCellBytes), {}};
 };
 
 TEST_F(Snapshots, ANextTurnComputesOnlyWhatIsNew) {
@@ -189,6 +191,20 @@ TEST_F(Snapshots, ASessionStepsByOneRowAndRewindsCheaply) {
   }
   EXPECT_EQ(rows_for({prefix(session, 1298)}), 1);
   EXPECT_LE(rows_for({prefix(session, 1280)}), 300);
+}
+
+TEST_F(Snapshots, ABatchStepsByOneRowEachInTheCacheThatItAsksFor) {
+  for (const int sequences : {2, 4, 11}) {
+    const int cache_tokens = stepping_cache_tokens(sequences, 2048, kCellBytes);
+    scheduler = Scheduler(engine_limits(2048, cache_tokens, kCellBytes), {});
+    std::vector<Tokens> batch(sequences);
+    for (Tokens& tokens : batch) tokens = text(random.between(20, 600));
+    rows_for(batch);
+    for (int step = 0; step < 40; ++step) {
+      for (Tokens& tokens : batch) tokens = joined(tokens, text(1));
+      ASSERT_EQ(rows_for(batch), sequences) << step;
+    }
+  }
 }
 
 TEST_F(Snapshots, BeamsFindTheirParents) {

@@ -29,7 +29,7 @@ def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray
     rows = batch.rows()
     engine.reserve_context(max(len(row.tokens) for row in rows))
     if continued and len(rows) > 1:
-        engine.reserve_cache(_cache_tokens(rows))
+        engine.reserve_cache(max(_cache_tokens(rows), engine.core.stepping_cache_tokens(len(rows))))
     result = np.zeros((batch.size, count, engine.info.vocabulary), np.float32)
 
     # Beams start out equal, and the engine would compute equal rows of one step side by side.
