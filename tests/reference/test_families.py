@@ -94,7 +94,7 @@ CONFIGS = {
     },
     "gemma3-with-tower": {
         "model_type": "gemma3",
-        "text_config": {**GEMMA3, "num_hidden_layers": 6},
+        "text_config": {**GEMMA3, "num_hidden_layers": 6, "query_pre_attn_scalar": 256},
         "vision_config": {"model_type": "siglip_vision_model", **TOWER},
     },
     "phi3": {**PHI3, "sliding_window": 37},

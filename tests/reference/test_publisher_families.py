@@ -4,7 +4,6 @@
 
 import numpy as np
 import pytest
-import torch
 from publisher_models import MAKERS, MASK, SOP, baichuan, chatglm, chatglm1, random_prompt
 from test_devices import environment  # noqa: F401
 from test_families import (  # noqa: F401
@@ -50,16 +49,36 @@ def test_chatglm1_fills_a_blank_within_the_prompt(run, tmp_path):
     assert_matches(run, tmp_path / "model", reference, [5, 6, MASK, 7, 8, SOP, 9, 10], 5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NATIVE + PUBLISHERS)
-def test_saved_and_on_other_devices(run, nybble, environment, monkeypatch, tmp_path, name):
+@pytest.fixture
+def make(environment, monkeypatch, tmp_path):
+    """Writes a model of any family, and lets the programs find OpenVINO."""
     for variable, value in environment.items():
         monkeypatch.setenv(variable, str(value))
-    folder, saved = tmp_path / "model", tmp_path / "saved"
-    if name in MAKERS:
-        MAKERS[name](folder)
-    else:
-        save_random_model(folder, CONFIGS[name])
+
+    def make(name, layers=2):
+        if name in MAKERS:
+            MAKERS[name](tmp_path / "model", layers=layers)
+        else:
+            save_random_model(tmp_path / "model", {**CONFIGS[name], "num_hidden_layers": layers})
+        return tmp_path / "model"
+
+    return make
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gemma2", "smollm3", "glm4", "baichuan2-13b", "chatglm1"])
+def test_enough_layers_for_the_npu_to_fold(run, make, name):
+    folder, prompt = make(name, layers=8), random_prompt(70)
+    tokens, expected = run(folder, prompt, 4)
+    others, logits = run(folder, prompt, 4, device="npu-emulated")
+    assert others == tokens
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=TOLERANCE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NATIVE + PUBLISHERS)
+def test_saved_and_on_other_devices(run, nybble, make, tmp_path, name):
+    folder, saved = make(name), tmp_path / "saved"
     prompt = random_prompt(PROMPT_TOKENS)
 
     tokens, exact = run(folder, prompt, 25)
@@ -75,7 +94,7 @@ def test_saved_and_on_other_devices(run, nybble, environment, monkeypatch, tmp_p
     np.testing.assert_array_equal(reloaded, rounded)
 
     def distance(logits, expected):
-        return float(torch.tensor(logits - expected)[:PROMPT_TOKENS].std() / expected.std())
+        return (logits - expected)[:PROMPT_TOKENS].std() / expected.std()
 
     # Random matrices this small round badly, but unrelated logits would be 1.4 apart.
     assert 0 < distance(rounded, exact) < 0.7
