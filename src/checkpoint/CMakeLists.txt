@@ -1,3 +1,4 @@
 nybble_layer(checkpoint USES nybble_quant)
-# The inner loop of every load of a GGUF file.
-set_property(SOURCE gguf/blocks.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)
+# These have the inner loops of a load.
+set_property(SOURCE gguf/blocks.cpp low_rank.cpp quantized/ipex_blocks.cpp
+  quantized/word_columns.cpp quantized/zero_point_rows.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)

@@ -1,26 +1,38 @@
 #include "checkpoint/folder.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/text_file.h"
+#include "checkpoint/adapter.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
+#include "checkpoint/quantized/decoder.h"
 #include "checkpoint/saved_format.h"
+#include "checkpoint/torch/state_dict.h"
 
 namespace nybble {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kSingleFile = "model.safetensors";
-constexpr std::string_view kIndexFile = "model.safetensors.index.json";
+constexpr std::string_view kSafetensorsFile = "model.safetensors";
+constexpr std::string_view kTorchFile = "pytorch_model.bin";
+constexpr std::string_view kIndexSuffix = ".index.json";
+
+// How the files begin that trainers and exporters leave beside a model's weights.
+constexpr auto kNotWeights = std::to_array<std::string_view>(
+    {"adapter_model", "training_args", "optimizer", "scheduler", "scaler", "rng_state",
+     "mm_projector", "non_lora_trainables", "openvino_", "ggml-"});
 
 // Also true of a dangling link or a file that may not be read, so that opening it names the cause.
 bool is_listed(const fs::path& path) {
@@ -49,13 +61,32 @@ std::vector<fs::path> files_with(const fs::path& folder,
   return files;
 }
 
-void refuse_other_formats(const fs::path& folder) {
-  if (const auto files = files_with(folder, {".bin", ".pt", ".pth"}); !files.empty()) {
-    fail(ErrorKind::unsupported,
-         "{} has weights only in PyTorch's format ({}), which Nybble does not read; load the model "
-         "in transformers and call save_pretrained() to get safetensors",
-         folder.string(), files.back().filename().string());
-  }
+// Safetensors if there are any.
+std::vector<fs::path> weights_files(const fs::path& folder) {
+  const auto weights_with = [&](std::initializer_list<std::string_view> extensions) {
+    std::vector<fs::path> files = files_with(folder, extensions);
+    std::erase_if(files, [](const fs::path& file) {
+      const std::string name = file.filename().string();
+      return std::ranges::any_of(kNotWeights, [&](auto start) { return name.starts_with(start); });
+    });
+    return files;
+  };
+  const std::vector<fs::path> files = weights_with({".safetensors"});
+  return files.empty() ? weights_with({".bin", ".pt", ".pth"}) : files;
+}
+
+[[noreturn]] void refuse_adapter(const fs::path& folder) {
+  const auto base = Config::read(folder / kAdapterSettingsFile).text("base_model_name_or_path");
+  fail(ErrorKind::unsupported,
+       "{} holds an adapter, not a whole model; name the model that it was trained on{}, and give "
+       "this folder as --lora",
+       folder.string(), base && !base->empty() ? fmt::format(" ({})", *base) : "");
+}
+
+// A saved model holds Nybble's own encodings, whatever lies beside it.
+quantized::Decoder decoder_in(const fs::path& folder, const Config& config) {
+  if (gguf::is_gguf(folder) || is_listed(folder / kSavedWeightsFile)) return {};
+  return quantized::find_decoder(folder, config);
 }
 
 bool stays_inside(const std::string& name) {
@@ -66,12 +97,13 @@ bool stays_inside(const std::string& name) {
 }
 
 Tensors read_file(const fs::path& path) {
+  if (has_extension(path, {".bin", ".pt", ".pth"})) return torch::read_state_dict(path);
   Safetensors file = read_safetensors(path);
   return is_saved_format(file) ? saved_tensors(std::move(file), path) : std::move(file.tensors);
 }
 
-Tensors read_shards(const fs::path& folder) {
-  const Config index = Config::read(folder / kIndexFile);
+Tensors read_shards(const fs::path& folder, const std::string& index_file) {
+  const Config index = Config::read(folder / index_file);
   const Config map = index.section("weight_map");
   if (map.empty()) index.reject("weight_map", "is missing or empty");
 
@@ -86,7 +118,7 @@ Tensors read_shards(const fs::path& folder) {
       }
       if (!is_listed(folder / shard)) {
         fail(ErrorKind::not_found, "{} is missing, though {} lists it; download or copy it again",
-             (folder / shard).string(), kIndexFile);
+             (folder / shard).string(), index_file);
       }
       shards[shard] = read_file(folder / shard);
     }
@@ -100,8 +132,7 @@ Tensors read_shards(const fs::path& folder) {
 
 // Repositories of GGUF files often keep a config.json, so that alone does not make a model.
 fs::path model_in(const fs::path& folder) {
-  const bool whole =
-      is_listed(folder / "config.json") && !files_with(folder, {".safetensors", ".bin"}).empty();
+  const bool whole = is_listed(folder / "config.json") && !weights_files(folder).empty();
   const fs::path file = whole ? fs::path() : gguf::find_in_folder(folder);
   return file.empty() ? folder : file;
 }
@@ -118,7 +149,7 @@ fs::path find_model_folder(const fs::path& path) {
     return stays_inside(commit) && fs::is_directory(snapshot, error) ? model_in(snapshot) : path;
   }
   if (gguf::is_gguf(path)) return path;
-  if (!has_extension(path, {".json", ".safetensors", ".bin", ".model"})) {
+  if (!has_extension(path, {".json", ".safetensors", ".bin", ".pt", ".pth", ".model"})) {
     fail(ErrorKind::invalid_argument,
          "{} is not a model; name a GGUF file, or a folder that holds config.json and the weights",
          path.string());
@@ -130,46 +161,55 @@ fs::path find_model_folder(const fs::path& path) {
 Config read_model_config(const fs::path& folder) {
   if (gguf::is_gguf(folder)) return gguf::read_model(gguf::open(folder)).config;
   if (!is_listed(folder / "config.json")) {
-    if (is_listed(folder / "adapter_config.json")) {
-      fail(ErrorKind::unsupported,
-           "{} holds an adapter, not a whole model; merge it into its base model first",
-           folder.string());
-    }
+    if (is_listed(folder / kAdapterSettingsFile)) refuse_adapter(folder);
     fail(ErrorKind::not_found,
          "{} has no config.json; name the folder that holds it and the model's weights",
          folder.string());
   }
   Config config = Config::read(folder / "config.json");
-  if (const Config quantization = config.section("quantization_config"); !quantization.empty()) {
-    config.reject("quantization_config",
-                  fmt::format("says that the weights are quantized by {}, which Nybble does not "
-                              "read; use the original model, which it quantizes itself",
-                              quantization.text("quant_method").value_or("another tool")),
-                  ErrorKind::unsupported);
-  }
+  decoder_in(folder, config);
   return config;
 }
 
 Tensors read_model_tensors(const fs::path& folder) {
   if (gguf::is_gguf(folder)) return gguf::read_model(gguf::open(folder)).tensors;
-  // Where there are both, transformers too takes the single file before the index.
-  for (const std::string_view name : {kSavedWeightsFile, kSingleFile}) {
+  if (is_listed(folder / kSavedWeightsFile)) return read_file(folder / kSavedWeightsFile);
+  // In the order that transformers tries them.
+  for (const std::string_view name : {kSafetensorsFile, kTorchFile}) {
     if (is_listed(folder / name)) return read_file(folder / name);
+    const std::string index = fmt::format("{}{}", name, kIndexSuffix);
+    if (is_listed(folder / index)) return read_shards(folder, index);
   }
-  if (is_listed(folder / kIndexFile)) return read_shards(folder);
 
-  const std::vector<fs::path> files = files_with(folder, {".safetensors"});
+  const std::vector<fs::path> files = weights_files(folder);
   if (files.empty()) {
-    refuse_other_formats(folder);
-    fail(ErrorKind::not_found, "{} has no weights; download or copy {}, or {} and its shards",
-         folder.string(), kSingleFile, kIndexFile);
+    if (is_listed(folder / kAdapterSettingsFile)) refuse_adapter(folder);
+    fail(ErrorKind::not_found,
+         "{} has no weights; download or copy {} or {}, or an index and its shards",
+         folder.string(), kSafetensorsFile, kTorchFile);
   }
   const std::string first = files.front().filename().string();
-  if (files.size() > 1 || first.find("-of-") != std::string::npos) {
-    fail(ErrorKind::not_found, "{} has {} but no {} to list the shards; download or copy it too",
-         folder.string(), first, kIndexFile);
+  const std::string_view usual = first.ends_with(".safetensors") ? kSafetensorsFile : kTorchFile;
+  if (first.find("-of-") != std::string::npos) {
+    fail(ErrorKind::not_found, "{} has {} but no {}{} to list the shards; download or copy it too",
+         folder.string(), first, usual, kIndexSuffix);
+  }
+  if (files.size() > 1) {
+    fail(ErrorKind::not_found,
+         "{} has both {} and {}; rename the one that holds the weights to {}, or if they are "
+         "shards, download or copy {}{} too",
+         folder.string(), first, files[1].filename().string(), usual, usual, kIndexSuffix);
   }
   return read_file(files.front());
+}
+
+StoredModel read_model(const fs::path& folder, const Config& config) {
+  Tensors tensors = read_model_tensors(folder);
+  const quantized::Decoder decode = decoder_in(folder, config);
+  if (!decode) return {config, std::move(tensors)};
+  nlohmann::json settings = parse_json(config.json_text(), config.source());
+  decode(tensors, settings, folder.string());
+  return {Config::of(std::move(settings), config.source()), std::move(tensors)};
 }
 
 }  // namespace nybble

@@ -19,4 +19,13 @@ Config read_model_config(const std::filesystem::path& folder);
 // Maps every weights file and checks that each is whole. Reads no tensor.
 Tensors read_model_tensors(const std::filesystem::path& folder);
 
+struct StoredModel {
+  Config config;
+  Tensors tensors;
+};
+
+// The same, and `config`, as a family needs them: a folder that another tool quantized looks like
+// the float model's, with matrices that keep their codes.
+StoredModel read_model(const std::filesystem::path& folder, const Config& config);
+
 }  // namespace nybble

@@ -77,7 +77,7 @@ TEST_F(ModelFolder, SaysWhatStandsInPlaceOfTheWeights) {
   EXPECT_TRUE(refused(ErrorKind::not_found, {"no weights"}));
   write_file(folder_ / "._model.safetensors", "a twin that macOS left");
   write_file(folder_ / "pytorch_model.bin", "PK");
-  EXPECT_TRUE(refused(ErrorKind::unsupported, {"pytorch_model.bin", "save_pretrained"}));
+  EXPECT_TRUE(refused(kBad, {"pytorch_model.bin", "cut short"}));
   write_file(single_, "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n");
   EXPECT_TRUE(refused(kBad, {"model.safetensors", "git lfs pull"}));
   write_file(single_, "<!DOCTYPE html><title>Sign in</title>");
@@ -168,8 +168,8 @@ TEST_F(ModelFolder, RefusesWhatIsNoFloatModelByName) {
   EXPECT_TRUE(refuses(read, ErrorKind::not_found, {"config.json"}));
   write_file(folder_ / "adapter_config.json", "{}");
   EXPECT_TRUE(refuses(read, ErrorKind::unsupported, {"adapter"}));
-  write_file(folder_ / "config.json", R"({"quantization_config": {"quant_method": "gptq"}})");
-  EXPECT_TRUE(refuses(read, ErrorKind::unsupported, {"quantization_config", "gptq"}));
+  write_file(folder_ / "config.json", R"({"quantization_config": {"quant_method": "hqq"}})");
+  EXPECT_TRUE(refuses(read, ErrorKind::unsupported, {"quantization_config", "hqq"}));
   EXPECT_EQ(find_model_folder("a.gguf"), "a.gguf");
   EXPECT_TRUE(refuses([] { find_model_folder("a.txt"); }, ErrorKind::invalid_argument, {"a.txt"}));
 }
