@@ -164,7 +164,9 @@ ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHa
   }
   if (images > 0 && habits.placeholder)
     std::ranges::replace(prompt.ids, *habits.placeholder, kImageToken);
-  if (habits.leaves_first_token) add_first_token(prompt.ids, vocabulary);
+  if (habits.leaves_first_token || vocabulary.chat_needs_bos()) {
+    add_first_token(prompt.ids, vocabulary);
+  }
   if (const std::ptrdiff_t marks = std::ranges::count(prompt.ids, kImageToken); marks != images) {
     fail(ErrorKind::invalid_argument,
          "the conversation has {} images, but the chat template gives places to {}; put images in "

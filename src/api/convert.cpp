@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/staged_folder.h"
 #include "base/text_file.h"
+#include "base/tokenizer_files.h"
 #include "checkpoint/saved_format.h"
 #include "nybble/model.h"
 
@@ -24,16 +25,12 @@ namespace fs = std::filesystem;
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
 constexpr std::string_view kNamedTemplates = "additional_chat_templates";
 
-constexpr auto kVocabularies = std::to_array<std::string_view>(
-    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"});
-
 bool is_named_template(const fs::path& name) {
   return name.parent_path() == kNamedTemplates && name.extension() == ".jinja";
 }
 
 bool is_companion(const fs::path& name) {
-  return is_settings_file(name.generic_string()) ||
-         std::ranges::count(kVocabularies, name.string()) > 0;
+  return is_settings_file(name.generic_string()) || is_vocabulary_file(name.string());
 }
 
 // The sorted names in `folder`, with the files of its settings' folders in place of those.
@@ -155,11 +152,10 @@ void write_folder(const fs::path& folder, const fs::path& source, const Files& f
 fs::path companion_source(const Model::State& state, const Files& files) {
   const fs::path& source = state.save_source.folder;
   std::error_code error;
-  const auto has = [&](const char* name) {
-    return files.contains(name) || fs::exists(source / name, error);
+  const auto has = [&](std::string_view name) {
+    return files.contains(std::string(name)) || fs::exists(source / name, error);
   };
-  if (state.tokenizer.state && !has("tokenizer.json") && !has("tokenizer.model") &&
-      !has("vocab.json")) {
+  if (state.tokenizer.state && std::ranges::none_of(kVocabularyFiles, has)) {
     fail(ErrorKind::not_found,
          "the tokenizer's files are no longer in {}, and saving copies them; put them back",
          source.string());

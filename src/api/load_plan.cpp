@@ -149,7 +149,9 @@ void LoadPlan::finish(const OptionalTokenizer& tokenizer, const LoadOptions& opt
 
   std::vector<TokenId>& stops = info.stop_tokens;
   if (tokenizer.state) {
-    if (const auto eos = tokenizer.state->vocabulary.named_tokens().eos) stops.push_back(*eos);
+    const text::NamedTokens& named = tokenizer.state->vocabulary.named_tokens();
+    if (named.eos) stops.push_back(*named.eos);
+    stops.insert(stops.end(), named.turn_ends.begin(), named.turn_ends.end());
   }
   if (stops.empty() && network.default_stop_token && !checkpoint.config().is_null("eos_token_id")) {
     stops.push_back(*network.default_stop_token);

@@ -36,10 +36,11 @@ ordered_json parse_conversation(std::string_view text) {
 
 std::shared_ptr<const Tokenizer::State> Tokenizer::State::load(
     const std::filesystem::path& folder, const std::filesystem::path& template_file) {
-  return std::make_shared<const State>(
-      State{.folder = folder,
-            .vocabulary = text::Tokenizer::load(folder),
-            .chat_template = text::ChatTemplate::load(folder, template_file)});
+  State state{.folder = folder,
+              .vocabulary = text::Tokenizer::load(folder),
+              .chat_template = text::ChatTemplate::load(folder, template_file)};
+  state.chat_template = text::ChatTemplate::with_built_in(state.chat_template, state.vocabulary);
+  return std::make_shared<const State>(std::move(state));
 }
 
 std::shared_ptr<const Tokenizer::State> with_llava_format(

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "base/json.h"
+#include "base/tokenizer_files.h"
 #include "hub/cache.h"
 #include "hub/names.h"
 
@@ -35,8 +36,6 @@ constexpr std::array kWeights = {"nybble.safetensors",
 // Settings that only the publisher's own weights need.
 constexpr std::array kWeightSettings = {kAdapterConfig, "quantize_config.json",
                                         "quant_config.json"};
-// What a tokenizer.json replaces.
-constexpr std::array kVocabularies = {"merges.txt", "vocab.json", "vocab.txt", "tokenizer.model"};
 
 // What an id with no variant gets, best first.
 constexpr std::array kUsualVariants = {"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K",
@@ -150,7 +149,10 @@ Names settings_files(const Listing& listing, const Wanted& wanted) {
     if (is_settings_file(name)) names.push_back(name);
   }
   // After the optional files, so that an interrupted download never passes is_usable().
-  if (!add(kTokenizer)) std::ranges::for_each(kVocabularies, add);
+  if (!add(kTokenizer)) {
+    if (listing.contains("vocab.json")) add("merges.txt");
+    for (const std::string_view name : kVocabularyFiles) add(name.data());
+  }
   if (const std::string entry = weights_entry(listing); wanted.weights && is_index(entry)) {
     names.push_back(entry);
   }
@@ -192,8 +194,8 @@ Listing list_folder(const fs::path& snapshot) {
 
 bool is_usable(const fs::path& snapshot, const Wanted& wanted) try {
   const Listing present = list_folder(snapshot);
-  const auto has = [&](const char* name) { return present.contains(name); };
-  const bool has_tokenizer = has(kTokenizer) || std::ranges::any_of(kVocabularies, has);
+  const auto has = [&](std::string_view name) { return present.contains(std::string(name)); };
+  const bool has_tokenizer = std::ranges::any_of(kVocabularyFiles, has);
   if (!has_tokenizer && gguf_file(present, wanted).empty()) return false;
   weight_files(present, snapshot, wanted);
   return true;

@@ -132,7 +132,7 @@ void apply_family(const FamilySettings& settings, AddedTokenList& tokens, Tokeni
     }
   }
   // MiniCPM's code tokenizes what its template renders like any other text.
-  spec.chat_needs_bos = settings.family == Family::minicpm && spec.single[0].id == spec.named.bos;
+  spec.chat_needs_bos = settings.family == Family::minicpm;
   if (!settings.chats) return;
   spec.named.turn_ends = ids_of(habits.turn_ends, tokens);
   spec.built_in_template = settings.family == Family::baichuan

@@ -207,10 +207,6 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text, bool add_spec
 std::vector<std::int32_t> Tokenizer::encode(const MarkedText& text) const {
   std::vector<std::int32_t> ids;
   parts_->encode(trace(text.text, text.quoted, kFromTemplate).view(), ids);
-  const std::optional<std::int32_t> bos = parts_->named.bos;
-  if (parts_->chat_needs_bos && bos && (ids.empty() || ids[0] != *bos)) {
-    ids.insert(ids.begin(), *bos);
-  }
   return ids;
 }
 
@@ -264,6 +260,8 @@ std::unique_ptr<Detokenizer> Tokenizer::detokenizer(std::span<const std::int32_t
 std::size_t Tokenizer::size() const { return parts_->special.size(); }
 
 const NamedTokens& Tokenizer::named_tokens() const { return parts_->named; }
+
+bool Tokenizer::chat_needs_bos() const { return parts_->chat_needs_bos; }
 
 const std::string& Tokenizer::built_in_template() const { return parts_->built_in_template; }
 

@@ -44,8 +44,7 @@ class Tokenizer {
   // As transformers' tokenizer(text, add_special_tokens=add_special). Refuses invalid UTF-8.
   std::vector<std::int32_t> encode(std::string_view text, bool add_special) const;
 
-  // For a rendered chat. Takes no special tokens from the quoted ranges, and adds none but the BOS
-  // of a family whose template leaves that to the tokenizer.
+  // For a rendered chat. Adds no special tokens, and takes none from the quoted ranges.
   std::vector<std::int32_t> encode(const MarkedText& text) const;
 
   // As tokenizer(first, second, truncation="longest_first", max_length=max_length), except that
@@ -64,6 +63,9 @@ class Tokenizer {
   std::size_t size() const;
 
   const NamedTokens& named_tokens() const;
+
+  // Whether the family's template leaves BOS to the tokenizer.
+  bool chat_needs_bos() const;
 
   // Jinja for the chat format of a family whose publisher has it only in code. Otherwise empty.
   const std::string& built_in_template() const;

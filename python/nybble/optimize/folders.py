@@ -15,15 +15,19 @@ from nybble.options import StrPath
 ENGINE_FILE = "nybble.safetensors"
 LAYERS_FILE = "nybble-layers.safetensors"
 SETTINGS_FILES = ("config.json", "generation_config.json")
+VOCABULARY_FILES = (
+    *("tokenizer.json", "tokenizer.model", "tokenizer.gguf", "qwen.tiktoken", "ice_text.model"),
+    *("sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt"),
+)
 # Settings of a config that the engine has no need to see.
 PYTHON_SETTINGS = {"use_cache", "pad_token_id", "bos_token_id", "eos_token_id", "return_dict"}
 
 _WEIGHTS_FILES = (ENGINE_FILE, LAYERS_FILE)
 _FOREIGN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"),
-    "additional_chat_templates",
+    *VOCABULARY_FILES,
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "additional_chat_templates"),
 )
 
 

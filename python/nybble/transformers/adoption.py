@@ -17,12 +17,14 @@ from nybble.options import LoadOptions
 from nybble.transformers import sources
 from nybble.transformers.engine import Engine, engine_options, why_unsupported
 from nybble.transformers.model import EngineModel, model_class
+from nybble.transformers.publisher_chats import class_with_chat
 
 
 def _wrap(config: Any, engine: Engine) -> EngineModel:
     name = sources.causal_class_name(config.model_type) or EngineModel.__name__
     config_class: type = type(config)
-    return model_class(name, config_class)(config, engine)
+    base = class_with_chat(config.model_type, engine)
+    return model_class(name, config_class, base)(config, engine)
 
 
 def open_folder(folder: Path, config: Any, options: LoadOptions, device: str) -> EngineModel:

@@ -232,6 +232,6 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
 
 
 @functools.cache
-def model_class(name: str, config_class: type) -> type[EngineModel]:
+def model_class(name: str, config_class: type, base: type[EngineModel]) -> type[EngineModel]:
     """Under the name of the class that it stands in for, by which pipelines accept a model."""
-    return type(name, (EngineModel,), {"config_class": config_class, "__module__": __name__})
+    return type(name, (base,), {"config_class": config_class, "__module__": __name__})

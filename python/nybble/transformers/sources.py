@@ -13,7 +13,7 @@ from transformers import GenerationConfig, PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
 from nybble.errors import BadFileError, NetworkError, NotFoundError
-from nybble.optimize.folders import ENGINE_FILE, LAYERS_FILE, PYTHON_SETTINGS
+from nybble.optimize.folders import ENGINE_FILE, LAYERS_FILE, PYTHON_SETTINGS, VOCABULARY_FILES
 from nybble.optimize.settings import parse_dtype
 from nybble.options import StrPath
 from nybble.transformers.publisher_configs import publisher_config_class
@@ -26,7 +26,7 @@ MODEL = (
     *SETTINGS,
     *SAFETENSORS,
     *("model-*.safetensors", ENGINE_FILE, LAYERS_FILE, "generation_config.json"),
-    *("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+    *("tokenizer*", "special_tokens_map.json", "added_tokens.json", *VOCABULARY_FILES),
     *("chat_template.*", "additional_chat_templates/*"),
 )
 

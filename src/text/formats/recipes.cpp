@@ -36,6 +36,11 @@ std::vector<WordSplitting> word_splittings() {
   const std::string unpunctuated =
       R"( ?[^(\s|.,!?\x{2026}\x{3002}\x{FF0C}\x{3001}\x{964}\x{6D4}\x{60C})]+)";
   const std::string asian = R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)";
+  // DeepSeek lists the letters that have a case, but for these blocks.
+  const std::string older_letter =
+      R"((?:(?![\x{560}-\x{588}\x{10C7}-\x{10FF}\x{1C80}-\x{1C8A}\x{2D00}-\x{2D2D}\x{A790}-\x{A7FA})"
+      R"(\x{AB30}-\x{AB68}\x{10570}-\x{105BC}\x{10D50}-\x{10D85}\x{16E40}-\x{1DF2A}]))"
+      R"([\p{Lu}\p{Ll}\p{Lt}]))";
   return {
       {" gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 jais trillion granite-docling roberta-bpe"
        " jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code ",
@@ -60,6 +65,10 @@ std::vector<WordSplitting> word_splittings() {
        {three_digits, R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)",
         R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
             spaces}},
+      {" deepseek-llm ",
+       {R"([\r\n])", R"(\s?)" + older_letter + "+",
+        R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)",
+        R"((?<!\s)\s+$)", asian, R"(\p{N}+)"}},
       {" deepseek-coder ", {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", asian, digit}},
       {" falcon ", {std::string(kPunctuation) + "+", gpt2, "[0-9]{3}"}},
       {" bloom poro-chat gpt3-finnish ", {unpunctuated}},
