@@ -68,7 +68,7 @@ def minicpm(folder, layers=2):
     model.lm_head.weight.copy_(model.model.embed_tokens.weight)
     scales = {"scale_emb": 12, "scale_depth": 1.9, "dim_model_base": 32}
     config = {
-        **{"model_type": "minicpm", "vocab_size": VOCABULARY, "hidden_size": WIDTH},
+        **{"architectures": ["MiniCPMForCausalLM"], "vocab_size": VOCABULARY, "hidden_size": WIDTH},
         **{"intermediate_size": INNER, "num_hidden_layers": layers, "num_attention_heads": 4},
     }
     tensors = {name: each for name, each in model.named_parameters() if name != "lm_head.weight"}

@@ -70,6 +70,9 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise BadFileError(f"{file} is not valid JSON: {error}") from error
     if not isinstance(settings, dict):
         raise BadFileError(f"{file} must hold a JSON object")
+    for kind, name in _PUBLISHERS_CLASSES.items():  # MiniCPM's files name only the class
+        if settings.get("architectures") == [name]:
+            settings.setdefault("model_type", kind)
     return settings
 
 
