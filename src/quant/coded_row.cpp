@@ -8,12 +8,10 @@
 #include "base/unaligned.h"
 #include "quant/input_transform.h"
 #include "quant/planes.h"
+#include "quant/span_header.h"
 
 namespace nybble {
 namespace {
-
-constexpr std::uint32_t kSignBits = 0x80808080U;  // 8-bit codes are stored as signed bytes
-constexpr int kMostSubs = 32;
 
 // In these, `lane` is a row's first 32 bits in a block.
 template <int kBits>
@@ -93,11 +91,6 @@ struct RowPlace {
     }
   }
 
-  int subs() const {
-    if (encoding.sub_bits == 0) return 0;
-    return layout.span_groups * (encoding.offset == OffsetType::none ? 1 : 2);
-  }
-
   Encoding encoding;
   PanelLayout layout;
   std::size_t r;
@@ -107,78 +100,13 @@ struct RowPlace {
   void (*read)(const std::byte*, std::uint8_t*) = read_float_codes;
 };
 
-// One row's part of a span's header.
-struct Header {
-  float scale = 0;
-  float offset = 0;
-  std::array<std::int8_t, kMostSubs> subs;  // the sub-scales, then the sub-offsets
-};
-
-void write_header(const RowPlace& place, const Header& header, std::byte* out) {
-  const Encoding& encoding = place.encoding;
-  if (encoding.scale == ScaleType::f16) store_unaligned(out + 2 * place.r, to_half(header.scale));
-  if (encoding.scale == ScaleType::f32) store_unaligned(out + 4 * place.r, header.scale);
-  if (encoding.scale == ScaleType::power) {
-    out[place.r] = static_cast<std::byte>(std::clamp(std::ilogb(header.scale), -128, 127) + 128);
-  }
-  std::byte* offsets = out + place.layout.offsets_at;
-  if (encoding.offset == OffsetType::added) {
-    store_unaligned(offsets + 2 * place.r, to_half(header.offset));
-  }
-  if (encoding.offset == OffsetType::zero_point) {
-    offsets[place.r] = static_cast<std::byte>(std::lrint(header.offset));
-  }
-  std::byte* word = out + place.layout.subs_at + 4 * place.r;
-  std::uint64_t pending = 0;
-  for (int i = 0, count = place.subs(), bits = 0; i < count; ++i) {
-    const std::uint64_t value = static_cast<std::uint8_t>(header.subs[i]);
-    pending |= (value & ((1U << encoding.sub_bits) - 1)) << bits;
-    bits += encoding.sub_bits;
-    if (bits < 32) continue;
-    store_unaligned(word, static_cast<std::uint32_t>(pending));
-    word += kWordBytes;
-    pending >>= 32;
-    bits -= 32;
-  }
-}
-
-void read_header(const RowPlace& place, const std::byte* from, Header& header) {
-  const Encoding& encoding = place.encoding;
-  const auto half = [&](const std::byte* all) {
-    return from_half(load_unaligned<std::uint16_t>(all + 2 * place.r));
-  };
-  if (encoding.scale == ScaleType::f16) header.scale = half(from);
-  if (encoding.scale == ScaleType::f32) header.scale = load_unaligned<float>(from + 4 * place.r);
-  if (encoding.scale == ScaleType::power) {
-    header.scale = std::ldexp(1.0F, std::to_integer<int>(from[place.r]) - 128);
-  }
-  const std::byte* offsets = from + place.layout.offsets_at;
-  if (encoding.offset == OffsetType::added) header.offset = half(offsets);
-  if (encoding.offset == OffsetType::zero_point) {
-    header.offset = std::to_integer<std::uint8_t>(offsets[place.r]);
-  }
-  const std::byte* word = from + place.layout.subs_at + 4 * place.r;
-  const int sign = encoding.offset == OffsetType::none ? (1 << encoding.sub_bits) / 2 : 0;
-  std::uint64_t pending = 0;
-  for (int i = 0, count = place.subs(), bits = 0; i < count; ++i) {
-    if (bits < encoding.sub_bits) {
-      pending |= std::uint64_t{load_unaligned<std::uint32_t>(word)} << bits;
-      word += kWordBytes;
-      bits += 32;
-    }
-    const auto value = static_cast<int>(pending & ((1U << encoding.sub_bits) - 1));
-    header.subs[i] = static_cast<std::int8_t>((value ^ sign) - sign);
-    pending >>= encoding.sub_bits;
-    bits -= encoding.sub_bits;
-  }
-}
-
-void take_header(const CodedRow& coded, const RowPlace& place, std::size_t span, Header& header) {
+void take_header(const CodedRow& coded, const RowPlace& place, std::size_t span,
+                 SpanHeader& header) {
   header.scale = coded.scales[span];
   if (!coded.offsets.empty()) header.offset = coded.offsets[span];
   const std::size_t groups = place.layout.span_groups;
   if (!coded.sub_scales.empty()) {
-    std::copy_n(&coded.sub_scales[span * groups], groups, header.subs.data());
+    std::copy_n(&coded.sub_scales[span * groups], groups, header.subs);
   }
   if (!coded.sub_offsets.empty()) {
     std::copy_n(&coded.sub_offsets[span * groups], groups, &header.subs[groups]);
@@ -186,7 +114,7 @@ void take_header(const CodedRow& coded, const RowPlace& place, std::size_t span,
 }
 
 // The block that starts at `column`, as far as `out` goes.
-void decode_block(const RowPlace& place, const Header& header, const float* level,
+void decode_block(const RowPlace& place, const SpanHeader& header, const float* level,
                   const std::uint8_t* codes, int column, std::span<float> out) {
   const Encoding& encoding = place.encoding;
   const int run = encoding.sub_bits != 0 ? encoding.group : kBlockColumns;
@@ -237,12 +165,12 @@ CodedRow::CodedRow(Encoding row_encoding, int row_columns)
 bool pack_row(const CodedRow& coded, int row, std::byte* data) {
   const RowPlace place(coded.encoding, coded.columns, row);
   bool finite = true;
-  Header header;
+  SpanHeader header;
   place.walk(
       [&](int span, std::size_t at) {
         take_header(coded, place, span, header);
         finite = finite && std::isfinite(header.scale) && std::isfinite(header.offset);
-        write_header(place, header, data + at);
+        write_header(place.encoding, place.layout, header, place.r, data + at);
       },
       [&](int column, std::size_t at) { place.write(&coded.codes[column], data + at); });
   if (is_integer(coded.encoding)) return finite;
@@ -257,14 +185,14 @@ bool pack_row(const CodedRow& coded, int row, std::byte* data) {
 void unpack_row(const PackedMatrix& matrix, int row, CodedRow& out) {
   const RowPlace place(matrix.encoding, matrix.columns, row);
   const std::size_t groups = place.layout.span_groups;
-  Header header;
+  SpanHeader header;
   place.walk(
       [&](std::size_t span, std::size_t at) {
-        read_header(place, matrix.data + at, header);
+        read_header(place.encoding, place.layout, matrix.data + at, place.r, header);
         out.scales[span] = header.scale;
         if (!out.offsets.empty()) out.offsets[span] = header.offset;
         if (!out.sub_scales.empty()) {
-          std::copy_n(header.subs.data(), groups, &out.sub_scales[span * groups]);
+          std::copy_n(header.subs, groups, &out.sub_scales[span * groups]);
         }
         if (!out.sub_offsets.empty()) {
           std::copy_n(&header.subs[groups], groups, &out.sub_offsets[span * groups]);
@@ -276,7 +204,7 @@ void unpack_row(const PackedMatrix& matrix, int row, CodedRow& out) {
 void decode_row(const CodedRow& coded, std::span<float> out) {
   const RowPlace place(coded.encoding, coded.columns, 0);
   const float* level = levels(coded.encoding).data();
-  Header header;
+  SpanHeader header;
   place.walk([&](int span, std::size_t) { take_header(coded, place, span, header); },
              [&](int column, std::size_t) {
                decode_block(place, header, level, &coded.codes[column], column,
@@ -294,14 +222,16 @@ void decode_row(const PackedMatrix& matrix, int row, std::span<float> out) {
     decode_floats<std::uint16_t>(matrix, place, out, [](auto x) { return from_bfloat(x); });
   } else {
     const float* level = levels(matrix.encoding).data();
-    Header header;
-    place.walk([&](int, std::size_t at) { read_header(place, matrix.data + at, header); },
-               [&](int column, std::size_t at) {
-                 std::array<std::uint8_t, kBlockColumns> codes;
-                 place.read(matrix.data + at, codes.data());
-                 decode_block(place, header, level, codes.data(), column,
-                              out.first(matrix.columns));
-               });
+    SpanHeader header;
+    place.walk(
+        [&](int, std::size_t at) {
+          read_header(place.encoding, place.layout, matrix.data + at, place.r, header);
+        },
+        [&](int column, std::size_t at) {
+          std::array<std::uint8_t, kBlockColumns> codes;
+          place.read(matrix.data + at, codes.data());
+          decode_block(place, header, level, codes.data(), column, out.first(matrix.columns));
+        });
     if (matrix.transform) matrix.transform->decode_row(out.first(matrix.columns));
   }
 }

@@ -8,6 +8,7 @@
 
 #include "base/checked.h"
 #include "base/half.h"
+#include "quant/codebooks.h"
 
 namespace nybble {
 namespace {
@@ -49,13 +50,6 @@ constexpr auto kNamed = std::to_array<Named>({
 
 constexpr int kLargestGroup = 1 << 24;
 
-// Quantiles of the normal distribution, in 127ths of the largest.
-constexpr std::array<float, 8> kNf3 = {-127, -61, -28, 0, 20, 43, 71, 127};
-constexpr std::array<float, 16> kNf4 = {-127, -88, -67, -50, -36, -23, -12, 0,
-                                        10,   20,  31,  43,  56,  71,  92,  127};
-constexpr std::array<float, 16> kIq4 = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                        1,    13,   25,  38,  53,  69,  89,  113};
-
 template <std::size_t kCount, typename Make>
 constexpr std::array<float, kCount> tabulate(Make make) {
   std::array<float, kCount> table{};
@@ -65,18 +59,14 @@ constexpr std::array<float, kCount> tabulate(Make make) {
   return table;
 }
 
-// A float of a sign, two exponent bits and a mantissa, in units of its smallest step.
-template <int kMantissaBits>
-constexpr int small_float(int code) {
-  const int exponent = code >> kMantissaBits & 3;
-  const int mantissa = code % (1 << kMantissaBits);
-  const int magnitude =
-      exponent == 0 ? mantissa : (mantissa + (1 << kMantissaBits)) << (exponent - 1);
-  return code >> (kMantissaBits + 2) != 0 ? -magnitude : magnitude;
-}
-
-constexpr auto kE2m1 = tabulate<16>(small_float<1>);
-constexpr auto kE2m3 = tabulate<64>(small_float<3>);
+constexpr auto kNf3 = tabulate<8>([](int code) { return kNf3Levels[code]; });
+constexpr auto kNf4 = tabulate<16>([](int code) { return kNf4Levels[code]; });
+constexpr auto kIq4 = tabulate<16>([](int code) { return kIq4Levels[code]; });
+constexpr auto kE2m1 = tabulate<16>([](int code) { return kE2m1Levels[code]; });
+constexpr auto kE2m3 = tabulate<64>([](int code) {
+  const int magnitude = (code & 16) != 0 ? kE2m3UpperLevels[code & 15] : code & 15;
+  return code < 32 ? magnitude : -magnitude;
+});
 constexpr auto kWholeNumbers = tabulate<384>([](int index) { return index - 128; });
 
 float from_e4m3(int code) {
@@ -185,8 +175,11 @@ double bits_per_weight(Encoding encoding) {
 }
 
 std::span<const Encoding> all_encodings() {
-  static constexpr std::array kAll = {Encoding::sym_int4, Encoding::sym_int8, Encoding::fp16,
-                                      Encoding::bf16, Encoding::f32};
+  static constexpr auto kAll = [] {
+    std::array<Encoding, kNamed.size()> all;
+    std::ranges::transform(kNamed, all.begin(), &Named::encoding);
+    return all;
+  }();
   return kAll;
 }
 

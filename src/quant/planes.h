@@ -14,6 +14,7 @@ namespace nybble {
 
 inline constexpr int kBlockSteps = 8;
 inline constexpr std::size_t kWordBytes = 64;
+inline constexpr std::uint32_t kSignBits = 0x80808080U;  // 8-bit codes are stored as signed bytes
 
 struct Plane {
   int bits;

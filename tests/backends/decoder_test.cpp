@@ -28,7 +28,9 @@ class Decoder : public ::testing::TestWithParam<Subject> {
 };
 
 TEST_P(Decoder, AgreesWithTheReference) {
-  for (const Encoding encoding : all_encodings()) {
+  for (const Encoding encoding :
+       {Encoding::sym_int4, Encoding::sym_int8, Encoding::q4_k, Encoding::fp8_e4m3, Encoding::fp16,
+        Encoding::bf16, Encoding::f32}) {
     const Graph graph = random.decoder({.encoding = encoding});
     const auto tokens = random.tokens(70, kWidth);
     EXPECT_TRUE(all_near(run_whole(*compile(graph, 2, CacheType::f32), kWidth, tokens),

@@ -34,3 +34,10 @@ inline __m512 from_halves(__m256 low, __m256 high) {
 #define _mm512_cvtepu16_epi32(x) \
   NYBBLE_BY_HALVES(_mm256_cvtepu16_epi32, _mm256_extracti128_si256, x)
 #endif
+
+#if !defined(_mm512_srai_epi32)
+#define _mm512_srai_epi32(x, by)                                                      \
+  _mm512_inserti64x4(                                                                 \
+      _mm512_castsi256_si512(_mm256_srai_epi32(_mm512_extracti64x4_epi64(x, 0), by)), \
+      _mm256_srai_epi32(_mm512_extracti64x4_epi64(x, 1), by), 1)
+#endif

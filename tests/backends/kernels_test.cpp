@@ -6,7 +6,7 @@
 #include "backends/reference/reference_backend.h"
 #include "backends/subjects.h"
 #include "nybble/error.h"
-#include "support/random_graph.h"
+#include "support/random_codes.h"
 #include "support/run_graph.h"
 
 namespace nybble::testing {
@@ -15,6 +15,8 @@ namespace {
 constexpr int kVocabulary = 41;
 constexpr std::array kActivations = {Activation::silu, Activation::gelu_tanh, Activation::gelu_erf,
                                      Activation::relu};
+constexpr std::array kCommonEncodings = {Encoding::sym_int4, Encoding::sym_int8, Encoding::fp16,
+                                         Encoding::bf16, Encoding::f32};
 
 class Kernel : public ::testing::TestWithParam<Subject> {
  protected:
@@ -58,13 +60,31 @@ class Kernel : public ::testing::TestWithParam<Subject> {
 };
 
 TEST_P(Kernel, Linear) {
-  for (const Encoding encoding : all_encodings()) {
+  for (const Encoding encoding : kCommonEncodings) {
     SCOPED_TRACE(encoding_name(encoding));
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 64, 65, 139}) {
       const int inputs = random.between(1, 150);
       const Linear op = random.linear(random.between(1, rows < 9 ? 450 : 100), inputs, encoding);
       expect_reference(graph.add(op, {exact_input(inputs)}), rows);
     }
+  }
+}
+
+// 15 rows take a tile of every size. A row's bits must not depend on which it falls in.
+TEST_P(Kernel, LinearOnAnyCodes) {
+  for (const Encoding encoding : quantized_encodings()) {
+    SCOPED_TRACE(encoding_name(encoding));
+    const int inputs = random.between(257, 420);
+    const Linear op{coded_weight(random, encoding, random.between(17, 40), inputs)};
+    graph.add(PickRows{}, {graph.add(op, {exact_input(inputs)})});
+    const Graph built = std::exchange(graph, {}).finish();
+    const int outputs = built.output_width();
+    const auto tokens = random.tokens(15, kVocabulary);
+    const auto executor = subject->compile(built, {kTestLimits});
+    const std::vector<float> together = run_whole(*executor, outputs, tokens);
+    EXPECT_TRUE(all_near(
+        together, run_whole(*reference->compile(built, {kTestLimits}), outputs, tokens), 1e-4F));
+    EXPECT_EQ(run_chunks(*executor, outputs, tokens, [] { return 1; }), together);
   }
 }
 
@@ -75,14 +95,17 @@ TEST_P(Kernel, LinearOnLongRows) {
   }
 }
 
+// A row for each end of the levels, times activations that are all 127.
 TEST_P(Kernel, LinearDoesNotSaturate) {
-  for (const Encoding encoding : {Encoding::sym_int4, Encoding::sym_int8}) {
-    for (const float rest : {1.0F, -0.875F, -1.0F}) {
-      std::vector<float> values(std::size_t{16} * 64, rest);
-      for (std::size_t first = 0; first < values.size(); first += 32) values[first] = 1;
-      const Linear op{RandomSource::weight_of(values, 64, encoding)};
-      expect_reference(graph.add(op, {exact_input(64, true)}), 19);
-    }
+  for (const Encoding encoding : all_encodings()) {
+    if (!is_integer(encoding)) continue;
+    SCOPED_TRACE(encoding_name(encoding));
+    const std::span<const float> level = levels(encoding);
+    std::vector rows(2, random_codes(random, encoding, 64));
+    std::ranges::fill(rows[0].codes, std::ranges::min_element(level) - level.begin());
+    std::ranges::fill(rows[1].codes, std::ranges::max_element(level) - level.begin());
+    const Linear op{Weight("ends", std::make_shared<ListedRows>(rows))};
+    expect_reference(graph.add(op, {exact_input(64, true)}), 9, 1e-4F);
   }
 }
 
@@ -92,14 +115,14 @@ TEST_P(Kernel, LinearRoundsActivationsToEightBits) {
 }
 
 TEST_P(Kernel, LinearKeepsActivationsBeyondHalfPrecision) {
-  for (const Encoding encoding : all_encodings()) {
+  for (const Encoding encoding : kCommonEncodings) {
     const ValueId huge = graph.add(random.linear(50, 70, encoding), {input(70, 1e7F)});
     expect_reference(graph.add(random.norm(50), {huge}), 5, 0.05F);
   }
 }
 
 TEST_P(Kernel, FusedProducts) {
-  for (const Encoding encoding : all_encodings()) {
+  for (const Encoding encoding : kCommonEncodings) {
     for (const Activation activation : kActivations) {
       const int inputs = random.between(1, 100);
       const int outputs = random.between(1, 250);
@@ -182,7 +205,7 @@ TEST(StartUpCheck, RefusesKernelsThatComputeWrongly) {
   EXPECT_NO_THROW(cpu::check_kernels(broken));
   broken.quantize = [](const float* x, int columns, cpu::CodeBlock* out, std::size_t stride) {
     cpu::portable_kernels().quantize(x, columns, out, stride);
-    out->offset += 8;
+    out->start_8 += 8;
   };
   EXPECT_THROW(cpu::check_kernels(broken), Error);
 }

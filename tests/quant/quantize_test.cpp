@@ -2,19 +2,22 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "base/half.h"
 #include "nybble/error.h"
-#include "support/random_graph.h"
+#include "support/random_codes.h"
 
 namespace nybble::testing {
 namespace {
 
-std::vector<float> round_trip(const std::vector<float>& values, int columns, Encoding encoding) {
+std::vector<float> round_trip(const std::vector<float>& values, int columns, Encoding encoding,
+                              const std::vector<float>& importance = {}) {
   ThreadPool pool(2);
   const Weight weight = RandomSource::weight_of(values, columns, encoding);
+  weight.set_importance(importance);
   const PackedMatrix packed = weight.pack(pool);
   std::vector<float> decoded(values.size());
   for (int row = 0; row < packed.rows; ++row) {
@@ -77,6 +80,55 @@ TEST(Quantize, ZeroAndTinyGroupsGiveZero) {
   values[40] = 1e-35F;
   for (const Encoding encoding : {Encoding::sym_int4, Encoding::sym_int8}) {
     EXPECT_EQ(round_trip(values, 64, encoding), std::vector<float>(64));
+  }
+}
+
+// The best fixed grid of n bits errs on a normal distribution by 0.343, 0.186, 0.098, 0.050 and
+// 0.025 for n from 2 to 6. Small groups do better. Long ones, which must reach their extremes, and
+// grids of floats do worse.
+TEST(Quantize, EveryEncodingErrsAsItsBitsAllow) {
+  RandomSource random(6);
+  const std::array<double, 9> bound = {0, 0, 0.30, 0.20, 0.125, 0.056, 0.030, 0, 0.008};
+  for (const Encoding encoding : quantized_encodings()) {
+    const int columns = random.between(260, 700);
+    const std::vector<float> values = random.floats(19 * columns);
+    const double most = encoding.codes == Codes::e4m3   ? 0.028
+                        : encoding.codes == Codes::e5m2 ? 0.055
+                                                        : bound.at(code_bits(encoding.codes));
+    EXPECT_LT(std::sqrt(squared_error(values, round_trip(values, columns, encoding))), most)
+        << encoding_name(encoding);
+  }
+}
+
+TEST(Quantize, ConstantAndOneSidedGroupsSurvive) {
+  for (const Encoding encoding : quantized_encodings()) {
+    for (const auto& [mean, deviation] :
+         {std::pair(0.0F, 0.0F), {3.0F, 0.0F}, {-3.0F, 0.0F}, {3.0F, 0.01F}, {-3.0F, 0.01F}}) {
+      std::vector<float> values = RandomSource(7).floats(70);
+      for (float& value : values) value = mean + deviation * value;
+      EXPECT_LE(squared_error(values, round_trip(values, 70, encoding)), 1e-3 * mean * mean)
+          << encoding_name(encoding) << " around " << mean;
+    }
+  }
+}
+
+TEST(Quantize, ImportantColumnsErrLess) {
+  constexpr int kColumns = 512;
+  const std::vector<float> values = RandomSource(8).floats(32 * kColumns);
+  std::vector<float> importance(kColumns, 0.01F);
+  for (int k = 5; k < kColumns; k += 16) importance[k] = 1;
+  const auto weighted_error = [&](const std::vector<float>& rounded) {
+    double sum = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      sum += importance[i % kColumns] * std::pow(values[i] - rounded[i], 2);
+    }
+    return sum;
+  };
+  for (const Encoding encoding : {Encoding::sym_int4, Encoding::asym_int5, Encoding::q4_k,
+                                  Encoding::q6_k, Encoding::nf4, Encoding::fp4}) {
+    EXPECT_LT(weighted_error(round_trip(values, kColumns, encoding, importance)),
+              0.8 * weighted_error(round_trip(values, kColumns, encoding)))
+        << encoding_name(encoding);
   }
 }
 

@@ -13,11 +13,16 @@ NYBBLE_INLINE __m256i add_halves(__m256i sum, __m256i products) {
 #endif
 }
 
-// A lane is two 16-bit sums of 16 products each, at most 16 x 15 x 127, so a whole block adds up
-// before anything is widened.
-struct NibbleDot {
+// A lane is two 16-bit sums, which may wrap on the way but end within 16 x 16 x 127, or 8 x 32 x
+// 127 for half a block. So all that is under one scale adds up before anything is widened.
+struct NarrowDot {
   using Sum = __m256i;
   static NYBBLE_INLINE Sum start(std::int32_t offset) { return _mm256_set1_epi32(offset); }
+  static NYBBLE_INLINE Sum first(__m256i weights, __m256i four) {
+    __m256i products = _mm256_maddubs_epi16(weights, four);
+    conceal_register(products);
+    return products;
+  }
   static NYBBLE_INLINE Sum add(Sum sum, __m256i weights, __m256i four) {
     return add_halves(sum, _mm256_maddubs_epi16(weights, four));
   }
@@ -52,19 +57,13 @@ struct ByteDot {
 struct Avx2 : Ymm {
   static constexpr Isa kIsa = Isa::avx2;
 
-  template <Encoding kEncoding>
-  using Dot = std::conditional_t<kEncoding == Encoding::sym_int4, NibbleDot, ByteDot>;
+  template <bool kSigned>
+  using Dot = std::conditional_t<kSigned, ByteDot, NarrowDot>;
 
-  // The offset is two 16-bit halves, each for the codes that its half of a lane sums.
-  static NYBBLE_INLINE std::int32_t round_codes(const Float* low, const Float* high,
-                                                std::int8_t* codes) {
-    Ymm::round_codes(low, high, codes);
-    const __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_set1_epi8(8), load_bytes(reinterpret_cast<std::byte*>(codes)));
-    __m128i sum = _mm_add_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
-    sum = _mm_add_epi16(sum, _mm_shuffle_epi32(sum, 0x4E));
-    sum = _mm_add_epi16(sum, _mm_shuffle_epi32(sum, 0xB1));
-    return _mm_cvtsi128_si32(_mm_sub_epi16(_mm_setzero_si128(), sum));
+  // Two 16-bit halves, each for the codes that its half of a lane sums.
+  static NYBBLE_INLINE std::int32_t start_of(int even, int odd) {
+    return static_cast<std::int32_t>(static_cast<std::uint16_t>(even) |
+                                     static_cast<std::uint32_t>(odd) << 16);
   }
 };
 

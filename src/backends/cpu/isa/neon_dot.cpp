@@ -22,6 +22,27 @@ struct NeonDot {
   static NYBBLE_INLINE Float load(const Bfloat* from) {
     return vreinterpretq_f32_u32(vshll_n_u16(load_unaligned<uint16x4_t>(from), 16));
   }
+  static NYBBLE_INLINE Float load(const Unsigned* from) {
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(load_four(from)))));
+  }
+  static NYBBLE_INLINE Float load(const E5m2* from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16(vshll_n_u8(load_four(from), 8))));
+  }
+  static NYBBLE_INLINE Float load(const E4m3* from) {
+    const int16x4_t shifted = vget_low_s16(vshll_n_s8(vreinterpret_s8_u8(load_four(from)), 7));
+    return vcvt_f32_f16(vreinterpret_f16_s16(vand_s16(shifted, vdup_n_s16(~0x4000))));
+  }
+  static NYBBLE_INLINE uint8x8_t load_four(const void* from) {
+    return vreinterpret_u8_u32(vdup_n_u32(load_unaligned<std::uint32_t>(from)));
+  }
+  static NYBBLE_INLINE Float load_field(const std::byte* from, int first, int bits,
+                                        bool is_signed) {
+    const uint32x4_t x =
+        vshlq_u32(load_unaligned<uint32x4_t>(from), vdupq_n_s32(32 - first - bits));
+    const int32x4_t down = vdupq_n_s32(bits - 32);
+    return is_signed ? vcvtq_f32_s32(vshlq_s32(vreinterpretq_s32_u32(x), down))
+                     : vcvtq_f32_u32(vshlq_u32(x, down));
+  }
   static NYBBLE_INLINE void store(float* to, Float x) { vst1q_f32(to, x); }
   static NYBBLE_INLINE void store(Half* to, Float x) {
     store_unaligned(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
@@ -43,9 +64,20 @@ struct NeonDot {
   static NYBBLE_INLINE Bytes load_bytes(const std::byte* from) {
     return load_unaligned<Bytes>(from);
   }
-  static NYBBLE_INLINE Bytes low_nibbles(Bytes x) { return vandq_s8(x, vdupq_n_s8(15)); }
-  static NYBBLE_INLINE Bytes high_nibbles(Bytes x) {
-    return vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8(x), 4));
+  static NYBBLE_INLINE Bytes broadcast_byte(int x) {
+    return vdupq_n_s8(static_cast<std::int8_t>(x));
+  }
+  static NYBBLE_INLINE Bytes both(Bytes a, Bytes b) { return vandq_s8(a, b); }
+  static NYBBLE_INLINE Bytes differ(Bytes a, Bytes b) { return veorq_s8(a, b); }
+  static NYBBLE_INLINE Bytes add_bytes(Bytes a, Bytes b) {
+    return vreinterpretq_s8_u8(vaddq_u8(vreinterpretq_u8_s8(a), vreinterpretq_u8_s8(b)));
+  }
+  static NYBBLE_INLINE Bytes shift_bytes(Bytes x, int by) {
+    return by == 0 ? x : vshlq_s8(x, broadcast_byte(by));
+  }
+  static NYBBLE_INLINE Bytes load_table(const std::int8_t* sixteen) { return vld1q_s8(sixteen); }
+  static NYBBLE_INLINE Bytes look_up(Bytes table, Bytes indices) {
+    return vqtbl1q_s8(table, vreinterpretq_u8_s8(indices));
   }
   static NYBBLE_INLINE Bytes broadcast_four(const std::int8_t* from) {
     return vreinterpretq_s8_s32(vdupq_n_s32(load_unaligned<std::int32_t>(from)));
@@ -56,9 +88,9 @@ struct NeonDot {
 #endif
   }
 
-  // Rounds 32 floats to bytes and returns -8 times their sum.
-  static NYBBLE_INLINE std::int32_t round_codes(const Float* low, const Float* high,
-                                                std::int8_t* codes) {
+  // Rounds 32 floats to bytes.
+  static NYBBLE_INLINE PairSums round_codes(const Float* low, const Float* high,
+                                            std::int8_t* codes) {
     const auto round = [](const Float* x) NYBBLE_LAMBDA {
       const auto eight = [](Float a, Float b) NYBBLE_LAMBDA {
         return vqmovn_s16(
@@ -70,14 +102,15 @@ struct NeonDot {
     const Bytes second = round(high);
     vst1q_s8(codes, first);
     vst1q_s8(codes + kLanes, second);
-    return -8 * (vaddlvq_s8(first) + vaddlvq_s8(second));
+    return {{{vaddlvq_s8(first), 0}, {vaddlvq_s8(second), 0}}};
   }
+  static NYBBLE_INLINE std::int32_t start_of(int even, int odd) { return even + odd; }
 
-  template <Encoding kEncoding>
+  template <bool kSigned>
   struct Dot {
     using Sum = int32x4_t;
     static NYBBLE_INLINE Sum start(std::int32_t offset) {
-      return vdupq_n_s32(kEncoding == Encoding::sym_int4 ? offset : 0);
+      return vdupq_n_s32(kSigned ? 0 : offset);
     }
     static NYBBLE_INLINE Sum add(Sum sum, Bytes weights, Bytes four) {
       return vdotq_s32(sum, weights, four);

@@ -39,6 +39,26 @@ struct Portable {
   static Float load(const Bfloat* from) {
     return each([&](auto i) { return from_bfloat(load_unaligned<std::uint16_t>(from + i)); });
   }
+  static Float load(const Unsigned* from) {
+    return each([&](auto i) { return from[i].bits; });
+  }
+  static Float load(const E5m2* from) {
+    return each([&](auto i) { return from_half(static_cast<std::uint16_t>(from[i].bits << 8)); });
+  }
+  static Float load(const E4m3* from) {
+    return each([&](auto i) {
+      return from_half(
+          static_cast<std::uint16_t>(static_cast<std::int8_t>(from[i].bits) << 7 & ~0x4000));
+    });
+  }
+  static Float load_field(const std::byte* from, int first, int bits, bool is_signed) {
+    const int sign = is_signed ? 1 << (bits - 1) : 0;
+    return each([&](auto i) {
+      const std::uint32_t field =
+          load_unaligned<std::uint32_t>(from + 4 * i) >> first & ((1U << bits) - 1);
+      return (static_cast<int>(field) ^ sign) - sign;
+    });
+  }
   static void store(float* to, const Float& x) { store_unaligned(to, x); }
   static void store(Half* to, const Float& x) {
     for (int i = 0; i < kWidth; ++i) to[i].bits = to_half(x[i]);
@@ -75,11 +95,27 @@ struct Portable {
   static Bytes load_bytes(const std::byte* from) {
     return each<Bytes>([&](auto i) { return std::to_integer<std::int8_t>(from[i]); });
   }
-  static Bytes low_nibbles(const Bytes& x) {
-    return each<Bytes>([&](auto i) { return x[i] & 15; });
+  static Bytes broadcast_byte(int x) {
+    return each<Bytes>([&](auto) { return x; });
   }
-  static Bytes high_nibbles(const Bytes& x) {
-    return each<Bytes>([&](auto i) { return x[i] >> 4 & 15; });
+  static Bytes both(const Bytes& a, const Bytes& b) {
+    return each<Bytes>([&](auto i) { return a[i] & b[i]; });
+  }
+  static Bytes differ(const Bytes& a, const Bytes& b) {
+    return each<Bytes>([&](auto i) { return a[i] ^ b[i]; });
+  }
+  static Bytes add_bytes(const Bytes& a, const Bytes& b) {
+    return each<Bytes>([&](auto i) { return a[i] + b[i]; });
+  }
+  static Bytes shift_bytes(const Bytes& x, int by) {
+    if (by <= 0) return each<Bytes>([&](auto i) { return x[i] >> -by; });
+    return each<Bytes>([&](auto i) { return x[i] << by; });
+  }
+  static Bytes load_table(const std::int8_t* sixteen) {
+    return each<Bytes>([&](auto i) { return sixteen[i % 16]; });
+  }
+  static Bytes look_up(const Bytes& table, const Bytes& indices) {
+    return each<Bytes>([&](auto i) { return table[indices[i]]; });
   }
   static Bytes broadcast_four(const std::int8_t* from) {
     const std::array<std::int16_t, 4> four = {from[0], from[1], from[2], from[3]};
@@ -92,28 +128,33 @@ struct Portable {
 #endif
   }
 
-  // Rounds 32 floats to bytes and returns -8 times their sum.
-  static std::int32_t round_codes(const Float* low, const Float* high, std::int8_t* codes) {
-    std::int32_t sum = 0;
-    for (int i = 0; i < kBlockColumns; ++i) {
-      const float shifted = (i < kWidth ? (*low)[i] : (*high)[i - kWidth]) + 12582912.0F;
-      codes[i] = static_cast<std::int8_t>(std::bit_cast<std::uint32_t>(shifted));
-      sum += codes[i];
+  // Rounds 32 floats to bytes.
+  static PairSums round_codes(const Float* low, const Float* high, std::int8_t* codes) {
+    PairSums sums{};
+    for (int half = 0; half < 2; ++half, codes += kWidth) {
+      int sum = 0;
+      for (int i = 0; i < kWidth; ++i) {
+        const float shifted = (half == 0 ? *low : *high)[i] + 12582912.0F;
+        codes[i] = static_cast<std::int8_t>(std::bit_cast<std::uint32_t>(shifted));
+        sum += codes[i];
+      }
+      sums.of[half][0] = static_cast<std::int16_t>(sum);
     }
-    return -8 * sum;
+    return sums;
   }
+  static std::int32_t start_of(int even, int odd) { return even + odd; }
 
-  // Four sums per lane, one for each byte. With 4-bit weights they fit in 16 bits.
-  template <Encoding kEncoding>
+  // Four sums per lane, one for each byte. With unsigned weights they fit in 16 bits: they are at
+  // most 8 x 31 x 127, or 4 x 63 x 127 for half a block.
+  template <bool kSigned>
   struct Dot {
-    static constexpr bool kNibbles = kEncoding == Encoding::sym_int4;
     using Partials =
-        std::array<std::conditional_t<kNibbles, std::int16_t, std::int32_t>, 4 * kWidth>;
+        std::array<std::conditional_t<kSigned, std::int32_t, std::int16_t>, 4 * kWidth>;
     struct Sum {
       Partials partials;
       std::int32_t offset;
     };
-    static Sum start(std::int32_t offset) { return {{}, kNibbles ? offset : 0}; }
+    static Sum start(std::int32_t offset) { return {{}, kSigned ? 0 : offset}; }
     static Sum add(const Sum& sum, const Bytes& weights, const Bytes& four) {
       return {each<Partials>([&](auto i) {
                 return sum.partials[i] + static_cast<std::int16_t>(weights[i] * four[i]);

@@ -34,6 +34,24 @@ struct Ymm {
   static NYBBLE_INLINE Float load(const Bfloat* from) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));
   }
+  static NYBBLE_INLINE Float load(const Unsigned* from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(load_64(from)));
+  }
+  static NYBBLE_INLINE Float load(const E5m2* from) {
+    return _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), load_64(from)));
+  }
+  static NYBBLE_INLINE Float load(const E4m3* from) {
+    const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(load_64(from)), 7);
+    return _mm256_cvtph_ps(_mm_and_si128(shifted, _mm_set1_epi16(~0x4000)));
+  }
+  // Some bits of each 32, as a number.
+  static NYBBLE_INLINE Float load_field(const std::byte* from, int first, int bits,
+                                        bool is_signed) {
+    Bytes x = load_bytes(from);
+    if (first + bits < 32) x = _mm256_slli_epi32(x, 32 - first - bits);
+    return _mm256_cvtepi32_ps(is_signed ? _mm256_srai_epi32(x, 32 - bits)
+                                        : _mm256_srli_epi32(x, 32 - bits));
+  }
   static NYBBLE_INLINE void store(float* to, Float x) { _mm256_storeu_ps(to, x); }
   static NYBBLE_INLINE void store(Half* to, Float x) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
@@ -63,18 +81,30 @@ struct Ymm {
   static NYBBLE_INLINE Bytes load_bytes(const std::byte* from) {
     return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
   }
-  static NYBBLE_INLINE Bytes low_nibbles(Bytes x) {
-    return _mm256_and_si256(x, _mm256_set1_epi8(15));
+  static NYBBLE_INLINE Bytes broadcast_byte(int x) {
+    return _mm256_set1_epi8(static_cast<char>(x));
   }
-  static NYBBLE_INLINE Bytes high_nibbles(Bytes x) { return low_nibbles(_mm256_srli_epi16(x, 4)); }
+  static NYBBLE_INLINE Bytes both(Bytes a, Bytes b) { return _mm256_and_si256(a, b); }
+  static NYBBLE_INLINE Bytes differ(Bytes a, Bytes b) { return _mm256_xor_si256(a, b); }
+  static NYBBLE_INLINE Bytes add_bytes(Bytes a, Bytes b) { return _mm256_add_epi8(a, b); }
+  // Left, or right if negative. What comes in at the ends is for the caller to mask.
+  static NYBBLE_INLINE Bytes shift_bytes(Bytes x, int by) {
+    return by == 0 ? x : by > 0 ? _mm256_slli_epi16(x, by) : _mm256_srli_epi16(x, -by);
+  }
+  static NYBBLE_INLINE Bytes load_table(const std::int8_t* sixteen) {
+    return _mm256_broadcastsi128_si256(load_128(sixteen));
+  }
+  static NYBBLE_INLINE Bytes look_up(Bytes table, Bytes indices) {
+    return _mm256_shuffle_epi8(table, indices);
+  }
   static NYBBLE_INLINE Bytes broadcast_four(const std::int8_t* from) {
     return _mm256_set1_epi32(load_unaligned<std::int32_t>(from));
   }
   static NYBBLE_INLINE void conceal(Bytes& x) { conceal_register(x); }
 
-  // Rounds 32 floats to bytes and returns -8 times their sum.
-  static NYBBLE_INLINE std::int32_t round_codes(const Float* low, const Float* high,
-                                                std::int8_t* codes) {
+  // Rounds 32 floats to bytes.
+  static NYBBLE_INLINE PairSums round_codes(const Float* low, const Float* high,
+                                            std::int8_t* codes) {
     const __m256i first =
         _mm256_packs_epi32(_mm256_cvtps_epi32(low[0]), _mm256_cvtps_epi32(low[1]));
     const __m256i second =
@@ -82,12 +112,19 @@ struct Ymm {
     const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second),
                                                       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes), bytes);
-    const __m256i sums = _mm256_madd_epi16(_mm256_add_epi16(first, second), _mm256_set1_epi16(-8));
-    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-    sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0x4E));
-    return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0xB1)));
+    __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+    sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0x4E));
+    sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0xB1));
+    const std::int64_t four = _mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)));
+    return load_unaligned<PairSums>(&four);
   }
+  // What Dot::start takes, for a lane's first and second pair of bytes.
+  static NYBBLE_INLINE std::int32_t start_of(int even, int odd) { return even + odd; }
 
+  static NYBBLE_INLINE __m128i load_64(const void* from) {
+    return _mm_cvtsi64_si128(load_unaligned<std::int64_t>(from));
+  }
   static NYBBLE_INLINE __m128i load_128(const void* from) {
     return _mm_loadu_si128(static_cast<const __m128i*>(from));
   }

@@ -1,190 +1,147 @@
 #pragma once
 
-#include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/kernels/lanes.h"
-#include "quant/planes.h"
+#include "backends/cpu/kernels/integer_tile.h"
+#include "backends/cpu/kernels/unpack.h"
+
+// Walks a unit's panels block by block, unpacking each for the tiles.
 
 namespace nybble::cpu {
-
-template <typename S>
-void quantize(const float* x, int columns, CodeBlock* out, std::size_t stride) {
-  using F = Floats<S>;
-  for (int first = 0; first < columns; first += kBlockColumns, out += stride) {
-    const int left = columns - first;
-    const F low = F::load_first(x + first, left);
-    const F high = left > kLanes ? F::load_first(x + first + kLanes, left - kLanes) : F::all(0);
-    const float largest = max(abs(low), abs(high)).largest();
-    const F inverse = F::all(largest > 1e-30F ? 127 / largest : 0);
-    const F scaled[2] = {low * inverse, high * inverse};
-    out->offset = S::round_codes(scaled[0].part, scaled[1].part, out->codes);
-    out->scale = largest * (1.0F / 127);
-  }
-}
-
-// A block's codes as they lie in the matrix: step s is columns 4 s to 4 s + 3 of all 16 rows.
-template <typename S, Encoding kEncoding>
-struct PackedBlock {
-  NYBBLE_INLINE typename S::Bytes codes(int step, int part) const {
-    const std::byte* first = block + 2 * kPanelRows + 4 * S::kWidth * part;
-    if constexpr (kEncoding == Encoding::sym_int8) {
-      return S::load_bytes(first + 64 * step);
-    } else {
-      const typename S::Bytes pairs = S::load_bytes(first + 64 * (step / 2));
-      return step % 2 == 0 ? S::low_nibbles(pairs) : S::high_nibbles(pairs);
-    }
-  }
-  NYBBLE_INLINE typename S::Float scales(int part) const {
-    return S::load(reinterpret_cast<const Half*>(block) + S::kWidth * part);
-  }
-
-  const std::byte* block;
-};
-
-// The same, unpacked once for all the tiles of a band.
-template <typename S>
-struct UnpackedBlock {
-  NYBBLE_INLINE typename S::Bytes codes(int step, int part) const { return bytes[step][part]; }
-  NYBBLE_INLINE typename S::Float scales(int part) const { return floats[part]; }
-
-  typename S::Bytes bytes[kBlockSteps][Floats<S>::kParts];
-  typename S::Float floats[Floats<S>::kParts];
-};
-
-// The first tile reads through this, so that the unpacking hides among its multiplies.
-template <typename S, Encoding kEncoding>
-struct UnpackingBlock {
-  NYBBLE_INLINE typename S::Bytes codes(int step, int part) const {
-    return kept.bytes[step][part] = packed.codes(step, part);
-  }
-  NYBBLE_INLINE typename S::Float scales(int part) const {
-    return kept.floats[part] = packed.scales(part);
-  }
-
-  PackedBlock<S, kEncoding> packed;
-  UnpackedBlock<S>& kept;
-};
-
-// A trait may order the instructions for a whole panel itself.
-template <typename Dot, typename Sum, typename Bytes, int kParts>
-NYBBLE_INLINE void add_products(Sum (&sums)[kParts], const Bytes (&weights)[kParts],
-                                const Bytes& four) {
-  if constexpr (requires { Dot::add_panel(sums, weights, four); }) {
-    Dot::add_panel(sums, weights, four);
-  } else {
-    NYBBLE_UNROLL
-    for (int part = 0; part < kParts; ++part)
-      sums[part] = Dot::add(sums[part], weights[part], four);
-  }
-}
-
-// sums[r][16] += one block of weights times x[r]. The block's products add up exactly in integers,
-// so the one float step per block is the same for any kRows.
-template <typename S, Encoding kEncoding, int kRows, typename Block>
-NYBBLE_INLINE void multiply_block(const Block& block, const CodeBlock* x, float* sums) {
-  using Dot = typename S::template Dot<kEncoding>;
-  constexpr int kParts = Floats<S>::kParts;
-  typename Dot::Sum dots[kRows][kParts];
-  NYBBLE_UNROLL
-  for (int step = 0; step < kBlockSteps; ++step) {
-    typename S::Bytes weights[kParts];
-    NYBBLE_UNROLL
-    for (int part = 0; part < kParts; ++part) weights[part] = block.codes(step, part);
-    NYBBLE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      NYBBLE_UNROLL
-      for (int part = 0; part < kParts; ++part) {
-        if (step == 0) dots[r][part] = Dot::start(x[r].offset);
-      }
-      add_products<Dot>(dots[r], weights, S::broadcast_four(x[r].codes + 4 * step));
-    }
-  }
-  typename S::Float scales[kParts];
-  NYBBLE_UNROLL
-  for (int part = 0; part < kParts; ++part) scales[part] = block.scales(part);
-  NYBBLE_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const typename S::Float scale = S::broadcast(x[r].scale);
-    NYBBLE_UNROLL
-    for (int part = 0; part < kParts; ++part) {
-      float* sum = sums + r * kLanes + part * S::kWidth;
-      S::store(sum,
-               S::fma(Dot::finish(dots[r][part]), S::multiply(scales[part], scale), S::load(sum)));
-    }
-  }
-}
 
 // The panels of a unit, and their sums as [panel][row][16].
 struct Unit {
   const std::byte* panels[kUnitPanels];
   int count;
   float* sums;
+  Encoding encoding;
+  PanelLayout layout;
 };
 
-template <Encoding kEncoding>
-inline constexpr std::size_t kBlockBytes = kEncoding == Encoding::sym_int4 ? 288 : 544;
-
-template <typename S, Encoding kEncoding>
-NYBBLE_INLINE void prefetch_ahead(const std::byte* block) {
+static NYBBLE_INLINE void prefetch_ahead(const std::byte* first, std::size_t bytes) {
   constexpr std::size_t kDistance = 640;
+  for (std::size_t line = 0; line < bytes; line += 64) prefetch(first + kDistance + line);
+}
+
+template <std::size_t kBytes>
+static NYBBLE_INLINE void prefetch_ahead(const std::byte* first) {
   NYBBLE_UNROLL
-  for (std::size_t line = 0; line < kBlockBytes<kEncoding>; line += 64) {
-    prefetch(block + kDistance + line);
-  }
+  for (std::size_t line = 0; line < kBytes; line += 64) prefetch_ahead(first + line, 1);
 }
 
-// One tile's worth of rows: straight from the packed weights, at the speed of memory.
-template <typename S, Encoding kEncoding, int kRows>
-NYBBLE_NOINLINE void multiply_few(const Unit& unit, const CodeBlock* x, int blocks) {
-  const Unit local = unit;
-  for (int b = 0; b < blocks; ++b, x += kRows) {
-    for (int p = 0; p < local.count; ++p) {
-      const std::byte* block = local.panels[p] + b * kBlockBytes<kEncoding>;
-      prefetch_ahead<S, kEncoding>(block);
-      multiply_block<S, kEncoding, kRows>(PackedBlock<S, kEncoding>{block}, x,
-                                          local.sums + p * kRows * kLanes);
-    }
-  }
-}
+// ---- Any encoding
 
-template <typename S, Encoding kEncoding, int kRows>
-NYBBLE_NOINLINE void multiply_last_tile(const UnpackedBlock<S>& block, const CodeBlock* x,
-                                        float* sums) {
-  multiply_block<S, kEncoding, kRows>(block, x, sums);
-}
-
-// More rows. The weights are still read once and in order, so their fetch hides behind the work.
-template <typename S, Encoding kEncoding>
-NYBBLE_NOINLINE void multiply_many(const Unit& unit, const CodeBlock* x, int rows, int blocks) {
-  constexpr int kTile = S::kIntegerRows;
-  UnpackedBlock<S> unpacked;
-  for (int b = 0; b < blocks; ++b, x += rows) {
-    float* sums = unit.sums;
+// Calls body(codes, factors, block, panel). The weights are read once and in order, so their fetch
+// hides behind the work.
+template <typename S, Format kFormat, typename Body>
+NYBBLE_INLINE void for_blocks(const Unit& shared, const Body& body) {
+  constexpr std::size_t kBlockBytes = kFormat.bits * kWordBytes;
+  const Unit unit = shared;
+  const typename S::Bytes table = table_of<S, kFormat>(unit.encoding.codes);
+  const int factor_step = unit.encoding.sub_bits == 0 ? 0
+                          : kFormat.how.halves        ? 2 * kLanes
+                                                      : kLanes;
+  SpanFactors factors[kUnitPanels];
+  std::size_t at = 0;
+  for (int block = 0; block < unit.layout.blocks;) {
     for (int p = 0; p < unit.count; ++p) {
-      const std::byte* block = unit.panels[p] + b * kBlockBytes<kEncoding>;
-      prefetch_ahead<S, kEncoding>(block);
-      multiply_block<S, kEncoding, kTile>(UnpackingBlock<S, kEncoding>{{block}, unpacked}, x, sums);
-      const CodeBlock* next = x + kTile;
-      for (sums += kTile * kLanes; x + rows - next >= kTile;
-           next += kTile, sums += kTile * kLanes) {
-        multiply_block<S, kEncoding, kTile>(reloaded(unpacked), next, sums);
+      prefetch_ahead(unit.panels[p] + at, unit.layout.header_bytes);
+      read_header<S, kFormat>(unit.encoding, unit.layout, unit.panels[p] + at, factors[p]);
+    }
+    at += unit.layout.header_bytes;
+    const int end = smaller(unit.layout.blocks, block + unit.layout.span_blocks);
+    for (int factor = 0; block < end; ++block, at += kBlockBytes, factor += factor_step) {
+      for (int p = 0; p < unit.count; ++p) {
+        prefetch_ahead<kBlockBytes>(unit.panels[p] + at);
+        body(PackedCodes<S, kFormat>{unit.panels[p] + at, table},
+             Factors<float>{factors[p].scales + factor, factors[p].offsets + factor}, block, p);
       }
-      const int left = static_cast<int>(x + rows - next);
-      if (left == 0) continue;
-      with_count<kTile - 1>(left, [&](auto constant) NYBBLE_LAMBDA {
-        multiply_last_tile<S, kEncoding, decltype(constant)::kCount>(unpacked, next, sums);
-      });
-      sums += left * kLanes;
     }
   }
 }
 
-template <typename S, Encoding kEncoding>
-void multiply_integers(const Unit& unit, const Band& band, int blocks) {
+// One row: straight from the packed weights, at the speed of memory.
+template <typename S, Format kFormat>
+NYBBLE_NOINLINE void multiply_one(const Unit& unit, const CodeBlock* x) {
+  float* sums = unit.sums;
+  for_blocks<S, kFormat>(unit, [&](const auto& codes, auto factors, int b, int p) NYBBLE_LAMBDA {
+    multiply_block<S, kFormat.how, 1>(codes, factors, x + b, sums + p * kLanes);
+  });
+}
+
+template <typename S, Format kFormat>
+NYBBLE_NOINLINE void multiply_integers(const Unit& unit, const Band& band) {
+  if (band.rows == 1) return multiply_one<S, kFormat>(unit, band.codes);
+  UnpackedCodes<S> unpacked;
+  for_blocks<S, kFormat>(unit, [&](const auto& codes, auto factors, int b, int p) NYBBLE_LAMBDA {
+    NYBBLE_UNROLL
+    for (int step = 0; step < kBlockSteps; ++step) {
+      NYBBLE_UNROLL
+      for (int part = 0; part < Floats<S>::kParts; ++part) {
+        unpacked.bytes[step][part] = codes.at(step, part);
+      }
+    }
+    multiply_unpacked<S, kFormat.how>(unpacked, factors, band.codes + b * band.rows, band.rows,
+                                      unit.sums + p * band.rows * kLanes);
+  });
+}
+
+// ---- sym_int4 and sym_int8 in groups of 32, which are worth more code: a few rows need no
+// unpacked copy, and with more the unpacking hides among the first tile's multiplies.
+
+template <Format kFormat>
+inline constexpr std::size_t kPlainBytes = kLanes * sizeof(Half) + kFormat.bits * kWordBytes;
+
+template <typename S, Format kFormat>
+struct UnpackingCodes {
+  NYBBLE_INLINE typename S::Bytes at(int step, int part) const {
+    return kept.bytes[step][part] = packed.at(step, part);
+  }
+
+  PackedCodes<S, kFormat> packed;
+  UnpackedCodes<S>& kept;
+};
+
+template <typename S, Format kFormat, int kRows>
+NYBBLE_NOINLINE void multiply_plain_few(const Unit& unit, const CodeBlock* x) {
+  const Unit local = unit;
+  for (int b = 0; b < local.layout.blocks; ++b, x += kRows) {
+    for (int p = 0; p < local.count; ++p) {
+      const std::byte* span = local.panels[p] + b * kPlainBytes<kFormat>;
+      prefetch_ahead<kPlainBytes<kFormat>>(span);
+      multiply_block<S, kFormat.how, kRows>(PackedCodes<S, kFormat>{span + kLanes * sizeof(Half)},
+                                            Factors<Half>{reinterpret_cast<const Half*>(span)}, x,
+                                            local.sums + p * kRows * kLanes);
+    }
+  }
+}
+
+template <typename S, Format kFormat>
+NYBBLE_NOINLINE void multiply_plain_many(const Unit& unit, const CodeBlock* x, int rows) {
+  constexpr int kTile = S::kIntegerRows;
+  UnpackedCodes<S> unpacked;
+  alignas(64) float scales[kLanes];
+  const Factors<float> factors{scales};
+  for (int b = 0; b < unit.layout.blocks; ++b, x += rows) {
+    for (int p = 0; p < unit.count; ++p) {
+      const std::byte* span = unit.panels[p] + b * kPlainBytes<kFormat>;
+      float* sums = unit.sums + p * rows * kLanes;
+      prefetch_ahead<kPlainBytes<kFormat>>(span);
+      Floats<S>::load(reinterpret_cast<const Half*>(span)).store(scales);
+      multiply_block<S, kFormat.how, kTile>(
+          UnpackingCodes<S, kFormat>{{span + kLanes * sizeof(Half)}, unpacked}, factors, x, sums);
+      multiply_unpacked<S, kFormat.how>(unpacked, factors, x + kTile, rows - kTile,
+                                        sums + kTile * kLanes);
+    }
+  }
+}
+
+template <typename S, Format kFormat>
+void multiply_symmetric(const Unit& unit, const Band& band) {
+  if (unit.layout.span_blocks != 1) return multiply_integers<S, kFormat>(unit, band);
   if (band.rows > S::kIntegerRows) {
-    return multiply_many<S, kEncoding>(unit, band.codes, band.rows, blocks);
+    return multiply_plain_many<S, kFormat>(unit, band.codes, band.rows);
   }
   with_count<S::kIntegerRows>(band.rows, [&](auto constant) NYBBLE_LAMBDA {
-    multiply_few<S, kEncoding, decltype(constant)::kCount>(unit, band.codes, blocks);
+    multiply_plain_few<S, kFormat, decltype(constant)::kCount>(unit, band.codes);
   });
 }
 

@@ -19,11 +19,18 @@ struct Rows {
 
 // ---- Matrix products
 
-// 32 activations in 8 bits. value = scale x code
+// 32 activations in 8 bits, in one cache line. value = scale x code
 struct CodeBlock {
   std::int8_t codes[kBlockColumns];
-  std::int32_t offset;  // cancels the weights' zero point, in the form that the trait adds it
   float scale;
+  // A dot product starts at minus the weights' centre times the sum of the codes, in the form that
+  // the trait adds it: for centres of 8 and 16, and of 32 for each half.
+  std::int32_t start_8;
+  std::int32_t start_16;
+  std::int32_t half_starts[2];
+  // The sums of the values, which the weights' offsets multiply.
+  float total;
+  float half_totals[2];
 };
 
 // Rows are multiplied a band at a time: its sums for a unit, 16 KB, stay in the first-level cache.

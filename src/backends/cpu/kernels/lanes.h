@@ -7,7 +7,7 @@
 //   kIntegerRows     rows in a tile of the integer product
 //   kFloatSums       sixteen-lane sums that fit in the registers beside their operands
 //   Float, Bytes     the native vectors, and the operations on them that are used below
-//   Dot<encoding>    start, add and finish of the sum of 32 products in each lane
+//   Dot<signed>      start, add and finish of the sum of up to 32 products in each lane
 //
 // A trait has internal linkage, and so has every function made from it. Kernels call no inline
 // function that is not a template of S, not even std::min: the linker keeps one copy of those for
@@ -41,6 +41,22 @@ struct Half {
 };
 struct Bfloat {
   std::uint16_t bits;
+};
+struct Unsigned {
+  std::uint8_t bits;
+};
+struct E5m2 {
+  std::uint8_t bits;
+};
+// Loads as a 256th of its value, which is what its bits mean in an f16.
+struct E4m3 {
+  std::uint8_t bits;
+};
+
+// Sums of 32 activation codes, by half and by which pair of each four they are in. A trait whose
+// lanes do not keep the pairs apart may put all in the first.
+struct PairSums {
+  std::int16_t of[2][2];
 };
 
 static constexpr int smaller(int a, int b) { return a < b ? a : b; }
@@ -88,7 +104,7 @@ struct Floats {
     return each([&](int) NYBBLE_LAMBDA { return native; });
   }
 
-  // Element is float, Half or Bfloat; any alignment.
+  // Element is float or one of the structs above; any alignment.
   template <typename Element>
   static NYBBLE_INLINE Floats load(const Element* from) {
     return each([&](int i) NYBBLE_LAMBDA { return S::load(from + i * S::kWidth); });

@@ -9,11 +9,12 @@ namespace nybble::cpu {
 
 template <typename S>
 double exercise_multipliers(int rounds, float* sink) {
-  using Dot = typename S::template Dot<Encoding::sym_int4>;
+  using Dot = typename S::template Dot<false>;
   constexpr int kChains = 12;
   typename Dot::Sum sums[kChains];
   for (int i = 0; i < kChains; ++i) sums[i] = Dot::start(i);
-  typename S::Bytes weights = S::low_nibbles(S::load_bytes(reinterpret_cast<std::byte*>(sink)));
+  typename S::Bytes weights =
+      S::both(S::load_bytes(reinterpret_cast<std::byte*>(sink)), S::broadcast_byte(15));
   const typename S::Bytes four = S::broadcast_four(reinterpret_cast<std::int8_t*>(sink));
   for (int round = 0; round < rounds; ++round) {
     NYBBLE_UNROLL
