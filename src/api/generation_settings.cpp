@@ -9,6 +9,8 @@
 
 #include "api/callbacks.h"
 #include "base/error.h"
+#include "checkpoint/gguf/files.h"
+#include "checkpoint/gguf/model.h"
 
 namespace nybble {
 namespace {
@@ -54,16 +56,20 @@ std::string unapplied_settings(const Config& settings) {
   return names;
 }
 
-}  // namespace
-
-GenerationSettings read_generation_settings(const std::filesystem::path& folder,
-                                            const Config& config, const LoadOptions& options) {
+Config read_settings(const std::filesystem::path& folder, const Config& config) {
+  if (gguf::is_gguf(folder)) return gguf::read_generation_config(gguf::open_metadata(folder));
   const std::filesystem::path file = folder / "generation_config.json";
   std::error_code error;
   const bool has_file =
       !folder.empty() && std::filesystem::exists(std::filesystem::symlink_status(file, error));
-  const Config settings = has_file ? Config::read(file) : config;
+  return has_file ? Config::read(file) : config;
+}
 
+}  // namespace
+
+GenerationSettings read_generation_settings(const std::filesystem::path& folder,
+                                            const Config& config, const LoadOptions& options) {
+  const Config settings = read_settings(folder, config);
   GenerationSettings result{.sampling = read_sampling(settings)};
   for (const Config& source : {config, settings}) {
     for (const int token : source.integers("eos_token_id")) result.stop_tokens.push_back(token);

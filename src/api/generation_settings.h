@@ -13,8 +13,9 @@ struct GenerationSettings {
   std::vector<TokenId> stop_tokens;
 };
 
-// From the folder's generation_config.json or, as in transformers, from `config` if there is
-// none or no folder. Stop tokens come from both. Warns of settings that Nybble does not apply.
+// From a GGUF file's metadata, the folder's generation_config.json or, as in transformers, from
+// `config` if there is none or no folder. Stop tokens come from both. Warns of settings that Nybble
+// does not apply.
 GenerationSettings read_generation_settings(const std::filesystem::path& folder,
                                             const Config& config, const LoadOptions& options);
 

@@ -4,7 +4,10 @@
 
 #include "api/callbacks.h"
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/gguf/files.h"
+#include "checkpoint/gguf/model.h"
 #include "hub/hub.h"
 #include "models/registry.h"
 
@@ -14,7 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool names_a_file(std::string_view model) {
-  return model.ends_with(".gguf") || model.ends_with(".safetensors") || model.ends_with(".json");
+  if (model.find(':') != std::string_view::npos) return false;  // a file in a repository
+  return gguf::has_gguf_extension(model) || model.ends_with(".safetensors") ||
+         model.ends_with(".json");
 }
 
 [[noreturn]] void fail_as_missing(const fs::path& path) {
@@ -29,12 +34,19 @@ bool names_a_file(std::string_view model) {
     missing = missing.parent_path();
   }
   fail(ErrorKind::not_found,
-       "{} does not exist ({} has no {}); name a model's folder, or a Hugging Face id such as "
+       "{} does not exist ({} has no {}); name a model's folder or GGUF file, or a Hugging Face id "
+       "such as "
        "HuggingFaceTB/SmolLM2-135M-Instruct",
        path.string(), missing.parent_path().string(), missing.filename().string());
 }
 
-fs::path fetch(const std::string& id, bool weights, const LoadOptions& options) {
+// Other families' repositories may hold a tower too, but it would be downloaded for nothing.
+bool may_take_pictures(std::string_view family) {
+  return family == "llama" || family == "mistral" || family == "qwen2";
+}
+
+fs::path fetch(const std::string& id, bool weights, const LoadOptions& options,
+               bool projector = false) {
   const auto on_progress = [&](std::string_view file, std::uint64_t done, std::uint64_t total) {
     report(options,
            {.stage = Progress::Stage::download, .item = file, .done = done, .total = total});
@@ -42,7 +54,7 @@ fs::path fetch(const std::string& id, bool weights, const LoadOptions& options) 
   return hub::fetch(id, {.weights = weights,
                          .on_progress = on_progress,
                          .on_warning = [&](std::string_view message) { warn(options, message); },
-                         .projector = weights && options.mmproj.empty()});
+                         .projector = projector});
 }
 
 fs::path fetch_settings(const std::string& id, const LoadOptions& options) {
@@ -75,6 +87,11 @@ fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& 
 
   fs::path settings = fetch_settings(model, options);
   if (needs == Needs::settings) return settings;
+  if (gguf::is_gguf(settings)) {  // its first part, which is too little for read_model_config()
+    const std::string family = gguf::require_model_type(gguf::open_metadata(settings));
+    return fetch(model, /*weights=*/true, options,
+                 options.mmproj.empty() && may_take_pictures(family));
+  }
   models::find_family(read_model_config(settings));
   return fetch(model, /*weights=*/true, options);
 }

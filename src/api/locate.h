@@ -10,8 +10,8 @@ namespace nybble {
 
 enum class Needs : std::uint8_t { settings, weights };
 
-// The folder of a model named by a path or, if there is no such path, by a Hugging Face id.
-// Downloads what is needed; weights only once the settings show that Nybble can run them.
+// The folder or GGUF file of a model named by a path or, if there is no such path, by a Hugging
+// Face id. Downloads what is needed; weights only once the settings show that Nybble can run them.
 std::filesystem::path locate_model(const std::string& model, Needs needs,
                                    const LoadOptions& options);
 

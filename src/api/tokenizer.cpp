@@ -1,14 +1,17 @@
 #include "nybble/tokenizer.h"
 
 #include <nlohmann/json.hpp>
+#include <system_error>
 #include <utility>
 
+#include "api/gguf_text.h"
 #include "api/locate.h"
 #include "api/optional_tokenizer.h"
 #include "api/vision_source.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text_file.h"
+#include "checkpoint/gguf/files.h"
 
 namespace nybble {
 namespace {
@@ -32,13 +35,30 @@ ordered_json parse_conversation(std::string_view text) {
   }
 }
 
+Tokenizer::State read_state(const std::filesystem::path& folder,
+                            const std::filesystem::path& template_file) {
+  const std::filesystem::path path = find_gguf_vocabulary(folder);
+  if (path.empty()) {
+    return {.folder = folder,
+            .vocabulary = text::Tokenizer::load(folder),
+            .chat_template = text::ChatTemplate::load(folder, template_file)};
+  }
+  const gguf::File file = gguf::open_metadata(path);
+  // In a saved model, a template that the user named lies beside the vocabulary.
+  const std::filesystem::path saved = folder / "chat_template.jinja";
+  std::error_code error;
+  const bool replaced = template_file.empty() && std::filesystem::exists(saved, error);
+  return {.folder = folder,
+          .vocabulary = read_gguf_tokenizer(file),
+          .chat_template = text::ChatTemplate::from(read_gguf_templates(file),
+                                                    replaced ? saved : template_file)};
+}
+
 }  // namespace
 
 std::shared_ptr<const Tokenizer::State> Tokenizer::State::load(
     const std::filesystem::path& folder, const std::filesystem::path& template_file) {
-  State state{.folder = folder,
-              .vocabulary = text::Tokenizer::load(folder),
-              .chat_template = text::ChatTemplate::load(folder, template_file)};
+  State state = read_state(folder, template_file);
   state.chat_template = text::ChatTemplate::with_built_in(state.chat_template, state.vocabulary);
   return std::make_shared<const State>(std::move(state));
 }

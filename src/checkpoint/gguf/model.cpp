@@ -131,6 +131,11 @@ std::string usual_model_type(const File& file) {
   return architecture == nullptr ? "" : std::string(architecture->model_type);
 }
 
+std::string require_model_type(const File& file) {
+  if (find_architecture(file) == nullptr) refuse_architecture(file.metadata);
+  return usual_model_type(file);
+}
+
 std::optional<int> special_token(const File& file, std::string_view role) {
   // Some files say -1 for none, in an unsigned field.
   const double token =

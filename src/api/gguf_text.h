@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "api/interop.h"
+#include "checkpoint/gguf/container.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+// What a GGUF file holds in place of a folder's tokenizer and settings files.
+namespace nybble {
+
+// The file with the model's vocabulary: the model itself, or the one in a folder saved from it.
+// Empty if that is no GGUF file.
+std::filesystem::path find_gguf_vocabulary(const std::filesystem::path& model);
+
+text::Tokenizer read_gguf_tokenizer(const gguf::File& file);
+text::EmbeddedTemplates read_gguf_templates(const gguf::File& file);
+
+// All that a saved model needs besides its weights, so that the GGUF file may be deleted.
+Files gguf_companions(const std::filesystem::path& path);
+
+}  // namespace nybble
