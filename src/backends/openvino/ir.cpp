@@ -9,7 +9,7 @@ namespace nybble::openvino {
 namespace {
 
 std::string_view type_name(Type type) {
-  constexpr std::array<std::string_view, 5> kNames = {"i4", "i8", "f16", "f32", "i64"};
+  constexpr std::array<std::string_view, 7> kNames = {"i4", "i8", "f16", "f32", "i64", "u4", "u8"};
   return kNames.at(static_cast<std::size_t>(type));
 }
 
@@ -94,16 +94,21 @@ Ir::Value Ir::late_floats(const Shape& shape, Fill fill) {
   return constant(Type::f32, shape, late_.back().offset, sizeof(float) * count);
 }
 
-std::pair<Ir::Value, Ir::Value> Ir::matrix(const Weight& weight, const WeightForm& form) {
+Ir::Value Ir::matrix(const Weight& weight, const WeightForm& form) {
   const std::size_t offset = reserve(form.bytes());
   matrices_.push_back({weight, form, offset});
   Shape shape = form.groups() > 1 ? Shape{form.rows, form.groups(), form.group}
                                   : Shape{form.rows, form.columns};
   const Value codes = constant(form.type, shape, offset, form.rows * form.row_bytes());
-  if (form.group == 0) return {codes, {}};
+  if (form.group == 0) return codes;
   shape.back() = 1;
-  return {codes, constant(Type::f16, shape, offset + form.scales_offset(),
-                          form.bytes() - form.scales_offset())};
+  const auto by_group = [&](std::string_view type, Value x, std::size_t at) {
+    return op(type, 1, {x, constant(Type::f16, shape, offset + at, form.scales_bytes())},
+              R"(auto_broadcast="numpy")");
+  };
+  Value levels = convert(codes, Type::f16);
+  if (form.has_zeros()) levels = by_group("Subtract", levels, form.zeros_offset());
+  return by_group("Multiply", levels, form.scales_offset());
 }
 
 // The reader works out every shape and type from those of the inputs and constants.

@@ -57,8 +57,8 @@ class Ir {
   using Fill = std::function<void(std::span<float>)>;
   Value late_floats(const Shape& shape, Fill fill);
 
-  // The codes or floats, and the scales if the form has any.
-  std::pair<Value, Value> matrix(const Weight& weight, const WeightForm& form);
+  // Floats; or codes with their scales applied, in f16, as rows by groups if there are several.
+  Value matrix(const Weight& weight, const WeightForm& form);
 
   std::string xml(Sizes sizes) const;
 

@@ -61,16 +61,20 @@ class Lowering {
 
   Value operator()(const Linear& op) {
     const WeightForm form = choose_form(op.weight, for_npu_);
-    auto [weight, scales] = ir().matrix(op.weight, form);
-    if (form.group > 0) weight = multiply(ir().convert(weight, Type::f16), scales);
+    Value weight = ir().matrix(op.weight, form);
     // An f32 matrix that goes straight into a product may be rounded to f16 by the NPU plug-in.
     if (form.groups() > 1 || (for_npu_ && form.type == Type::f32)) {
       weight = reshape(weight, {form.rows, form.columns});
     }
     if (form.type != Type::f32) weight = ir().convert(weight, Type::f32);
     // A requantized form is made from the plain rows.
-    const Value x = widen(form.requantized ? input(0) : transformed(op.weight), op.weight.columns(),
-                          form.columns);
+    Value x = widen(form.requantized ? input(0) : transformed(op.weight), op.weight.columns(),
+                    form.columns);
+    if (form.has_zeros() && form.columns > op.weight.columns()) {  // its padding is not zero
+      std::vector<float> mask(form.columns);
+      std::fill_n(mask.begin(), op.weight.columns(), 1.0F);
+      x = multiply(x, ir().floats(mask, {1, 1, form.columns}));
+    }
     return biased(ir().op("MatMul", 1, {x, weight}, R"(transpose_a="false" transpose_b="true")"),
                   op.bias);
   }

@@ -72,7 +72,8 @@ MemoryPlan plan_memory(Target target, const Graph& graph, const CompileOptions& 
                   .scratch = kRuntimeBytes + input_bytes(lowered.ports, shapes, options.limits)};
   for (const Ports::Embedding& embedding : lowered.ports.embeddings) {
     const Weight& table = embedding.op.table;
-    plan.weights += packed_bytes(table.encoding(), table.rows(), table.columns());
+    if (!table.on_disk())
+      plan.weights += packed_bytes(table.encoding(), table.rows(), table.columns());
   }
 
   plan.scratch += kBytesPerNode * graph.nodes.size() * shapes.bodies.size();

@@ -17,26 +17,66 @@ namespace {
 
 constexpr int kNpuGroup = 128;
 
-// The same codes and scales, out of their panels. See quant/encoding.h.
-void copy_codes(const PackedMatrix& matrix, int row, const WeightForm& form, std::byte* codes,
-                std::byte* scales) {
-  const int r = row % kPanelRows;
-  const std::byte* block = matrix.data + packed_bytes(matrix.encoding, row - r, matrix.columns);
-  for (int group = 0; group < form.groups();
-       ++group, block += (form.type == Type::i4 ? 288 : 544)) {
-    std::memcpy(scales + 2 * group, block + 2 * r, 2);
-    for (int word = 0; word < (form.type == Type::i4 ? 4 : 8); ++word, codes += 4) {
-      auto bits = load_unaligned<std::uint32_t>(block + 32 + 64 * word + 4 * r);
-      if (form.type == Type::i4) {
-        const auto gather = [](std::uint32_t spread) {  // the low halves of four bytes
-          spread &= 0x0F0F0F0FU;
-          spread = (spread | spread >> 4) & 0x00FF00FFU;
-          return (spread | spread >> 8) & 0xFFFFU;
-        };
-        bits = (gather(bits) | gather(bits >> 4) << 16) ^ 0x88888888U;  // code - 8, signed
+bool is_narrow(Type type) { return type == Type::i4 || type == Type::u4; }
+
+// A row's levels, one to a byte.
+void copy_levels(const CodedRow& coded, const WeightForm& form, std::span<std::uint8_t> bytes) {
+  const float* level = levels(coded.encoding).data();
+  const std::uint8_t* codes = coded.codes.data();
+  const int columns = coded.columns;
+  std::uint8_t* out = bytes.data();
+  if (coded.encoding.codes <= Codes::int8) {
+    const auto first = static_cast<int>(level[0]);
+#pragma omp simd
+    for (int k = 0; k < columns; ++k) out[k] = static_cast<std::uint8_t>(codes[k] + first);
+  } else {
+    for (int k = 0; k < columns; ++k)
+      out[k] = static_cast<std::uint8_t>(static_cast<int>(level[codes[k]]));
+  }
+  std::fill(out + columns, out + form.columns, 0);
+}
+
+// The scale and zero point of each group, rounded to f16 where they are not that already. Returns
+// the largest scale.
+float copy_scales(const CodedRow& coded, const WeightForm& form, std::span<std::uint8_t> bytes,
+                  std::byte* scales, std::byte* zeros) {
+  const Encoding encoding = coded.encoding;
+  const bool two_levels = encoding.sub_bits != 0;
+  float largest = 0;
+  for (int group = 0; group < form.groups(); ++group) {
+    const int span = two_levels ? group * form.group / kTwoLevelColumns : group;
+    float scale = coded.scales[span];
+    if (two_levels) scale *= static_cast<float>(coded.sub_scales[group]);
+    if (form.has_zeros()) {
+      float zero = coded.offsets[span];
+      if (encoding.offset == OffsetType::added) {
+        const float offset =
+            two_levels ? zero * static_cast<float>(coded.sub_offsets[group]) : zero;
+        zero = -offset / scale;
+        if (std::isnan(zero) || std::fabs(zero) > kMaxHalf) {  // the group is all but constant
+          std::ranges::fill(bytes.subspan(group * form.group, form.group), 1);
+          scale = offset;
+          zero = 0;
+        }
       }
-      store_unaligned(codes, bits);
+      store_unaligned(zeros + 2 * group, to_half(zero));
     }
+    store_unaligned(scales + 2 * group, to_half(scale));
+    largest = std::max(largest, std::fabs(scale));
+  }
+  return largest;
+}
+
+void store_levels(std::span<const std::uint8_t> bytes, Type type, std::byte* out) {
+  const std::uint8_t* from = bytes.data();
+  if (!is_narrow(type)) {
+    std::memcpy(out, from, bytes.size());
+    return;
+  }
+  const std::size_t pairs = bytes.size() / 2;
+#pragma omp simd
+  for (std::size_t i = 0; i < pairs; ++i) {
+    out[i] = static_cast<std::byte>((from[2 * i] & 15) | from[2 * i + 1] << 4);
   }
 }
 
@@ -116,30 +156,42 @@ void write_floats(std::span<float> row, Encoding encoding, std::byte* out) {
 }  // namespace
 
 std::size_t WeightForm::row_bytes() const {
-  const std::size_t bits = type == Type::i4    ? 4
-                           : type == Type::i8  ? 8
-                           : type == Type::f16 ? 16
-                                               : 32;
+  const std::size_t bits = is_narrow(type) ? 4 : group > 0 ? 8 : type == Type::f16 ? 16 : 32;
   return columns * bits / 8;
 }
+
+std::size_t WeightForm::scales_bytes() const { return std::size_t{2} * rows * groups(); }
 
 std::size_t WeightForm::scales_offset() const {
   return round_up<std::size_t>(rows * row_bytes(), 64);
 }
 
-std::size_t WeightForm::bytes() const { return scales_offset() + std::size_t{2} * rows * groups(); }
+std::size_t WeightForm::zeros_offset() const {
+  return scales_offset() + round_up<std::size_t>(scales_bytes(), 64);
+}
+
+std::size_t WeightForm::bytes() const {
+  return (has_zeros() ? zeros_offset() : scales_offset()) + scales_bytes();
+}
 
 WeightForm choose_form(const Weight& weight, bool for_npu) {
-  const auto integers = [&](Type type, int group) {
-    return WeightForm{type, weight.rows(), round_up(weight.columns(), group), group, for_npu};
+  const Encoding encoding = weight.encoding();
+  if (!is_integer(encoding)) {  // the devices compute in f16
+    return {encoding == Encoding::f32 ? Type::f32 : Type::f16, weight.rows(), weight.columns()};
+  }
+  const auto integers = [&](Type type, int group, bool requantized) {
+    return WeightForm{type, weight.rows(), round_up(weight.columns(), group), group, requantized};
   };
   const int whole_row = round_up(weight.columns(), kBlockColumns);
-  if (weight.encoding() == Encoding::sym_int4)
-    return integers(Type::i4, for_npu ? std::min(kNpuGroup, whole_row) : kBlockColumns);
-  if (weight.encoding() == Encoding::sym_int8)
-    return integers(Type::i8, for_npu ? whole_row : kBlockColumns);
-  if (weight.encoding() != Encoding::f32) return {Type::f16, weight.rows(), weight.columns()};
-  return {Type::f32, weight.rows(), weight.columns()};
+  const int group = encoding.group == kWholeRow ? whole_row : std::min(encoding.group, whole_row);
+  const bool narrow = encoding.codes <= Codes::int4;
+  const bool offsets = encoding.offset != OffsetType::none;
+  const Type type = offsets ? (narrow ? Type::u4 : Type::u8) : (narrow ? Type::i4 : Type::i8);
+  const bool suits_npu = !offsets && weight.transform() == nullptr &&
+                         (group == whole_row || (narrow && group == kNpuGroup));
+  if (!for_npu || suits_npu) return integers(type, group, false);
+  return code_bits(encoding.codes) <= 4 ? integers(Type::i4, std::min(kNpuGroup, whole_row), true)
+                                        : integers(Type::i8, whole_row, true);
 }
 
 void write_weight(const Weight& weight, const WeightForm& form, ThreadPool& pool, std::byte* out) {
@@ -147,31 +199,43 @@ void write_weight(const Weight& weight, const WeightForm& form, ThreadPool& pool
   const auto scales = [&](int row) {
     return out + form.scales_offset() + std::size_t{2} * row * form.groups();
   };
-  if (form.group > 0 && !form.requantized) {
-    const PackedMatrix packed = weight.pack(pool);
-    pool.for_ranges(form.rows, kPanelRows, [&](int begin, int end, int /*thread*/) {
-      for (int row = begin; row < end; ++row)
-        copy_codes(packed, row, form, codes(row), scales(row));
-    });
-    return;
-  }
+  const bool keeps_codes = is_quantized(weight.encoding()) && !form.requantized;
+  const PackedMatrix packed = keeps_codes ? weight.pack(pool) : PackedMatrix{};
 
   const float limit = form.type == Type::f32 ? std::numeric_limits<float>::max() : kMaxHalf;
   std::atomic<float> offender = 0;
-  std::vector<std::vector<float>> rows(pool.threads(), std::vector<float>(form.columns));
-  pool.for_ranges(form.rows, kPanelRows, [&](int begin, int end, int thread) {
-    const std::span<float> values = rows[thread];
-    for (int row = begin; row < end; ++row) {
-      weight.read_source_row(row, values.first(weight.columns()));
-      if (const float largest = largest_magnitude(values); std::isnan(largest) || largest > limit) {
-        offender = largest;
-      } else if (form.group > 0) {
-        quantize_row(values, form, codes(row), scales(row));
-      } else {
-        write_floats(values, weight.encoding(), codes(row));
+  if (keeps_codes && form.group > 0) {
+    std::vector coded(pool.threads(), CodedRow(packed.encoding, packed.columns));
+    std::vector bytes(pool.threads(), std::vector<std::uint8_t>(form.columns));
+    pool.for_ranges(form.rows, kPanelRows, [&](int begin, int end, int thread) {
+      for (int row = begin; row < end; ++row) {
+        unpack_row(packed, row, coded[thread]);
+        copy_levels(coded[thread], form, bytes[thread]);
+        std::byte* zeros =
+            form.has_zeros() ? scales(row) + (form.zeros_offset() - form.scales_offset()) : nullptr;
+        const float largest = copy_scales(coded[thread], form, bytes[thread], scales(row), zeros);
+        if (largest > limit) offender = largest;
+        store_levels(bytes[thread], form.type, codes(row));
       }
-    }
-  });
+    });
+  } else {
+    std::vector rows(pool.threads(), std::vector<float>(form.columns));
+    pool.for_ranges(form.rows, kPanelRows, [&](int begin, int end, int thread) {
+      const std::span<float> values = rows[thread];
+      for (int row = begin; row < end; ++row) {
+        const std::span<float> own = values.first(weight.columns());
+        keeps_codes ? decode_row(packed, row, own) : weight.read_source_row(row, own);
+        if (const float largest = largest_magnitude(values);
+            std::isnan(largest) || largest > limit) {
+          offender = largest;
+        } else if (form.group > 0) {
+          quantize_row(values, form, codes(row), scales(row));
+        } else {
+          write_floats(values, weight.encoding(), codes(row));
+        }
+      }
+    });
+  }
   const float bad = offender;
   if (!std::isfinite(bad)) {
     fail(ErrorKind::bad_file, "tensor {} holds a value that is not finite; the file is damaged",
