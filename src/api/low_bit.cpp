@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "api/callbacks.h"
+#include "api/low_bit_names.h"
+#include "api/low_bit_recipes.h"
 #include "base/error.h"
 #include "checkpoint/checkpoint.h"
 
@@ -38,7 +40,7 @@ void check_keep_float(const Graph& graph, const LoadOptions& options) {
       warn(options,
            fmt::format("no matrix is kept in floats for \"{}\": no module's path contains it",
                        part));
-    } else if (std::ranges::any_of(named, [](auto& w) { return is_integer(w.encoding()); })) {
+    } else if (std::ranges::any_of(named, [](auto& w) { return is_quantized(w.encoding()); })) {
       warn(options, fmt::format("keeping \"{}\" in floats needs the original model: this one was "
                                 "saved with it quantized",
                                 part));
@@ -46,23 +48,62 @@ void check_keep_float(const Graph& graph, const LoadOptions& options) {
   }
 }
 
+Encoding mixed_precision_head(const Weight& head, Encoding encoding, const LoadOptions& options) {
+  const auto is_coarse = [](Encoding e) { return code_bits(e.codes) < 6; };
+  const std::optional<Encoding> stored = head.stored_encoding();
+  if (!is_coarse(encoding)) return encoding;
+  if (!stored || !is_coarse(*stored))
+    return stored && is_quantized(*stored) ? *stored : Encoding::sym_int8;
+  warn(options,
+       fmt::format("mixed precision needs the original model: this one's head is in {} bits",
+                   code_bits(stored->codes)));
+  return encoding;
+}
+
+void choose_for_embedding(const Graph& graph, const LoadOptions& options) {
+  if (!options.disk_embedding && options.embedding_low_bit.empty()) return;
+  const Weight& table = graph.token_table();
+  if (table.same_as(output_head(graph))) {
+    warn(options,
+         fmt::format("the embedding {}: it is also this model's output head, so it takes no "
+                     "memory of its own",
+                     options.disk_embedding ? "is not left on disk" : "gets no type of its own"));
+  } else if (options.disk_embedding) {
+    table.set_encoding(table.source()->encoding());
+    table.leave_on_disk();
+  } else if (const auto type = find_low_bit(options.embedding_low_bit)) {
+    table.set_encoding(named_encoding(table, *type, 0));
+  }
+}
+
 }  // namespace
 
 std::optional<Encoding> parse_low_bit(std::string_view name) {
-  if (name == "auto") return std::nullopt;
-  if (const std::optional<Encoding> encoding = find_encoding(name)) return encoding;
-  std::string known = "auto";
-  for (const Encoding encoding : all_encodings()) {
-    known += fmt::format(", {}", encoding_name(encoding));
+  const std::optional<LowBit> type = find_low_bit(name);
+  return type ? std::optional(type->encoding) : std::nullopt;
+}
+
+void check_low_bit_options(const LoadOptions& options) {
+  in_groups(parse_low_bit(options.low_bit).value_or(Encoding::sym_int4), options.group_size);
+  if (options.embedding_low_bit.empty()) return;
+  find_low_bit(options.embedding_low_bit, "the embedding's low-bit type");
+  if (options.disk_embedding) {
+    fail(ErrorKind::invalid_argument,
+         "an embedding that stays on disk keeps the type of its file, so it cannot be given {}; "
+         "leave out one of the two options",
+         options.embedding_low_bit);
   }
-  fail(ErrorKind::invalid_argument, "the low-bit type is \"{}\", but must be one of {}", name,
-       known);
 }
 
 void choose_encodings(const Graph& graph, std::optional<Encoding> named,
                       const LoadOptions& options) {
+  check_low_bit_options(options);
   check_keep_float(graph, options);
+  std::optional<LowBit> type = find_low_bit(options.low_bit);
+  if (!type || type->encoding != named) type = named ? std::optional(LowBit{*named}) : std::nullopt;
+  const RecipeChoices favoured(graph, output_head(graph), type ? type->recipe : Recipe::none);
   const Weight* positions = position_table(graph);
+  bool rounds_any = false;
   for (const Weight& weight : graph.weights()) {
     if (positions != nullptr && weight.same_as(*positions)) continue;
     // f32 holds every float as it is, and also stands for exact arithmetic throughout.
@@ -72,16 +113,14 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
       continue;
     }
     const bool head = weight.same_as(output_head(graph));
-    const Encoding usual = head ? Encoding::sym_int8 : Encoding::sym_int4;
-    Encoding encoding = named.value_or(weight.stored_encoding().value_or(usual));
-    if (head && options.mixed_precision && encoding == Encoding::sym_int4) {
-      if (weight.stored_encoding() == encoding) {
-        warn(options, "mixed precision needs the original model: this one's head is in 4 bits");
-      } else {
-        encoding = Encoding::sym_int8;
-      }
-    }
-    if (is_outlier_weight(weight) && is_integer(encoding)) encoding = Encoding::fp16;
+    const Encoding usual =
+        in_groups(head ? Encoding::sym_int8 : Encoding::sym_int4, options.group_size);
+    Encoding encoding =
+        type ? favoured.find(weight).value_or(named_encoding(weight, *type, options.group_size))
+             : weight.stored_encoding().value_or(usual);
+    if (head && options.mixed_precision) encoding = mixed_precision_head(weight, encoding, options);
+    if (is_outlier_weight(weight) && is_quantized(encoding)) encoding = Encoding::fp16;
+    rounds_any = rounds_any || !weight.stored_encoding();
     weight.set_encoding(encoding);
   }
   for (const Node& node : graph.nodes) {
@@ -89,6 +128,11 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
     if (linear != nullptr && linear->keeps_floats && is_quantized(linear->weight.encoding())) {
       linear->weight.set_encoding(linear->weight.source()->encoding());
     }
+  }
+  choose_for_embedding(graph, options);
+  if (options.group_size != 0 && !named && !rounds_any) {
+    warn(options,
+         "the group size is not applied: this model is quantized already, and auto keeps it");
   }
 }
 

@@ -9,14 +9,18 @@
 // Which encoding each matrix gets.
 namespace nybble {
 
-// Empty for "auto". Throws for an unknown name.
+// What the name gives most matrices; empty for "auto". Throws for an unknown name.
 std::optional<Encoding> parse_low_bit(std::string_view name);
+
+// Throws for types and group sizes that no model can take.
+void check_low_bit_options(const LoadOptions& options);
 
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
 // but the head 8: its errors reach the logits undamped. A table of learned positions always keeps
 // its type, since a step reads one row of it and rounding it costs much accuracy. Nor is a
 // layer that keeps_floats ever rounded.
-// Applies options.keep_float and options.mixed_precision, and warns where they can do nothing.
+// Applies the recipe that options.low_bit names, keep_float, mixed_precision, group_size and the
+// embedding's options, and warns where they can do nothing.
 void choose_encodings(const Graph& graph, std::optional<Encoding> named,
                       const LoadOptions& options = {});
 

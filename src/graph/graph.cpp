@@ -171,7 +171,8 @@ std::vector<Weight> Graph::weights() const {
 std::size_t Graph::weight_bytes() const {
   std::size_t bytes = 0;
   for (const Weight& weight : weights()) {
-    bytes += packed_bytes(weight.encoding(), weight.rows(), weight.columns());
+    if (!weight.on_disk())
+      bytes += packed_bytes(weight.encoding(), weight.rows(), weight.columns());
   }
   return bytes;
 }

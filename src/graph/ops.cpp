@@ -20,7 +20,12 @@ std::string_view op_name(const Op& op) {
 }
 
 void embed_row(const Embed& op, const PackedMatrix& table, int index, std::span<float> out) {
-  decode_row(table, index, out);
+  if (op.table.on_disk()) {
+    op.table.read_source_row(index, out);
+    op.table.source()->release(index, 1);
+  } else {
+    decode_row(table, index, out);
+  }
   if (op.scale == 1) return;
   for (float& value : out) value *= op.scale;
 }

@@ -61,7 +61,7 @@ std::optional<Encoding> Weight::stored_encoding() const {
 }
 
 bool Weight::is_mapped() const {
-  return state_->source->packed() != nullptr && stored_encoding() == encoding();
+  return on_disk() || (state_->source->packed() != nullptr && stored_encoding() == encoding());
 }
 
 void Weight::set_encoding(Encoding encoding) const {
@@ -91,6 +91,7 @@ SharedTransform Weight::transform() const {
 }
 
 PackedMatrix Weight::pack(ThreadPool& pool) const {
+  if (on_disk()) return {encoding(), rows(), columns()};
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
   if (state.packed == nullptr && is_mapped()) {
@@ -119,7 +120,7 @@ void Weight::allocate_together(std::span<const Weight> weights) {
   for (const Weight& weight : weights) {
     State& state = *weight.state_;
     const std::scoped_lock lock(state.mutex);
-    if (state.buffer || weight.is_mapped() || state.on_disk) continue;
+    if (state.buffer || weight.is_mapped()) continue;
     state.buffer = buffer;
     state.offset = bytes;
     bytes +=
