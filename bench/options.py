@@ -13,18 +13,18 @@ PEERS = ("llama.cpp", "openvino", "ipex-llm", "ik_llama.cpp")
 PROMPTS = (512, 4080)
 
 
-def _names(known: Collection[str]) -> Callable[[str], list[str]]:
+def names(known: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
-        names = [] if text == "none" else list(dict.fromkeys(text.split(",")))
-        for name in names:
+        chosen = [] if text == "none" else list(dict.fromkeys(text.split(",")))
+        for name in chosen:
             if name not in known:
                 raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
-        return names
+        return chosen
 
     return parse
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
@@ -34,7 +34,14 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _lengths(text: str) -> list[int]:
-    return list(dict.fromkeys(map(_at_least(16), text.split(","))))
+    return list(dict.fromkeys(map(at_least(16), text.split(","))))
+
+
+def add_program(parser: argparse.ArgumentParser) -> None:
+    program = os.environ.get("NYBBLE_BIN", REPOSITORY / "build/release/bin/nybble")
+    parser.add_argument(
+        "--nybble", type=Path, default=program, metavar="FILE", help="the program to measure"
+    )
 
 
 def parse_options() -> argparse.Namespace:
@@ -42,20 +49,19 @@ def parse_options() -> argparse.Namespace:
         description="Runs Nybble in turn with other engines. Lists are separated by commas."
     )
     add = parser.add_argument
-    default_shapes = [name for name, shape in SHAPES.items() if not shape.large]
-    add("--shapes", type=_names(SHAPES), default=default_shapes, help=", ".join(SHAPES))
-    add("--peers", type=_names(PEERS), default=PEERS, help=f"{', '.join(PEERS)}, or none")
-    add("--cases", type=_names(CASES), help=", ".join(CASES))
+    default_shapes = [name for name, shape in SHAPES.items() if not shape.large and not shape.part]
+    add("--shapes", type=names(SHAPES), default=default_shapes, help=", ".join(SHAPES))
+    add("--peers", type=names(PEERS), default=PEERS, help=f"{', '.join(PEERS)}, or none")
+    add("--cases", type=names(CASES), help=", ".join(CASES))
     add("--prompts", type=_lengths, help="tokens; default 512,4080; int8 takes the first")
-    add("--batch-prompt", type=_at_least(1), default=128, help="tokens per sequence; default 128")
-    add("--output-tokens", type=_at_least(2), default=32, help="default 32")
-    add("--rounds", type=_at_least(0), default=3, help="default 3; 0 only reports --merge's files")
-    add("--threads", type=_at_least(1), help="for every engine; default: what Nybble picks")
-    add("--layers", type=_at_least(1), help="cuts each shape short, to try the set-up")
+    add("--batch-prompt", type=at_least(1), default=128, help="tokens per sequence; default 128")
+    add("--output-tokens", type=at_least(2), default=32, help="default 32")
+    add("--rounds", type=at_least(0), default=3, help="default 3; 0 only reports --merge's files")
+    add("--threads", type=at_least(1), help="for every engine; default: what Nybble picks")
+    add("--layers", type=at_least(1), help="cuts each shape short, to try the set-up")
     add("--prepare", action="store_true", help="only makes the environments and the models")
     add("--ik-llama-bench", type=Path, metavar="FILE", help="ik_llama.cpp's llama-bench")
-    program = os.environ.get("NYBBLE_BIN", REPOSITORY / "build/release/bin/nybble")
-    add("--nybble", type=Path, default=program, metavar="FILE", help="the program to measure")
+    add_program(parser)
     add("--merge", type=Path, nargs="+", default=[], metavar="FILE", help="saved results to add")
     add("--output", type=Path, metavar="FILE", help="default: build/bench/TIME.json")
     add("--chart", type=Path, metavar="FILE", help="default: the output's name with .svg")

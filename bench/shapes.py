@@ -42,6 +42,7 @@ class Shape:
     rope_theta: float
     tied_head: bool
     large: bool = False  # by default gets the speed case at the short prompt only
+    part: bool = False  # a piece of a published shape, run only when named
     own_head_size: int | None = None
     experts: int = 0  # each of mlp_width
     chosen_experts: int = 0
@@ -159,3 +160,6 @@ SHAPES = {
         replace(_QWEN3_MOE, name="qwen3-30b-a3b-twelfth", layers=4, vocabulary=12672),
     )
 }
+SHAPES["llama-3.2-1b-quarter"] = replace(
+    SHAPES["llama-3.2-1b"], name="llama-3.2-1b-quarter", layers=4, vocabulary=32064, part=True
+)

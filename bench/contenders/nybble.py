@@ -37,10 +37,10 @@ class Nybble(Contender):
         if job.case == "batch":
             one = self._bench(job, threads, "--no-limits")
             many = self._bench(job, threads, "--no-limits", "--sequences", BATCH_SEQUENCES)
-            return {"decode": _rates(one)["decode"], "batch_decode": _rates(many)["decode"]}
+            return {"decode": rates(one)["decode"], "batch_decode": rates(many)["decode"]}
         record = self._bench(job, threads)
         return {
-            **_rates(record),
+            **rates(record),
             **(record["limits"] or {}),
             "peak_memory": record["peak_memory_bytes"],
             "weight_bytes": record["memory_plan"]["weight_bytes"],
@@ -82,6 +82,6 @@ class Nybble(Contender):
         }
 
 
-def _rates(record: Any) -> Figures:
+def rates(record: Any) -> Figures:
     metrics = record["trials"][0]["metrics"]
     return {"prefill": metrics["prefill_tokens_per_s"], "decode": metrics["decode_tokens_per_s"]}

@@ -56,9 +56,16 @@ def describe() -> dict[str, str]:
 
 
 def quantize(source: str, target: str, bits: int, threads: int) -> dict[str, float]:
+    return quantize_as(source, target, f"Q{bits}_0", threads, pure=True)
+
+
+def quantize_as(
+    source: str, target: str, mix: str, threads: int = 0, pure: bool = False
+) -> dict[str, float]:
+    """`pure` gives every matrix the same type, the embedding and the head too."""
     settings = api.llama_model_quantize_default_params()
-    settings.ftype = api.LLAMA_FTYPE_MOSTLY_Q4_0 if bits == 4 else api.LLAMA_FTYPE_MOSTLY_Q8_0
-    settings.pure = True  # the embedding and the head too
+    settings.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{mix}")
+    settings.pure = pure
     settings.nthread = threads
     start = time.perf_counter()
     if api.llama_model_quantize(source.encode(), target.encode(), ctypes.byref(settings)):
@@ -85,4 +92,4 @@ def speed(
 
 
 if __name__ == "__main__":
-    serve(describe, quantize, first_token, speed)
+    serve(describe, quantize, quantize_as, first_token, speed)

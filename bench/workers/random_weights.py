@@ -1,5 +1,6 @@
-"""Writes a shape with seeded random bf16 weights: speed does not depend on their values."""
+"""Writes a shape with seeded random weights: speed does not depend on their values."""
 
+import ctypes
 import json
 import math
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
-from shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape
+from shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape, Tensor
 
 from workers.protocol import serve
 
@@ -18,6 +19,7 @@ from workers.protocol import serve
 # Its length is prime, so that no two rows of a matrix are equal.
 STOCK_LENGTH = 4_194_301
 BF16_ONE = 0x3F80
+BF16 = gguf.GGMLQuantizationType.BF16
 GGUF_ARCHITECTURES = {"qwen2": "qwen2", "qwen3_moe": "qwen3moe"}
 
 
@@ -84,10 +86,24 @@ def _write_folder(shape: Shape, folder: Path) -> None:
             values.tofile(file)
 
 
-def _write_gguf(shape: Shape, path: Path) -> None:
+def _stock_blocks(kind: gguf.GGMLQuantizationType) -> NDArray[np.uint8]:
+    """Part of the stock, as llama.cpp's own quantizer rounds it."""
+    import llama_cpp  # only this needs it
+
+    count = 1021 * 256
+    floats = (_stock()[:count].astype("<u4") << 16).view("<f4")
+    blocks = np.empty(gguf.quant_shape_to_byte_shape((count,), kind), np.uint8)
+    library = ctypes.CDLL(str(next(Path(llama_cpp.__file__).parent.glob("lib/libggml-base.so*"))))
+    addresses = (ctypes.c_void_p(array.ctypes.data) for array in (floats, blocks))
+    library.ggml_quantize_chunk(int(kind), *addresses, *map(ctypes.c_int64, (0, 1, count)), None)
+    return blocks
+
+
+def _write_gguf(shape: Shape, path: Path, kind: gguf.GGMLQuantizationType = BF16) -> None:
     """The rows of q and k keep Hugging Face's order: it changes the output, not the work."""
     writer = gguf.GGUFWriter(path, GGUF_ARCHITECTURES.get(shape.model_type, "llama"))
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
+    if kind == BF16:
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.mlp_width)
@@ -104,6 +120,10 @@ def _write_gguf(shape: Shape, path: Path) -> None:
     writer.add_context_length(TRAINED_CONTEXT)
     writer.add_layer_norm_rms_eps(NORM_EPSILON)
     writer.add_tokenizer_model("no_vocab")
+
+    def size_of(matrix: Tensor) -> int:
+        return math.prod(gguf.quant_shape_to_byte_shape(matrix.size, kind))
+
     for tensor in shape.tensors():
         # llama.cpp wants its vectors and routers in f32.
         is_matrix = tensor.is_quantized()
@@ -112,15 +132,20 @@ def _write_gguf(shape: Shape, path: Path) -> None:
             tensor.gguf_name,
             tensor.size,
             element,
-            element.itemsize * math.prod(tensor.size),
-            gguf.GGMLQuantizationType.BF16 if is_matrix else None,
+            size_of(tensor) if is_matrix else element.itemsize * math.prod(tensor.size),
+            kind if is_matrix else None,
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
+    blocks = None if kind == BF16 else _stock_blocks(kind)
     for tensor, values in zip(shape.tensors(), _values(shape), strict=True):
-        widened = values if tensor.is_quantized() else (values.astype("<u4") << 16).view("<f4")
-        writer.write_tensor_data(widened)
+        if not tensor.is_quantized():
+            writer.write_tensor_data((values.astype("<u4") << 16).view("<f4"))
+        elif blocks is None:
+            writer.write_tensor_data(values)
+        else:
+            writer.write_tensor_data(np.resize(blocks, size_of(tensor)))
     writer.close()
 
 
@@ -129,5 +154,11 @@ def write(shape: dict[str, Any], path: str) -> dict[str, float]:
     return {}
 
 
+def write_blocks(shape: dict[str, Any], path: str, kind: str) -> dict[str, float]:
+    """A GGUF file with every matrix in that type. Repeating blocks spares minutes of quantizing."""
+    _write_gguf(Shape(**shape), Path(path), gguf.GGMLQuantizationType[kind])
+    return {}
+
+
 if __name__ == "__main__":
-    serve(write)
+    serve(write, write_blocks)

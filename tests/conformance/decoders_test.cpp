@@ -64,8 +64,9 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
   return std::sqrt(sum);
 }
 
-TEST_P(Decoders, InEachEncoding) {
-  for (const Encoding encoding : all_encodings()) {
+TEST_P(Decoders, InTheCommonEncodings) {
+  for (const Encoding encoding : {Encoding::sym_int4, Encoding::sym_int8, Encoding::q4_k,
+                                  Encoding::fp16, Encoding::bf16, Encoding::f32}) {
     if (is_integer(encoding) && GetParam().requantizes) continue;  // see the next test
     EXPECT_TRUE(agree_on_prompt(random.decoder({.encoding = encoding}),
                                 is_integer(encoding) ? GetParam().integer_tolerance : kExact))

@@ -1,6 +1,7 @@
 // Each op in each of its kinds, against the reference back end.
 
 #include "conformance/conformance.h"
+#include "support/random_codes.h"
 
 namespace nybble::testing {
 namespace {
@@ -75,6 +76,21 @@ TEST_P(Ops, LinearOfIntegers) {
     EXPECT_TRUE(agree_on_prompt(sum_of(values), GetParam().integer_tolerance))
         << encoding_name(encoding);
   }
+}
+
+TEST_P(Ops, LinearInEveryEncodingThatTheDeviceKeeps) {
+  const std::vector on_the_npu = {*with_group(Encoding::sym_int4, 128),
+                                  *with_group(Encoding::sym_int4, kWholeRow),
+                                  *with_group(Encoding::sym_int8, kWholeRow), Encoding::fp8_e4m3};
+  std::vector<ValueId> values;
+  for (const int inputs : {256, 300}) {
+    const ValueId x = embed(inputs);
+    for (const Encoding encoding : GetParam().requantizes ? on_the_npu : quantized_encodings()) {
+      const Linear op{RandomSource::weight_of(random.floats(19 * inputs, 0.01F), inputs, encoding)};
+      values.push_back(builder.add(op, {x}));
+    }
+  }
+  EXPECT_TRUE(agree_on_prompt(sum_of(values), GetParam().integer_tolerance));
 }
 
 TEST_P(Ops, NormOfRowsAndOfHeads) {

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/half.h"
 #include "base/unaligned.h"
-#include "support/random_graph.h"
+#include "support/random_codes.h"
 
 namespace nybble::openvino {
 namespace {
@@ -35,28 +35,41 @@ std::vector<float> decoded(const Weight& weight, const WeightForm& form) {
   std::vector<float> values;
   for (int i = 0; i < form.rows * form.columns; ++i) {
     const int nibble = std::to_integer<int>(bytes[i / 2]) >> (4 * (i % 2)) & 15;
-    const int code = form.type == Type::i4 ? (nibble ^ 8) - 8 : static_cast<std::int8_t>(bytes[i]);
-    const auto scale =
-        load_unaligned<std::uint16_t>(&bytes[form.scales_offset() + i / form.group * 2]);
+    const int byte =
+        form.type == Type::i8 || form.type == Type::u8 ? std::to_integer<int>(bytes[i]) : nibble;
+    const int sign = form.type == Type::i4 ? 8 : form.type == Type::i8 ? 128 : 0;
+    const auto of_group = [&](std::size_t offset) {
+      return from_half(load_unaligned<std::uint16_t>(&bytes[offset + i / form.group * 2]));
+    };
+    const float zero = form.has_zeros() ? of_group(form.zeros_offset()) : 0;
+    const float value =
+        (static_cast<float>((byte ^ sign) - sign) - zero) * of_group(form.scales_offset());
     if (i % form.columns < weight.columns()) {
-      values.push_back(static_cast<float>(code) * from_half(scale));
-    } else {
-      EXPECT_EQ(static_cast<float>(code) * from_half(scale), 0) << "padding";
+      values.push_back(value);
+    } else if (!form.has_zeros()) {
+      EXPECT_EQ(value, 0) << "padding";
     }
   }
   return values;
 }
 
-TEST(WeightForms, TheGpuGetsOurExactWeights) {
+TEST(WeightForms, TheGpuGetsOurCodes) {
   RandomSource random(1);
   ThreadPool pool(1);
-  for (const Encoding encoding : {Encoding::sym_int4, Encoding::sym_int8}) {
-    const Weight weight = random.table(37, 100, encoding);
-    std::vector<float> expected(37 * 100);
-    for (int row = 0; row < 37; ++row) {
-      decode_row(weight.pack(pool), row, std::span(expected).subspan(row * 100, 100));
+  for (const Encoding encoding : testing::quantized_encodings()) {
+    if (!is_integer(encoding)) continue;
+    const Weight weight = testing::coded_weight(random, encoding, 19, 300);
+    std::vector<float> expected(19 * 300);
+    for (int row = 0; row < 19; ++row) {
+      decode_row(weight.pack(pool), row, std::span(expected).subspan(row * 300, 300));
     }
-    EXPECT_EQ(decoded(weight, choose_form(weight, false)), expected);
+    const bool exact = encoding.sub_bits == 0 && encoding.scale != ScaleType::f32 &&
+                       encoding.offset != OffsetType::added;
+    const WeightForm form = choose_form(weight, false);
+    EXPECT_FALSE(form.requantized);
+    EXPECT_THAT(decoded(weight, form),
+                ::testing::Pointwise(::testing::FloatNear(exact ? 0 : 2e-3F), expected))
+        << encoding_name(encoding);
   }
 }
 
