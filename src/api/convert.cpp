@@ -105,9 +105,18 @@ Files named_template(const LoadOptions& options) {
   return {{std::string(kTemplateFile), read_text_file(options.chat_template)}};
 }
 
-Files vision_files(const LoadPlan& plan) {
-  if (!plan.vision_settings) return {};
-  return {{std::string(kVisionFile), plan.vision_settings->json_text()}};
+// The settings that no file of the model's own has as the saved weights need them.
+Files planned_files(const LoadPlan& plan) {
+  Files files;
+  if (plan.vision_settings) files[std::string(kVisionFile)] = plan.vision_settings->json_text();
+  // Those of a quantized folder describe how its own files hold the weights.
+  const fs::path file = plan.info.folder / "config.json";
+  const std::string settings = plan.checkpoint.config().json_text();
+  if (std::error_code error; !plan.info.folder.empty() && fs::is_regular_file(file, error) &&
+                             Config::read(file).json_text() != settings) {
+    files["config.json"] = settings;
+  }
+  return files;
 }
 
 // `files` take the place of those in `source`, which may be empty.
@@ -174,7 +183,7 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
   plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
 
   Files files = named_template(options);
-  files.merge(vision_files(plan));
+  files.merge(planned_files(plan));
   write_folder(folder, plan.info.folder, files,
                {.matrices = plan.weights(), .vectors = plan.checkpoint.used_vectors()},
                *plan.device.pool, options);
@@ -184,7 +193,7 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
 }
 
 SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
-  SaveSource source{.files = vision_files(plan), .vectors = plan.checkpoint.used_vectors()};
+  SaveSource source{.files = planned_files(plan), .vectors = plan.checkpoint.used_vectors()};
   if (plan.info.folder.empty()) return source;
   std::error_code error;
   source.folder = fs::absolute(plan.info.folder, error);
@@ -195,7 +204,7 @@ SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
     source.lost_template = options.chat_template;
   }
   for (const char* name : {"config.json", "generation_config.json"}) {
-    if (!fs::is_regular_file(source.folder / name, error)) continue;
+    if (source.files.contains(name) || !fs::is_regular_file(source.folder / name, error)) continue;
     const MappedFile file(source.folder / name);
     source.files[name].assign(reinterpret_cast<const char*>(file.bytes().data()),
                               file.bytes().size());

@@ -40,16 +40,21 @@ class EnergyTotal {
 
 }  // namespace
 
-std::string model_identity(const fs::path& folder, const Graph& graph) {
+std::string model_identity(const fs::path& folder, const Graph& graph, const fs::path& adapter) {
   std::error_code ignored;
   std::set<fs::path> files;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder, ignored)) {
-    if (file.path().extension() == ".safetensors" || file.path().filename() == "config.json") {
-      files.insert(file.path());
+  if (fs::is_regular_file(folder, ignored)) files.insert(folder);
+  for (const fs::path& place : {folder, adapter}) {
+    for (const fs::directory_entry& file : fs::directory_iterator(place, ignored)) {
+      const std::string name = file.path().filename().string();
+      for (const char* ending : {".safetensors", ".bin", ".pt", ".pth", "config.json"}) {
+        if (name.ends_with(ending)) files.insert(file.path());
+      }
     }
   }
   std::string identity = fmt::format("{} {} {}", fs::weakly_canonical(folder, ignored).string(),
                                      encoding_name(main_encoding(graph)), graph.weight_bytes());
+  if (!adapter.empty()) identity += " " + fs::weakly_canonical(adapter, ignored).string();
   for (const fs::path& file : files) {
     identity += fmt::format(" {}@{}", fs::file_size(file, ignored),
                             fs::last_write_time(file, ignored).time_since_epoch().count());

@@ -11,7 +11,8 @@
 namespace nybble {
 
 // Changes when the model's files or its encodings do. Reads no weight.
-std::string model_identity(const std::filesystem::path& folder, const Graph& graph);
+std::string model_identity(const std::filesystem::path& folder, const Graph& graph,
+                           const std::filesystem::path& adapter = {});
 
 // `name` is one of OpenVINO's devices. The callbacks of `options` are called on the thread that
 // compiles. `cancel` may be null.

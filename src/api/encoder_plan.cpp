@@ -70,7 +70,8 @@ void place_encoder(LoadPlan& plan, const LoadOptions& options) {
   }
   info.instruction_set = device.instruction_set;
   info.threads = device.pool->threads();
-  if (!is_our_device(device.prefill)) plan.identity = model_identity(info.folder, graph);
+  if (!is_our_device(device.prefill))
+    plan.identity = model_identity(info.folder, graph, plan.adapter);
 
   const MemoryPlan memory =
       EncoderDevice(device.prefill, plan.identity, device.pool, options).plan(graph, plan.compile);

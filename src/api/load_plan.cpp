@@ -10,6 +10,7 @@
 #include "api/encoder_plan.h"
 #include "api/generation_settings.h"
 #include "api/locate.h"
+#include "api/lora.h"
 #include "api/low_bit.h"
 #include "api/memory_fit.h"
 #include "base/error.h"
@@ -59,7 +60,7 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   DeviceRequest& device = plan.device;
   if (device.prefill != "cpu" || device.decode != "cpu" || !device.candidates.empty()) {
-    plan.identity = model_identity(plan.info.folder, graph);
+    plan.identity = model_identity(plan.info.folder, graph, plan.adapter);
   }
   plan.backend = std::make_unique<PlacedBackend>(device, plan.identity, options);
   Capacity wanted = choose_capacity(graph, plan.network.trained_context, options);
@@ -137,6 +138,7 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
     options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
   choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);
   warn_of_requantizing(plan.network.decoder, options);
+  add_low_rank_products(plan.network.decoder, plan.checkpoint, options);
   describe_weights(plan);
   (plan.network.encoder ? place_encoder : place_on_device)(plan, options);
   return plan;
@@ -174,28 +176,35 @@ double LoadPlan::seconds() const {
 
 LoadPlan plan_load(const std::string& model, const LoadOptions& options, Use use) {
   DeviceRequest device = check_options_and_devices(options);
+  const std::filesystem::path adapter = locate_adapter(options);
   const std::filesystem::path folder = locate_model(model, Needs::weights, options);
   const auto started = std::chrono::steady_clock::now();
-  const Config config = read_model_config(folder);
-  check_use(config, use);  // a better complaint than one about the weights' format
-  Tensors tensors = read_model_tensors(folder);
+  const Config settings = read_model_config(folder);
+  check_use(settings, use);  // a better complaint than one about the weights' format
+  auto [config, tensors] = read_model(folder, settings);
   std::optional<VisionSettings> vision = gather_vision(folder, config, tensors, options);
+  apply_adapter(adapter, config, tensors);
+  warn_of_unused_adapter(folder, options);
   return complete({.started = started,
                    .device = std::move(device),
                    .checkpoint = Checkpoint(config, std::move(tensors), folder.string()),
                    .info = {.folder = folder},
-                   .vision_settings = std::move(vision)},
+                   .vision_settings = std::move(vision),
+                   .adapter = adapter},
                   options);
 }
 
 LoadPlan plan_load(const Config& config, Tensors tensors, const LoadOptions& options) {
   check_use(config, Use::generate);
   std::optional<VisionSettings> vision = gather_vision({}, config, tensors, options);
+  const std::filesystem::path adapter = locate_adapter(options);
+  apply_adapter(adapter, config, tensors);
   return complete({.started = std::chrono::steady_clock::now(),
                    .device = check_options_and_devices(options),
                    .checkpoint = Checkpoint(config, std::move(tensors), "the model in memory"),
                    .borrowed = true,
-                   .vision_settings = std::move(vision)},
+                   .vision_settings = std::move(vision),
+                   .adapter = adapter},
                   options);
 }
 

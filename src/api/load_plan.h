@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ struct LoadPlan {
   bool borrowed = false;  // the tensors must not be read once the model is loaded
   std::optional<VisionSettings> vision_settings;  // these two: unset for a text model
   std::optional<VisionPlan> vision;
+  std::filesystem::path adapter;  // its folder; empty if there is none
 
   // Each matrix once: the decoder's, then the tower's.
   std::vector<Weight> weights() const;

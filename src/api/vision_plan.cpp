@@ -7,6 +7,7 @@
 
 #include "api/device_context.h"
 #include "api/load_plan.h"
+#include "api/lora.h"
 #include "api/low_bit.h"
 #include "base/error.h"
 #include "models/registry.h"
@@ -83,7 +84,7 @@ void open_vision_device(VisionPlan& vision, const VisionSettings& settings, cons
   if (!is_our_device(vision.device)) {
     const std::filesystem::path& place =
         settings.origin.empty() ? plan.info.folder : settings.origin;
-    identity = "tower " + model_identity(place, vision.tower->stages.front().graph);
+    identity = "tower " + model_identity(place, vision.tower->stages.front().graph, plan.adapter);
   }
   vision.backend = std::make_shared<EncoderDevice>(vision.device, identity, vision.pool, options);
 }
@@ -136,17 +137,18 @@ std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder
   const models::Family& family = models::find_family(settings->model);
   if (family.tower == nullptr) settings->model.reject("model_type", "is not a vision family's");
   Checkpoint checkpoint = plan.checkpoint.view(settings->model, {});
-  VisionPlan vision{.tower = family.tower(
-                        checkpoint, {.preprocessor = settings->preprocessor,
-                                     .text_width = decoder.token_table().columns(),
-                                     .most_tokens = options.image_tokens > 0 ? options.image_tokens
-                                                                             : kUsualImageTokens}),
-                    .family = std::string(family.name)};
+  const std::shared_ptr<models::Tower> tower = family.tower(
+      checkpoint,
+      {.preprocessor = settings->preprocessor,
+       .text_width = decoder.token_table().columns(),
+       .most_tokens = options.image_tokens > 0 ? options.image_tokens : kUsualImageTokens});
+  VisionPlan vision{.tower = tower, .family = std::string(family.name)};
   if (vision.tower->spatial && !turns_on_axes(decoder)) {
     plan.checkpoint.config().reject("mrope_section",
                                     fmt::format("is missing, but {} needs it", family.name));
   }
   vision.low_bit = encoding_name(choose_tower_encodings(*vision.tower, options));
+  add_low_rank_products(*tower, checkpoint, options);
   open_vision_device(vision, *settings, plan, options);
   return vision;
 }
