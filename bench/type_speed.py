@@ -26,7 +26,7 @@ GGUF_TYPES = {
     **{"sym_int4": "Q4_0", "asym_int4": "Q4_1", "sym_int5": "Q5_0", "asym_int5": "Q5_1"},
     **{"sym_int8": "Q8_0", "fp16": "F16"},
 }
-# llama.cpp has none of these. Nybble quantizes them from bf16; the zero_ types are GPTQ's and AWQ's.
+# llama.cpp has none of these. Nybble quantizes them from bf16. GPTQ and AWQ load as zero_ types.
 OWN_TYPES = (
     *("auto", "sym_int4_g128", "sym_int6", "zero_int4_g128", "zero_int8_g128", "nf3", "nf4"),
     *("fp4", "fp6", "fp8_e4m3", "fp8_e5m2"),
@@ -65,9 +65,9 @@ def measure(contender: str, name: str, job: Job, options: argparse.Namespace) ->
 
 def table(results: Results) -> str:
     lines = [
-        f"{results.machine}; tokens per second",
+        f"{results.machine}; tokens per second; the peer is llama.cpp",
         "",
-        "| Type | Shape | Prompt | Bits | Prefill | llama.cpp | Ratio | Decode | llama.cpp | Ratio |",
+        "| Type | Shape | Prompt | Bits | Prefill | Peer | Ratio | Decode | Peer | Ratio |",
         "| --- " * 10 + "|",
     ]
     for name in dict.fromkeys(sample.case for sample in results.samples):
