@@ -8,10 +8,12 @@
 #include <cstdint>
 
 #include "api/encoder_layers.h"
+#include "api/low_bit.h"
 #include "api/packed_linear.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "load_options.h"
 
 namespace nybble::python {
 namespace {
@@ -43,9 +45,9 @@ auto with_workers(const Work& work) {
   return unlocked([&] { return work(workers); });
 }
 
-PackedLinear quantize(const AnyArray& weight, const std::string& low_bit) {
+PackedLinear quantize(const AnyArray& weight, const std::string& low_bit, int group_size) {
   return with_workers([&, view = view_of(weight)](LinearWorkers& workers) {
-    return PackedLinear::quantize(view, low_bit, workers);
+    return PackedLinear::quantize(view, low_bit, group_size, workers);
   });
 }
 
@@ -55,16 +57,32 @@ PackedLinear from_packed(const InputArray<std::uint8_t, 1>& packed, const std::s
   return unlocked([&] { return PackedLinear::from_bytes(bytes, low_bit, outputs, inputs); });
 }
 
-FloatArray dequantize(const PackedLinear& layer) {
-  const PackedMatrix& matrix = layer.matrix();
+template <typename RowAt>
+FloatArray decode_rows(const PackedMatrix& matrix, std::size_t count, const RowAt& row_at) {
   const auto columns = static_cast<std::size_t>(matrix.columns);
-  std::vector<float> values(matrix.rows * columns);
+  std::vector<float> values(count * columns);
   unlocked([&] {
-    for (int row = 0; row < matrix.rows; ++row) {
-      decode_row(matrix, row, std::span(values).subspan(row * columns, columns));
+    for (std::size_t i = 0; i < count; ++i) {
+      decode_row(matrix, static_cast<int>(row_at(i)),
+                 std::span(values).subspan(i * columns, columns));
     }
   });
-  return to_matrix(std::move(values), matrix.rows, columns);
+  return to_matrix(std::move(values), count, columns);
+}
+
+FloatArray dequantize(const PackedLinear& layer) {
+  return decode_rows(layer.matrix(), layer.matrix().rows, [](std::size_t i) { return i; });
+}
+
+FloatArray look_up(const PackedLinear& layer, const InputArray<std::int64_t, 1>& ids) {
+  const PackedMatrix& matrix = layer.matrix();
+  const std::vector<std::int64_t> rows(ids.data(), ids.data() + ids.size());
+  for (const std::int64_t row : rows) {
+    if (row >= 0 && row < matrix.rows) continue;
+    throw nb::index_error(
+        fmt::format("a token id is outside the {} rows of the embedding", matrix.rows).c_str());
+  }
+  return decode_rows(matrix, rows.size(), [&](std::size_t i) { return rows[i]; });
 }
 
 FloatArray apply(const PackedLinear& layer, const InputArray<float, 2>& rows,
@@ -102,8 +120,11 @@ FloatArray run_encoder_layers(const std::string& config,
 void bind_linear(nb::module_& module) {
   module.def("run_encoder_layers", run_encoder_layers, nb::arg("config"), nb::arg("matrices"),
              nb::arg("vectors"), nb::arg("rows"), nb::arg("runs"));
+  module.def("check_low_bit_options",
+             [](const Options& options) { check_low_bit_options(options); });
   nb::class_<PackedLinear>(module, "Linear")
-      .def_static("quantize", quantize, nb::arg("weight"), nb::arg("low_bit"))
+      .def_static("quantize", quantize, nb::arg("weight"), nb::arg("low_bit"),
+                  nb::arg("group_size") = 0)
       .def_static("from_packed", from_packed, nb::arg("packed"), nb::arg("low_bit"),
                   nb::arg("outputs"), nb::arg("inputs"))
       .def_static(
@@ -119,6 +140,7 @@ void bind_linear(nb::module_& module) {
                                                                        {self.bytes().size()});
                    })
       .def("dequantize", dequantize)
+      .def("rows", look_up, nb::arg("ids"))
       .def("__call__", apply, nb::arg("rows"), nb::arg("bias") = nb::none());
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/callbacks.h"
 #include "api/image_state.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
@@ -17,8 +18,12 @@ Model load_tensors(const std::string& config, const std::map<std::string, Tensor
   for (const auto& [name, view] : tensors) {
     lent[name] = {.type = view.type, .shape = view.shape, .bytes = view.bytes};
   }
+  LoadOptions in_memory = options;
+  if (std::exchange(in_memory.disk_embedding, false)) {
+    warn(options, "the embedding is not left on disk: this model was handed over in memory");
+  }
   Model model = Model::State::load(
-      plan_load(Config::parse(config, "the model's config"), std::move(lent), options), options);
+      plan_load(Config::parse(config, "the model's config"), std::move(lent), in_memory), options);
   Model::State::of(model).save_source.files["config.json"] = config;
   return model;
 }

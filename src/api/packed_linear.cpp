@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "api/low_bit.h"
+#include "api/low_bit_names.h"
 #include "api/threads.h"
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/product_runner.h"
@@ -25,8 +25,8 @@ int checked_threads(int threads) {
   return threads > 0 ? threads : default_threads();
 }
 
-Encoding layer_encoding(std::string_view low_bit) {
-  return parse_low_bit(low_bit).value_or(Encoding::sym_int4);
+LowBit layer_type(std::string_view low_bit) {
+  return find_low_bit(low_bit).value_or(LowBit{Encoding::sym_int4});
 }
 
 void check_shape(std::int64_t outputs, std::int64_t inputs) {
@@ -50,7 +50,7 @@ PackedLinear::PackedLinear(const PackedMatrix& matrix, std::shared_ptr<const voi
     : matrix_(matrix), owner_(std::move(owner)) {}
 
 PackedLinear PackedLinear::quantize(const TensorView& weight, std::string_view low_bit,
-                                    LinearWorkers& workers) {
+                                    int group_size, LinearWorkers& workers) {
   if (weight.shape.size() != 2) {
     fail(ErrorKind::invalid_argument, "a linear layer's weight has {} dimensions, but must have 2",
          weight.shape.size());
@@ -63,7 +63,7 @@ PackedLinear PackedLinear::quantize(const TensorView& weight, std::string_view l
       {{"weight", {.type = weight.type, .shape = weight.shape, .bytes = weight.bytes}}}, source);
   const auto packed = std::make_shared<const Weight>(checkpoint.matrix(
       "weight", static_cast<int>(weight.shape[0]), static_cast<int>(weight.shape[1])));
-  packed->set_encoding(layer_encoding(low_bit));
+  packed->set_encoding(named_encoding(*packed, layer_type(low_bit), group_size));
   const std::scoped_lock lock(workers.mutex_);
   const PackedMatrix matrix = packed->pack(workers.pool_);
   packed->drop_source();
@@ -73,7 +73,7 @@ PackedLinear PackedLinear::quantize(const TensorView& weight, std::string_view l
 PackedLinear PackedLinear::from_bytes(std::span<const std::byte> bytes, std::string_view low_bit,
                                       int outputs, int inputs) {
   check_shape(outputs, inputs);
-  const Encoding encoding = layer_encoding(low_bit);
+  const Encoding encoding = layer_type(low_bit).encoding;
   if (const std::size_t size = packed_bytes(encoding, outputs, inputs); size != bytes.size()) {
     fail(ErrorKind::invalid_argument,
          "a linear layer of {} outputs and {} inputs takes {} bytes in {}, but was given {}",

@@ -46,8 +46,8 @@ class LinearWorkers {
 // Immutable, and safe from several threads. It keeps no reference to what it was made from.
 class PackedLinear {
  public:
-  // `weight` is outputs x inputs.
-  static PackedLinear quantize(const TensorView& weight, std::string_view low_bit,
+  // `weight` is outputs x inputs. A group size of 0 takes the type's own.
+  static PackedLinear quantize(const TensorView& weight, std::string_view low_bit, int group_size,
                                LinearWorkers& workers);
   static PackedLinear from_bytes(std::span<const std::byte> bytes, std::string_view low_bit,
                                  int outputs, int inputs);

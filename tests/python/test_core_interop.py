@@ -159,7 +159,7 @@ def test_linear_refuses_wrong_sizes():
         lambda: layer(ones, ones[0]),
         lambda: _core.Linear.quantize(ones[0], "sym_int8"),
         lambda: _core.Linear.quantize(ones[:0], "sym_int8"),
-        lambda: _core.Linear.quantize(ones, "nf4"),
+        lambda: _core.Linear.quantize(ones, "nf5"),
         lambda: _core.Linear.from_packed(layer.packed[1:], "sym_int8", 4, 8),
         lambda: _core.Linear.from_packed(layer.packed, "sym_int8", -4, 8),
         lambda: _core.Linear.set_threads(-1),

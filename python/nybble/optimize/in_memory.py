@@ -31,9 +31,9 @@ def optimize_model(
     is false. In any other model the linear layers become Nybble's. `cpu_embedding` has no meaning.
     """
     screen(options)
+    settings = quantization(low_bit, modules_to_not_convert, mixed_precision, options)
     if options:
         raise TypeError(f"optimize_model has no option {next(iter(options))!r}")
-    settings = quantization(low_bit, modules_to_not_convert, mixed_precision)
     dtype = parse_dtype(torch_dtype)
     model = optimize_for(model, settings, "cpu", whole=optimize_llm)
     return model if dtype in (None, "auto") else model.to(dtype)

@@ -11,7 +11,7 @@ from torch import nn
 from nybble import _core
 from nybble.errors import InvalidArgumentError
 from nybble.optimize.packed_weight import PackedWeight, as_array, multiply
-from nybble.optimize.settings import Quantization, warn
+from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization, warn
 
 
 def add_mixin(module: nn.Module, mixin: type) -> None:
@@ -82,31 +82,53 @@ def _output_head(model: nn.Module) -> nn.Module | None:
     return getter() if getter else getattr(model, "lm_head", None)
 
 
+def _type_for(
+    layers: list[nn.Module], head: nn.Module | None, settings: Quantization
+) -> tuple[str | None, int]:
+    """The type and group size of the matrix that these layers share; None leaves it as it is."""
+    linear = [layer for layer in layers if _is_linear(layer)]
+    tables = [layer for layer in layers if isinstance(layer, nn.Embedding)]
+    low_bit = settings.low_bit
+    if len(linear) + len(tables) < len(layers):
+        return None, 0
+    if not linear:
+        plain = all(table.max_norm is None for table in tables)  # max_norm rewrites rows
+        return settings.embedding_low_bit if plain else None, 0
+    if tables and settings.embedding_low_bit is not None:
+        warn("the embedding gets no type of its own: it is also this model's output head")
+    if low_bit is None or low_bit in FLOAT_LOW_BITS.values():
+        return None if tables else low_bit, 0
+    # A tied embedding shares the head's bytes, and 4 bits are too few for it.
+    if tables or (settings.mixed_precision and head in linear):
+        return "sym_int8", settings.group_size
+    if head in linear and low_bit.startswith("gguf_q4k_"):
+        return "q6_k", 0
+    return low_bit, settings.group_size
+
+
 def convert_layers(model: nn.Module, settings: Quantization) -> None:
     """Each float matrix is dropped as soon as it is packed, so memory only falls."""
     paths = [path for path, _ in model.named_modules(remove_duplicate=False)]
     for part in settings.keep_float:
         if not any(part in path for path in paths):
             warn(f"modules_to_not_convert has {part!r}, which is in no module's name")
-    if settings.low_bit is None:
+    if settings.disk_embedding:
+        warn("disk_embedding is not applied: the model is not in the engine")
+    if settings.low_bit is None and settings.embedding_low_bit is None:
         return
     head, converted = _output_head(model), False
     for owners in _weight_owners(model):
         layers = list(owners.values())
-        linear = [layer for layer in layers if _is_linear(layer)]
-        tables = [layer for layer in layers if isinstance(layer, nn.Embedding)]
-        kept = any(part in path for part in settings.keep_float for path in owners)
-        if kept or not linear or len(linear) + len(tables) < len(layers):
+        if any(part in path for part in settings.keep_float for path in owners):
             continue
-        low_bit = settings.low_bit
-        if tables and not low_bit.startswith("sym_int"):
+        low_bit, group_size = _type_for(layers, head, settings)
+        if low_bit is None:
             continue
-        # A tied embedding shares the head's bytes, and 4 bits are too few for it.
-        if tables or (settings.mixed_precision and head in linear):
-            low_bit = "sym_int8"
-        weight, transposed = linear[0].weight, _is_transposed(linear[0])
+        weight, transposed = layers[0].weight, any(map(_is_transposed, layers))
         try:
-            matrix = _core.Linear.quantize(as_array(weight.T if transposed else weight), low_bit)
+            matrix = _core.Linear.quantize(
+                as_array(weight.T if transposed else weight), low_bit, group_size
+            )
         except ValueError as error:
             raise InvalidArgumentError(f"cannot quantize {next(iter(owners))}: {error}") from error
         for layer in layers:

@@ -15,7 +15,9 @@ from nybble.optimize.layers import set_packed_weight
 from nybble.optimize.packed_weight import PackedWeight
 
 FORMAT = "nybble-layers"
-VERSION = 1
+VERSION = 2
+# A file with no other type stays in version 1, which earlier releases read.
+_FIRST_TYPES = {"sym_int4", "sym_int8", "fp16", "bf16", "f32"}
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")}
 
@@ -47,9 +49,10 @@ def write_layers(model: nn.Module, file: Path) -> None:
             storage = tensor.untyped_storage().data_ptr()  # safetensors refuses views of one
             tensors[name] = tensor.clone() if storage in storages else tensor
             storages.add(storage)
+    types = {entry["encoding"] for entry in matrices.values()}
     metadata = {
         "format": FORMAT,
-        "format_version": str(VERSION),
+        "format_version": str(1 if types <= _FIRST_TYPES else VERSION),
         "matrices": json.dumps(matrices),
         "aliases": json.dumps(aliases),
     }

@@ -75,20 +75,6 @@ def _floats(tensor: torch.Tensor) -> NDArray[np.float32]:
     return array
 
 
-def _int8_rows(matrix: _core.Linear, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-    """Decodes only those rows of a sym_int8 matrix. docs/saved-format.md gives the layout."""
-    if ids.size and not 0 <= ids.min() <= ids.max() < matrix.outputs:
-        raise IndexError(f"a token id is outside the {matrix.outputs} rows of the embedding")
-    panels, blocks = -(-matrix.outputs // 16), -(-matrix.inputs // 32)
-    block = np.dtype([("scales", "<f2", 16), ("codes", "i1", (8, 16, 4))])
-    table = np.frombuffer(matrix.packed, block, panels * blocks).reshape(panels, blocks)
-    panel, row = np.divmod(ids, 16)
-    scales = table["scales"][panel, :, row].astype(np.float32)  # ids x blocks
-    codes = table["codes"][panel, :, :, row]  # ids x blocks x 8 x 4
-    rows: NDArray[np.float32] = codes * scales[:, :, None, None]
-    return rows.reshape(len(ids), blocks * 32)[:, : matrix.inputs]
-
-
 class PackedWeight(torch.Tensor):
     """Outputs x inputs or, if `transposed`, inputs x outputs. It cannot be changed."""
 
@@ -158,7 +144,9 @@ def _without_unpacking(name: str, arguments: tuple[Any, ...], options: dict[str,
             whole_row = bias.shape == (weight.matrix.outputs,)
             return multiply(inputs, weight.matrix, bias) if whole_row else None
         case ("embedding", ids, PackedWeight(transposed=False) as weight):
-            if weight.matrix.low_bit == "sym_int8" and options.get("max_norm") is None:
-                rows = torch.from_numpy(_int8_rows(weight.matrix, ids.reshape(-1).numpy()))
+            if options.get("max_norm") is None:
+                rows = torch.from_numpy(
+                    weight.matrix.rows(ids.reshape(-1).long().contiguous().numpy())
+                )
                 return rows.reshape(*ids.shape, weight.matrix.inputs).to(weight.dtype)
     return None

@@ -9,20 +9,15 @@ from typing import Any
 
 import torch
 
+from nybble import _core
 from nybble.errors import InvalidArgumentError, NybbleWarning, UnsupportedError
+from nybble.options import LoadOptions, load_options
 
-LOW_BITS = ("sym_int4", "sym_int8", "fp16", "bf16", "f32")
-MISSING_LOW_BITS = (
-    *("asym_int4", "sym_int5", "asym_int5", "nf3", "nf4", "fp4", "fp6", "fp8", "fp8_e4m3"),
-    *("fp8_e5m2", "mixed_fp4", "mixed_fp8", "q2_k", "q4_k", "q5_k", "q6_k", "fp6_k", "woq_int4"),
-    *("sym_int4_rtn", "asym_int4_rtn", "sym_int8_rtn", "gguf_q4k_s", "gguf_q4k_m"),
-    *("gguf_iq2_xxs", "gguf_iq2_xs", "gguf_iq1_s", "gguf_iq1_m"),
-)
 FLOAT_LOW_BITS = {torch.float32: "f32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 # They steered IPEX-LLM's own placement and rewriting, and do not change what a model computes.
 _MEANINGLESS = (
-    *("cpu_embedding", "replace_embedding", "disk_embedding", "disable_optimize_pre"),
+    *("cpu_embedding", "replace_embedding", "disable_optimize_pre"),
     "lightweight_bmm",
 )
 
@@ -30,7 +25,6 @@ _MEANINGLESS = (
 _MISSING = {
     "imatrix": (None, "quantizing with an importance matrix"),
     "imatrix_file": (None, "quantizing with an importance matrix"),
-    "embedding_qtype": (None, "a separate type for the embedding"),
     "speculative": (False, "speculative decoding"),
     "lookahead": (0, "speculative decoding"),
     "gguf_file": (None, "GGUF files"),
@@ -51,22 +45,33 @@ class Quantization:
     low_bit: str | None  # None quantizes nothing
     keep_float: tuple[str, ...] = ()  # substrings of a module's dotted path
     mixed_precision: bool = False  # the output head in 8 bits
+    group_size: int = 0  # 0 takes the type's own
+    embedding_low_bit: str | None = None
+    disk_embedding: bool = False
 
 
 def quantization(
-    low_bit: str | None, keep_float: str | Iterable[str] | None, mixed_precision: bool
+    low_bit: str | None,
+    keep_float: str | Iterable[str] | None,
+    mixed_precision: bool,
+    arguments: dict[str, Any],
 ) -> Quantization:
-    known = ", ".join(LOW_BITS)
-    if low_bit in MISSING_LOW_BITS:
-        raise UnsupportedError(f"Nybble does not have the low-bit type {low_bit}; it has {known}")
-    if low_bit is not None and low_bit not in LOW_BITS:
-        raise InvalidArgumentError(f"the low-bit type is {low_bit!r}, but must be one of {known}")
+    """Takes the other options that it needs out of `arguments`."""
+    group_size = arguments.pop("group_size", None) or 0
+    embedding = arguments.pop("embedding_qtype", None)
+    on_disk = bool(arguments.pop("disk_embedding", False))
+    options: LoadOptions = {
+        "low_bit": "f32" if low_bit is None else low_bit,
+        "group_size": group_size,
+    }
+    options |= {"embedding_low_bit": embedding, "disk_embedding": on_disk}
+    _core.check_low_bit_options(load_options(options))
     names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float or ())
     if not all(isinstance(name, str) and name for name in names):
         raise InvalidArgumentError(
             f"modules_to_not_convert is {keep_float!r}, but must list parts of modules' names"
         )
-    return Quantization(low_bit, names, bool(mixed_precision) and low_bit == "sym_int4")
+    return Quantization(low_bit, names, bool(mixed_precision), group_size, embedding, on_disk)
 
 
 def refuse_missing(arguments: dict[str, Any]) -> None:

@@ -63,6 +63,7 @@ class _Call:
                 options.pop("load_in_low_bit", None) or by_flag,
                 options.pop("modules_to_not_convert", None),
                 options.pop("mixed_precision", False),
+                options,
             ),
             whole=options.pop("optimize_model", True),
             device=device,

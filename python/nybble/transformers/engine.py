@@ -31,6 +31,9 @@ def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
         "low_bit": settings.low_bit or float_type,
         "keep_float": settings.keep_float,
         "mixed_precision": settings.mixed_precision,
+        "group_size": settings.group_size,
+        "embedding_low_bit": settings.embedding_low_bit,
+        "disk_embedding": settings.disk_embedding,
     }
 
 

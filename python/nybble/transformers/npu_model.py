@@ -3,6 +3,7 @@
 from typing import Any
 
 from nybble.errors import UnsupportedError
+from nybble.optimize.settings import FLOAT_LOW_BITS
 from nybble.options import StrPath
 from nybble.transformers.auto import AutoClass
 
@@ -26,14 +27,15 @@ _MEANINGLESS = (
 )
 
 
-def _screen(options: dict[str, Any]) -> None:
+def _screen(options: dict[str, Any]) -> int:
+    """Returns the group size."""
     for name in _MEANINGLESS:
         options.pop(name, None)
-    # 0 is IPEX-LLM's default. Groups of 32 can express any coarser scales, and err less.
-    if (size := options.pop("quantization_group_size", 0)) % 32 != 0:
-        raise UnsupportedError(
-            f"quantization_group_size is {size}, but Nybble has one scale for every 32 weights"
-        )
+    # 0, IPEX-LLM's default, is a scale for each row. Groups of 32 can express that, and err less.
+    size: int = options.pop("quantization_group_size", 0)
+    if size % 32 != 0:
+        raise UnsupportedError(f"quantization_group_size is {size}, but must be a multiple of 32")
+    return size
 
 
 class _NpuAutoClass(AutoClass):
@@ -44,7 +46,9 @@ class _NpuAutoClass(AutoClass):
         cls, pretrained_model_name_or_path: StrPath, *arguments: Any, **options: Any
     ) -> Any:
         """The default type is sym_int4. With `save_directory`, it also saves the model there."""
-        _screen(options)
+        group_size = _screen(options)
+        if options.get("load_in_low_bit") not in FLOAT_LOW_BITS.values():
+            options.setdefault("group_size", group_size)
         folder = options.pop("save_directory", None)
         options.setdefault("load_in_4bit", not options.get("load_in_8bit"))
         model = super().from_pretrained(pretrained_model_name_or_path, *arguments, **options)

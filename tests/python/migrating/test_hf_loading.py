@@ -11,7 +11,6 @@ import pytest
 import torch
 import transformers
 from nybble import NybbleWarning
-from nybble.optimize.settings import LOW_BITS, MISSING_LOW_BITS
 from nybble.transformers import AutoModelForCausalLM, npu_model
 
 load = AutoModelForCausalLM.from_pretrained
@@ -57,7 +56,6 @@ def test_more_bits_where_they_are_asked_for(folders, theirs, ids):
     [
         ("imatrix", "file"),
         ("speculative", True),
-        ("embedding_qtype", "q2_k"),
         ("model_hub", "modelscope"),
         ("gguf_file", "a.gguf"),
         ("load_in_four_bits", True),
@@ -69,9 +67,8 @@ def test_an_option_is_refused_by_name(name, value, folders):
 
 
 def test_other_refusals(folders, monkeypatch, tmp_path):
-    for name in (*MISSING_LOW_BITS, "int3"):
-        with pytest.raises(nybble.Error, match=f"{name}.*sym_int4, sym_int8"):
-            load(folders["llama"], load_in_low_bit=name)
+    with pytest.raises(nybble.Error, match=r"int3.*sym_int4"):
+        load(folders["llama"], load_in_low_bit="int3")
     with pytest.raises(NotImplementedError, match="GGUF"):
         AutoModelForCausalLM.from_gguf("model.gguf")
     with pytest.raises(FileNotFoundError, match="no folder"):
@@ -89,7 +86,7 @@ def test_other_refusals(folders, monkeypatch, tmp_path):
 
 def test_the_table_names_everything():
     text = (Path(__file__).parents[3] / "docs/migrating.md").read_text()
-    for name in (*LOW_BITS, *MISSING_LOW_BITS, *nybble.transformers.__all__):
+    for name in nybble.transformers.__all__:
         assert f"`{name}`" in text
 
 

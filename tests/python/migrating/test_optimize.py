@@ -210,7 +210,7 @@ def test_version_1_still_loads():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("1", "2", "format version 2"),
+        ("1", "3", "format version 3"),
         ('"rows": 33', '"rows": 3300', "damaged"),
         ('"rows": 33', '"rows": -1', "damaged"),
         ('"rows": 33', '"rows": 34', r"another model: layers\.0\.weight"),
