@@ -5,7 +5,7 @@ if(NOT TARGET nybble::nybble)
   find_package(nybble 0.1 REQUIRED)
 endif()
 
-foreach(name answer npu_names)
+foreach(name answer describe npu_names)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE nybble::nybble)
 endforeach()

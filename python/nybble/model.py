@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 from nybble import _core
 from nybble._core import ModelInfo, Perplexity
 from nybble.errors import InvalidArgumentError
-from nybble.images import image_list, take_images, with_images
+from nybble.images import ImageInput, image_list, take_images, with_images
 from nybble.options import GenerateOptions, LoadOptions, StrPath, load_options, request, token_ids
 from nybble.replies import Reply, Stream
 
@@ -96,17 +96,22 @@ class Model:
         messages, options["images"] = with_images(messages, image_list(options.get("images")))
         return self.stream(self.chat_prompt(messages), **options)
 
-    def logits(self, prompt: Prompt, *, start: int = 0) -> NDArray[np.float32]:
+    def logits(
+        self, prompt: Prompt, *, start: int = 0, images: ImageInput = None
+    ) -> NDArray[np.float32]:
         """Scores of the next token at each position from `start` on, which may be negative."""
         import numpy as np
 
         ids = self._ids(prompt)
-        submitted = request(ids, {"max_tokens": 0})
-        if ids and not -len(ids) <= start < len(ids):
-            raise InvalidArgumentError(f"start is {start}, but the prompt has {len(ids)} tokens")
-        submitted.logits_from = first = start % max(len(ids), 1)
+        submitted = request(ids, {"max_tokens": 0, "images": images})
+        length = len(ids)
+        if submitted.images:  # only the engine knows how many tokens they become
+            length = Stream(self._core.submit(submitted), False).reply().prompt_tokens
+        if length and not -length <= start < length:
+            raise InvalidArgumentError(f"start is {start}, but the prompt has {length} tokens")
+        submitted.logits_from = first = start % max(length, 1)
         with closing(self._core.submit(submitted)) as events:
-            rows = np.empty((len(ids) - first, self.info.vocabulary), np.float32)
+            rows = np.empty((length - first, self.info.vocabulary), np.float32)
             for event in events:
                 if event.kind == "logits":
                     rows[event.position - first] = event.logits
