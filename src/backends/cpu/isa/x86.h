@@ -44,13 +44,17 @@ struct Ymm {
     const __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(load_64(from)), 7);
     return _mm256_cvtph_ps(_mm_and_si128(shifted, _mm_set1_epi16(~0x4000)));
   }
-  // Some bits of each 32, as a number.
+  // Some bits of each 32, as a number. Zen has one pipe for shifts, so masks stand in for them.
   static NYBBLE_INLINE Float load_field(const std::byte* from, int first, int bits,
                                         bool is_signed) {
     Bytes x = load_bytes(from);
-    if (first + bits < 32) x = _mm256_slli_epi32(x, 32 - first - bits);
-    return _mm256_cvtepi32_ps(is_signed ? _mm256_srai_epi32(x, 32 - bits)
-                                        : _mm256_srli_epi32(x, 32 - bits));
+    const int above = 32 - first - bits;
+    if (is_signed) {
+      return _mm256_cvtepi32_ps(
+          _mm256_srai_epi32(above > 0 ? _mm256_slli_epi32(x, above) : x, 32 - bits));
+    }
+    if (first > 0) x = _mm256_srli_epi32(x, first);
+    return _mm256_cvtepi32_ps(above > 0 ? both(x, _mm256_set1_epi32((1 << bits) - 1)) : x);
   }
   static NYBBLE_INLINE void store(float* to, Float x) { _mm256_storeu_ps(to, x); }
   static NYBBLE_INLINE void store(Half* to, Float x) {

@@ -50,8 +50,10 @@ NYBBLE_INLINE void for_blocks(const Unit& shared, const Body& body) {
     const int end = smaller(unit.layout.blocks, block + unit.layout.span_blocks);
     for (int factor = 0; block < end; ++block, at += kBlockBytes, factor += factor_step) {
       for (int p = 0; p < unit.count; ++p) {
-        prefetch_ahead<kBlockBytes>(unit.panels[p] + at);
-        body(PackedCodes<S, kFormat>{unit.panels[p] + at, table},
+        // Or g++ keeps each load's offset in a register of its own, and spills them.
+        const std::byte* codes = &reloaded(unit.panels[p][at]);
+        prefetch_ahead<kBlockBytes>(codes);
+        body(PackedCodes<S, kFormat>{codes, table},
              Factors<float>{factors[p].scales + factor, factors[p].offsets + factor}, block, p);
       }
     }
