@@ -169,6 +169,8 @@ void declare_convert(CLI::App& command, ConvertArguments& arguments) {
                arguments.calibration_file = file;
              })
       ->expected(0, 1);
+  command.add_flag("--skip-divergence", arguments.load.skip_divergence,
+                   "Does not measure what quantizing cost");
   add_chat_template(command, arguments.load);
 }
 

@@ -58,6 +58,7 @@ std::string info_json(const ModelInfo& info) {
                     {"parameters", info.parameters},
                     {"low_bit", info.low_bit},
                     {"bits_per_weight", info.bits_per_weight},
+                    {"kl_divergence", or_null(info.kl_divergence)},
                     {"layers", info.layers},
                     {"hidden_size", info.hidden_size},
                     {"vocabulary", info.vocabulary},

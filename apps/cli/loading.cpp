@@ -19,10 +19,23 @@ std::string_view stage_name(Progress::Stage stage) {
       return "loading";
     case Progress::Stage::write:
       return "writing";
+    case Progress::Stage::sample:
+      return "writing calibration text";
+    case Progress::Stage::calibrate:
+      return "calibrating";
+    case Progress::Stage::measure:
+      return "measuring the divergence";
     case Progress::Stage::compile:
       return "compiling for";
   }
   return "";
+}
+
+// Empty for the stages that count bytes.
+std::string_view counted_unit(Progress::Stage stage) {
+  if (stage == Progress::Stage::compile) return "graphs";
+  if (stage == Progress::Stage::sample) return "tokens";
+  return stage == Progress::Stage::measure ? "steps" : "";
 }
 
 // Models whose end would wait for a compile.
@@ -53,8 +66,8 @@ LoadOptions reporting(LoadOptions options, ProgressBar& bar) {
     if (!progress.item.empty()) label += fmt::format(" {}", progress.item);
     std::string amount = format_bytes(static_cast<double>(progress.done));
     if (progress.total > 0) amount += " of " + format_bytes(static_cast<double>(progress.total));
-    if (progress.stage == Progress::Stage::compile) {
-      amount = fmt::format("{} of {} graphs", progress.done, progress.total);
+    if (const std::string_view unit = counted_unit(progress.stage); !unit.empty()) {
+      amount = fmt::format("{} of {} {}", progress.done, progress.total, unit);
     }
     bar.show(label, progress.done, progress.total, amount);
   };

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,11 +17,19 @@
 namespace nybble {
 
 struct Progress {
-  enum class Stage : std::uint8_t { download, quantize, write, compile };
+  enum class Stage : std::uint8_t {
+    download,
+    quantize,
+    write,
+    compile,
+    sample,
+    calibrate,
+    measure
+  };
 
   Stage stage = Stage::download;
   std::string_view item;    // a file's or a device's name, or empty
-  std::uint64_t done = 0;   // bytes; while compiling, graphs
+  std::uint64_t done = 0;   // bytes; but graphs to compile, tokens to sample, steps to measure
   std::uint64_t total = 0;  // 0 if unknown
 };
 
@@ -51,6 +60,7 @@ struct LoadOptions {
   std::filesystem::path imatrix;  // llama.cpp's importance matrix, to quantize by
   bool calibrate = false;         // quantizes by the model's own activations
   std::string calibration_text;   // the text itself; empty lets the model write its own
+  bool skip_divergence = false;   // convert() does not measure ModelInfo::kl_divergence
   std::filesystem::path mmproj;   // a GGUF model's vision tower; empty looks beside the model
   std::string vision_device;      // encodes images; empty follows the prefill device
   int image_tokens = 0;           // the most for one image; 0 takes the model's own, up to 2,048
@@ -88,6 +98,10 @@ struct ModelInfo {
   std::string vision_device;
   std::string vision_low_bit;
   int image_tokens = 0;  // the most that one image becomes, apart from the markers around it
+
+  // Only from convert(): KL(original || saved) in nats per token, on about 250 built-in tokens.
+  // Empty if it was skipped, for an encoder, and without a tokenizer.
+  std::optional<double> kl_divergence;
 };
 
 struct DeviceInfo {

@@ -76,13 +76,16 @@ enum {
   NYBBLE_STAGE_DOWNLOAD = 0,
   NYBBLE_STAGE_QUANTIZE = 1,
   NYBBLE_STAGE_WRITE = 2,
-  NYBBLE_STAGE_COMPILE = 3
+  NYBBLE_STAGE_COMPILE = 3,
+  NYBBLE_STAGE_SAMPLE = 4,
+  NYBBLE_STAGE_CALIBRATE = 5,
+  NYBBLE_STAGE_MEASURE = 6
 };
 
 typedef struct nybble_progress {
   size_t struct_size;
   const char* item;  // a file's or a device's name, or ""
-  uint64_t done;     // bytes; while compiling, graphs
+  uint64_t done;     // bytes; but graphs to compile, tokens to sample, steps to measure
   uint64_t total;    // 0 if unknown
   int32_t stage;
 } nybble_progress;
@@ -118,6 +121,7 @@ typedef struct nybble_load_options {
   int32_t group_size;
   bool disk_embedding;
   bool calibrate;
+  bool skip_divergence;
   int32_t image_tokens;
 } nybble_load_options;
 
@@ -160,6 +164,9 @@ typedef struct nybble_info {
   const char* vision_device;
   const char* vision_low_bit;
   int32_t image_tokens;
+
+  double kl_divergence;  // of the saved model from the original, if nybble_convert measured it;
+                         // else -1
 } nybble_info;
 
 // `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.

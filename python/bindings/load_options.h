@@ -15,6 +15,12 @@ inline const char* stage_name(Progress::Stage stage) {
       return "quantize";
     case Progress::Stage::write:
       return "write";
+    case Progress::Stage::sample:
+      return "sample";
+    case Progress::Stage::calibrate:
+      return "calibrate";
+    case Progress::Stage::measure:
+      return "measure";
     case Progress::Stage::compile:
       break;
   }

@@ -41,6 +41,7 @@ class LoadOptions:
     imatrix: _Path
     calibrate: bool
     calibration_text: str
+    skip_divergence: bool
     mmproj: _Path
     vision_device: str
     image_tokens: int
@@ -80,6 +81,7 @@ class ModelInfo:
     threads: int
     sampling: Sampling
     stop_tokens: list[int]
+    kl_divergence: float | None  # only from convert
     load_seconds: float
     vision_device: str  # these three: empty or 0 for a text model
     vision_low_bit: str

@@ -15,9 +15,9 @@ StrPath = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Progress:
-    stage: str  # "download", "quantize", "write" or "compile"
+    stage: str  # "download", "quantize", "write", "compile", "sample", "calibrate" or "measure"
     item: str  # a file's or a device's name, or empty
-    done: int  # bytes; while compiling, graphs
+    done: int  # bytes; but graphs to compile, tokens to sample, steps to measure
     total: int  # 0 if unknown
 
 
@@ -43,6 +43,7 @@ class LoadOptions(TypedDict, total=False):
     imatrix: StrPath | None
     calibrate: bool | None
     calibration_text: str | None
+    skip_divergence: bool | None
     mmproj: StrPath | None
     vision_device: str | None
     image_tokens: int | None

@@ -9,6 +9,7 @@
 #include "api/callbacks.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
+#include "api/recipe.h"
 #include "base/error.h"
 
 namespace nybble {
@@ -88,6 +89,7 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
   const PendingTokenizer tokenizer =
       std::async(std::launch::async | std::launch::deferred, OptionalTokenizer::load,
                  plan.info.folder, options.chat_template);
+  if (options.calibrate) calibrate(plan, tokenizer.get(), options);
   pack_weights(plan, tokenizer, options);
   auto executor = plan.backend->compile_staged(plan.network.decoder, plan.compile);
   plan.finish(tokenizer.get(), options);

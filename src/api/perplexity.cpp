@@ -3,46 +3,12 @@
 #include <span>
 #include <utility>
 
+#include "api/distribution.h"
 #include "base/error.h"
 #include "nybble/measure.h"
 
 namespace nybble {
 namespace {
-
-// The softmax of one position's logits.
-class Distribution {
- public:
-  explicit Distribution(std::vector<float> logits)
-      : logits_(std::move(logits)), top_(std::ranges::max_element(logits_) - logits_.begin()) {
-    const float largest = logits_[top_];
-    double sum = 0;
-    for (const float logit : logits_) sum += std::exp(logit - largest);
-    log_sum_ = largest + std::log(sum);
-    if (!std::isfinite(log_sum_)) {
-      fail(ErrorKind::bad_file,
-           "the model gave logits that are not finite; its weights or its config are damaged");
-    }
-  }
-
-  std::size_t top() const { return top_; }
-  double log_probability(std::size_t token) const { return logits_[token] - log_sum_; }
-
-  // KL(this || other)
-  double divergence(const Distribution& other) const {
-    double sum = 0;
-    for (std::size_t token = 0; token < logits_.size(); ++token) {
-      const double own = log_probability(token);
-      const float probability = std::exp(static_cast<float>(own));
-      if (probability > 0) sum += probability * (own - other.log_probability(token));
-    }
-    return sum;
-  }
-
- private:
-  std::vector<float> logits_;
-  std::size_t top_;
-  double log_sum_ = 0;
-};
 
 struct Totals {
   std::size_t tokens = 0;
@@ -75,16 +41,16 @@ std::vector<std::vector<float>> read_piece(const Model& model, std::span<const T
 
 void score_piece(const Model& model, const Model* reference, std::span<const TokenId> window,
                  std::size_t first, Totals& totals) {
-  auto rows = read_piece(model, window, first);
-  decltype(rows) reference_rows;
+  const auto rows = read_piece(model, window, first);
+  std::vector<std::vector<float>> reference_rows;
   if (reference != nullptr) reference_rows = read_piece(*reference, window, first);
   for (std::size_t row = 0; row < rows.size(); ++row) {
     const TokenId token = window[first + row + 1];
-    const Distribution predicted(std::move(rows[row]));
+    const Distribution predicted(rows[row]);
     ++totals.tokens;
     totals.loss -= predicted.log_probability(token);
     if (reference == nullptr) continue;
-    const Distribution expected(std::move(reference_rows[row]));
+    const Distribution expected(reference_rows[row]);
     totals.reference_loss -= expected.log_probability(token);
     totals.divergence += expected.divergence(predicted);
     totals.agreements += expected.top() == predicted.top() ? 1 : 0;

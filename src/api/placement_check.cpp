@@ -3,6 +3,7 @@
 #include "api/callbacks.h"
 #include "api/device_context.h"
 #include "api/load_plan.h"
+#include "api/recipe.h"
 #include "base/error.h"
 #include "nybble/placement.h"
 #include "telemetry/counters.h"
@@ -67,7 +68,7 @@ PlacementCheck check_placement(const std::string& model, const LoadOptions& opti
   }
 
   const Graph& graph = plan.network.decoder;
-  const std::string identity = model_identity(plan.info.folder, graph);
+  const std::string identity = model_identity(plan.info.folder, graph) + recipe_identity(options);
   std::vector<placement::Accelerator> devices;
   devices.reserve(names.size());
   for (const std::string& name : names) {

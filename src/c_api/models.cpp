@@ -20,6 +20,12 @@ std::int32_t stage_of(Progress::Stage stage) {
       return NYBBLE_STAGE_QUANTIZE;
     case Progress::Stage::write:
       return NYBBLE_STAGE_WRITE;
+    case Progress::Stage::sample:
+      return NYBBLE_STAGE_SAMPLE;
+    case Progress::Stage::calibrate:
+      return NYBBLE_STAGE_CALIBRATE;
+    case Progress::Stage::measure:
+      return NYBBLE_STAGE_MEASURE;
     case Progress::Stage::compile:
       break;
   }
@@ -65,6 +71,7 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.group_size = from.group_size;
   options.disk_embedding = from.disk_embedding;
   options.calibrate = from.calibrate;
+  options.skip_divergence = from.skip_divergence;
   options.image_tokens = from.image_tokens;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
@@ -121,7 +128,8 @@ OwnedInfo::OwnedInfo(ModelInfo from) : nybble_info{}, info(std::move(from)) {
       .stop_token_count = info.stop_tokens.size(),
       .vision_device = info.vision_device.c_str(),
       .vision_low_bit = info.vision_low_bit.c_str(),
-      .image_tokens = info.image_tokens};
+      .image_tokens = info.image_tokens,
+      .kl_divergence = info.kl_divergence.value_or(-1)};
 }
 
 }  // namespace nybble::c_api

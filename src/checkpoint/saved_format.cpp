@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "checkpoint/config.h"
+#include "checkpoint/saved_transforms.h"
 
 namespace nybble {
 namespace {
@@ -33,7 +34,8 @@ void check_version(std::string_view text, const std::string& file) {
   }
 }
 
-void mark_packed(Tensor& tensor, const std::string& name, const Config& entry) {
+void mark_packed(Tensor& tensor, const std::string& name, const Config& entry,
+                 TransformReader& transforms) {
   const std::string type = entry.required("encoding", entry.text("encoding"));
   const std::optional<Encoding> encoding = find_encoding(type);
   if (!encoding) {
@@ -49,6 +51,9 @@ void mark_packed(Tensor& tensor, const std::string& name, const Config& entry) {
          entry.source(), bytes, name, tensor.bytes.size(), tensor.type);
   }
   tensor.packed = encoding;
+  tensor.source = rows_of(PackedMatrix{*encoding, rows, columns, tensor.bytes.data(),
+                                       transforms.read(entry, *encoding, columns)},
+                          tensor.backing);
   tensor.shape = {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
 }
 
@@ -60,13 +65,14 @@ struct Outline {
 Outline outline(const SavedWeights& weights) {
   std::vector<HeaderEntry> entries;
   std::string table;
+  const TransformWriter transforms(weights.matrices);
   for (const Weight& matrix : weights.matrices) {
     const std::size_t bytes = padded_bytes(matrix.encoding(), matrix.rows(), matrix.columns());
     entries.push_back({.name = matrix.name(), .type = "U8", .shape = {bytes}, .bytes = bytes});
     // The names are the families' own, and need no escaping.
-    table += fmt::format(R"({}"{}":{{"encoding":"{}","rows":{},"columns":{}}})",
+    table += fmt::format(R"({}"{}":{{"encoding":"{}","rows":{},"columns":{}{}}})",
                          table.empty() ? "" : ",", matrix.name(), encoding_name(matrix.encoding()),
-                         matrix.rows(), matrix.columns());
+                         matrix.rows(), matrix.columns(), transforms.fields(matrix));
   }
   for (const auto& [name, values] : weights.vectors) {
     entries.push_back({.name = name,
@@ -74,8 +80,11 @@ Outline outline(const SavedWeights& weights) {
                        .shape = {values.size()},
                        .bytes = values.size() * sizeof(float)});
   }
+  for (HeaderEntry& entry : transforms.entries()) entries.push_back(std::move(entry));
+  // Earlier releases go on reading what needs nothing newer.
+  const int version = transforms.empty() ? 1 : kSavedFormatVersion;
   const Metadata metadata = {{"format", "nybble"},
-                             {"format_version", std::to_string(kSavedFormatVersion)},
+                             {"format_version", std::to_string(version)},
                              {"matrices", "{" + table + "}"}};
   Outline result{.header = safetensors_header(entries, metadata, kAlignment)};
   for (const HeaderEntry& entry : entries) result.data_bytes += entry.bytes;
@@ -93,10 +102,11 @@ Tensors saved_tensors(Safetensors file, const std::filesystem::path& path) {
   check_version(file.metadata["format_version"], path.string());
   const Config table =
       Config::parse(file.metadata["matrices"], "the table of matrices in " + path.string());
+  TransformReader transforms(file.tensors);
   for (const std::string& name : table.keys()) {
     const auto tensor = file.tensors.find(name);
     if (tensor == file.tensors.end()) table.reject(name, "is not among the file's tensors");
-    mark_packed(tensor->second, name, table.section(name));
+    mark_packed(tensor->second, name, table.section(name), transforms);
   }
   return std::move(file.tensors);
 }
@@ -119,6 +129,7 @@ void SavedWeights::write(ThreadPool& pool,
     if (!in_use) matrix.unpack();
   }
   for (const auto& [name, values] : vectors) sink(std::as_bytes(std::span(values)));
+  TransformWriter(matrices).write(sink);
 }
 
 }  // namespace nybble

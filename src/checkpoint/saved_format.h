@@ -16,7 +16,7 @@ namespace nybble {
 
 // Not model.safetensors, where other tools would take the bytes for floats.
 inline constexpr std::string_view kSavedWeightsFile = "nybble.safetensors";
-inline constexpr int kSavedFormatVersion = 1;
+inline constexpr int kSavedFormatVersion = 2;
 
 bool is_saved_format(const Safetensors& file);
 

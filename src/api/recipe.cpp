@@ -1,0 +1,121 @@
+#include "api/recipe.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "api/calibration_text.h"
+#include "api/callbacks.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "calibration/balance.h"
+#include "calibration/calibrate.h"
+#include "calibration/extra_bits.h"
+#include "calibration/imatrix.h"
+
+namespace nybble {
+namespace {
+
+using calibration::InputGroup;
+
+// With 4.5 bits to start from, this stays below the 4.8 of the layers of a Q4_K_M file.
+constexpr double kCalibratedExtraBits = 0.25;
+
+void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& options) {
+  const calibration::ImportanceMatrix file(options.imatrix);
+  std::size_t covered = 0;
+  std::vector<std::string> missing;
+  for (const InputGroup& group : groups) {
+    std::vector<float> squares = file.input_squares(group);
+    if (squares.empty()) {
+      // llama-imatrix leaves the head out unless it is told otherwise.
+      if (group.role != calibration::Role::head) missing.push_back(group.readers[0].weight.name());
+      continue;
+    }
+    ++covered;
+    if (options.low_bit == "auto") {
+      calibration::balance(group, std::move(squares));
+      continue;
+    }
+    for (const calibration::Reader& reader : group.readers) reader.weight.set_importance(squares);
+  }
+  if (covered == 0) {
+    fail(ErrorKind::invalid_argument,
+         "the importance matrix {} has nothing for this model's matrices; it was made for another",
+         options.imatrix.string());
+  }
+  if (missing.empty()) return;
+  warn(options, fmt::format("the importance matrix {} lacks {} of the {} inputs, such as that of "
+                            "{}; their matrices are quantized without it",
+                            options.imatrix.string(), missing.size(), covered + missing.size(),
+                            missing.front()));
+}
+
+}  // namespace
+
+void check_recipe_options(const LoadOptions& options) {
+  if (!options.calibrate && !options.calibration_text.empty()) {
+    fail(ErrorKind::invalid_argument, "calibration_text is only read with calibrate; set that too");
+  }
+  if (options.calibrate && !options.imatrix.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "calibrate measures all that an imatrix holds, and more; give only one of them");
+  }
+}
+
+void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
+  const Graph& graph = plan.network.decoder;
+  const bool informed = options.calibrate || !options.imatrix.empty();
+  const bool automatic = options.low_bit == "auto";
+  if (!informed && !automatic) return;
+
+  const std::vector<InputGroup> groups = calibration::find_input_groups(graph);
+  if (informed && groups.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "{} has nothing to do: it guides the rounding to integer types, and with the low-bit type "
+         "{} no matrix of this model is rounded to one; start from the model's float weights",
+         options.calibrate ? "calibrate" : "imatrix", options.low_bit);
+  }
+  if (automatic) {
+    for (const InputGroup& group : groups) calibration::balance(group);
+    if (options.calibrate) calibration::spend_extra_bits(groups, kCalibratedExtraBits);
+  }
+  if (!options.imatrix.empty()) apply_importance(groups, options);
+}
+
+void calibrate(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
+               const LoadOptions& options) {
+  const Graph& graph = plan.network.decoder;
+  const std::size_t needed =
+      graph.weight_bytes() + calibration::working_bytes(graph, kCalibrationTokens);
+  if (const std::size_t available = available_memory(); needed > available) {
+    fail(ErrorKind::out_of_memory,
+         "calibrating this model needs {} MB of memory, and {} MB are available; close other "
+         "programs, or do without calibrate",
+         needed / 1'000'000, available / 1'000'000);
+  }
+  calibration::calibrate(
+      graph, calibration_sequences(plan, tokenizer, options), plan.device.pool,
+      [&](std::size_t done, std::size_t total) {
+        report(options, {.stage = Progress::Stage::calibrate, .done = done, .total = total});
+      });
+}
+
+std::string recipe_identity(const LoadOptions& options) {
+  std::string identity = " " + options.low_bit;
+  if (options.calibrate) {
+    identity += fmt::format(" calibrated {}", std::hash<std::string>()(options.calibration_text));
+  }
+  if (std::error_code ignored; !options.imatrix.empty()) {
+    identity += fmt::format(
+        " {}@{}", std::filesystem::weakly_canonical(options.imatrix, ignored).string(),
+        std::filesystem::last_write_time(options.imatrix, ignored).time_since_epoch().count());
+  }
+  return identity;
+}
+
+}  // namespace nybble
