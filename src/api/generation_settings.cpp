@@ -71,7 +71,7 @@ GenerationSettings read_generation_settings(const std::filesystem::path& folder,
                                             const Config& config, const LoadOptions& options) {
   const Config settings = read_settings(folder, config);
   GenerationSettings result{.sampling = read_sampling(settings)};
-  for (const Config& source : {config, settings}) {
+  for (const Config& source : {config, config.section("text_config"), settings}) {
     for (const int token : source.integers("eos_token_id")) result.stop_tokens.push_back(token);
   }
   if (const std::string names = unapplied_settings(settings); !names.empty()) {

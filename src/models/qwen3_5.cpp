@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -162,8 +163,7 @@ Network build_text_model(Checkpoint& whole, DecoderDefaults defaults) {
   defaults.head_size = 256;
   defaults.max_positions = 32768;
   defaults.rotary.fraction = 0.25;
-  const std::vector<int> stops = config.integers("eos_token_id");
-  defaults.stop_token = stops.empty() ? std::nullopt : std::optional(stops.front());
+  defaults.stop_token = std::nullopt;
   DecoderSpec spec = read_decoder_spec(config, defaults);
   spec.tied = spec.tied || outer.flag("tie_word_embeddings").value_or(false);
   spec.qkv_bias = spec.output_bias = config.flag("attention_bias").value_or(false);

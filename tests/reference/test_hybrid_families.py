@@ -178,6 +178,16 @@ def test_stacked_experts(run, tmp_path, name, published):
     np.testing.assert_array_equal(run(stacked, prompt, 3)[1], run(apart, prompt, 3)[1])
 
 
+def test_a_stop_token_in_the_text_config(nybble, tmp_path):
+    folder = make(tmp_path / "model", "qwen3_5")
+    (folder / "generation_config.json").unlink()
+    arguments = ("run", folder, "--prompt-ids", "1,2", "-n", 3, "--json")
+    first = nybble.json(*arguments)["token_ids"][0]
+    config = {**CONFIGS["qwen3_5"], "text_config": {**QWEN3_5, "eos_token_id": first}}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert nybble.json(*arguments)["finish_reason"] == "stop"
+
+
 def test_yuan(run, tmp_path):
     folder = tmp_path / "model"
     assert_matches(run, folder, yuan(folder), random_prompt(PROMPT_TOKENS), NEW_TOKENS)
