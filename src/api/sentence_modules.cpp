@@ -129,17 +129,15 @@ void SentenceModules::read_dense(const fs::path& folder) {
 }
 
 bool SentenceModules::reads_first_row_only() const {
-  return poolings_ == std::vector{Pooling::cls};
+  return pools_prefix_ && poolings_ == std::vector{Pooling::cls};
 }
 
 std::vector<float> SentenceModules::pool(std::span<const float> rows, int skipped) const {
   const int count = static_cast<int>(rows.size()) / hidden_size_;
   std::vector<float> values;
   for (const Pooling pooling : poolings_) {
-    const int first = pooling == Pooling::cls         ? 0
-                      : pooling == Pooling::lasttoken ? count - 1
-                                                      : std::min(skipped, count - 1);
-    const int end = pooling == Pooling::cls ? 1 : count;
+    const int first = pooling == Pooling::lasttoken ? count - 1 : std::min(skipped, count - 1);
+    const int end = pooling == Pooling::cls ? first + 1 : count;
     const auto weight_of = [&](int row) {
       return pooling == Pooling::weightedmean ? static_cast<float>(row + 1) : 1.0F;
     };

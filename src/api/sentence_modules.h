@@ -24,7 +24,7 @@ class SentenceModules {
   bool pools_prefix() const { return pools_prefix_; }
   bool reads_first_row_only() const;
 
-  // `rows` are one text's hidden states, of which the first `skipped` do not count in a mean.
+  // `rows` are one text's hidden states, of which the first `skipped` are left out.
   std::vector<float> pool(std::span<const float> rows, int skipped) const;
 
  private:
