@@ -45,6 +45,7 @@ text::Tokenizer read_gguf_tokenizer(const gguf::File& file) {
   }
   const auto charsmap = converted<std::string>(metadata.integers(key("precompiled_charsmap")));
   const text::GgufVocabulary vocabulary{
+      .architecture = metadata.text("general.architecture").value_or(""),
       .model = kind,
       .pre = metadata.text(key("pre")).value_or(""),
       .tokens = converted<Views>(file.strings(key("tokens"))),
@@ -71,8 +72,7 @@ text::Tokenizer read_gguf_tokenizer(const gguf::File& file) {
 
 text::EmbeddedTemplates read_gguf_templates(const gguf::File& file) {
   const Config& metadata = file.metadata;
-  text::EmbeddedTemplates templates{.origin = metadata.source(),
-                                    .model_type = gguf::usual_model_type(file)};
+  text::EmbeddedTemplates templates{.origin = metadata.source()};
   for (const auto& [name, suffix] : {std::pair("default", ""), {"tool_use", ".tool_use"}}) {
     if (auto source = metadata.text(fmt::format("tokenizer.chat_template{}", suffix))) {
       templates.sources[name] = *std::move(source);

@@ -18,7 +18,6 @@ struct EmbeddedTemplates {
   std::string origin;                          // the file, for messages
   std::map<std::string, std::string> sources;  // by name: "default", "tool_use"
   std::map<std::string, std::string> tokens;   // "bos_token" and the like, to their text
-  std::string model_type;  // as in config.json; picks a built-in template if there is no source
 };
 
 // A model's own Jinja chat template, with the special tokens that it may name. Copies are cheap.

@@ -1,10 +1,10 @@
-# nybble_fuzzer(NAME LAYER [sources...])
+# nybble_fuzzer(NAME layers...)
 # Makes NAME_fuzzer: with libFuzzer in the `fuzz` preset, and otherwise as a test that replays
 # corpus/NAME.
-function(nybble_fuzzer name layer)
-  add_executable(${name}_fuzzer ${name}_fuzzer.cpp ${ARGN})
+function(nybble_fuzzer name)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
   target_include_directories(${name}_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name}_fuzzer PRIVATE ${layer})
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
   if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
     target_sources(${name}_fuzzer PRIVATE libfuzzer.cpp)
     target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer -Wl,--wrap=mmap,--wrap=munmap)
@@ -21,3 +21,8 @@ target_link_libraries(fuzz_replay PRIVATE nybble_base)
 
 nybble_fuzzer(jinja nybble_text)
 nybble_fuzzer(tokenizer nybble_text)
+nybble_fuzzer(safetensors nybble_checkpoint)
+nybble_fuzzer(torch nybble_checkpoint)
+nybble_fuzzer(gguf nybble_checkpoint nybble_text)
+# The one file of src/api that it needs. The whole layer would bring the back ends with it.
+target_sources(gguf_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/api/gguf_text.cpp)

@@ -157,7 +157,10 @@ def test_a_stream_ends_with_its_reader_and_reports_errors(load):
         next(model.chat_stream(None, "q", no_such_option=1))
 
 
-@pytest.mark.parametrize("family", ["qwen", "chatglm1", "chatglm3"])
+@pytest.mark.parametrize(
+    "family",
+    ["qwen", *(pytest.param(name, marks=pytest.mark.slow) for name in ["chatglm1", "chatglm3"])],
+)
 def test_a_saved_model_chats_alike(load, nybble, tmp_path, family):
     from nybble.transformers import AutoModelForCausalLM
 

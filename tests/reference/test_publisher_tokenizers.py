@@ -71,7 +71,7 @@ def test_what_a_built_in_template_takes(chat, tmp_path):
     assert "no place for tools" in chat([QUESTION], 1, tools=[{"name": "add"}])
     assert "only the roles" in chat([{"role": "tool", "content": "2"}], 1)
     assert "only text" in chat([{"role": "user", "content": [{"type": "audio"}]}], 1)
-    assert "named 'other'" in chat([QUESTION], 2, chat_template="other")
+    assert "named 'other'" in chat([QUESTION], 1, chat_template="other")
 
 
 def test_the_folders_template_comes_first(chat, tmp_path):

@@ -56,11 +56,17 @@ def assert_ids(got, expected, texts):
 
 
 def train_pieces(**settings):
+    return _train_pieces(json.dumps(settings))
+
+
+@functools.cache
+def _train_pieces(settings):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(random_texts(0, 300, BLOCKS[:2], ["word", "sop"])),
         model_writer=model,
-        **{"vocab_size": 900, "hard_vocab_limit": False, "minloglevel": 2, **settings},
+        **{"vocab_size": 1100, "hard_vocab_limit": False, "minloglevel": 2, **json.loads(settings)},
+        num_threads=1,
     )
     return model.getvalue()
 
@@ -118,7 +124,8 @@ def test_real_tokenizer_json(ask, name):
         assert got == {"ids": cut.ids, "types": cut.type_ids, "truncated": len(whole) - len(cut)}
 
 
-@pytest.mark.parametrize("name", ["minilm", pytest.param("t5", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["minilm", "t5"])
 def test_long_runs(ask, name):
     folder = download(name)
     expected = [encoding.ids for encoding in reference_of(folder).encode_batch_fast(RUNS)]

@@ -1,11 +1,13 @@
 // Answers a JSON list of requests on standard input with a list of results. Each request has a
-// "folder", and any of "encode" (texts), "marked" ([text,
+// "folder" or GGUF file, and any of "encode" (texts), "marked" ([text,
 // [[begin, end], ...]]), "input" ([text, text or null, length]) and "decode" (ids).
 
 #include <exception>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "api/gguf_text.h"
+#include "checkpoint/gguf/files.h"
 #include "text/tokenizer.h"
 
 namespace {
@@ -27,7 +29,9 @@ json decode(const Tokenizer& tokenizer, const std::vector<std::int32_t>& ids) {
 
 json answer(json& request) {
   const auto folder = request["folder"].get<std::string>();
-  const Tokenizer tokenizer = Tokenizer::load(folder);
+  const Tokenizer tokenizer = nybble::gguf::is_gguf(folder)
+                                  ? nybble::read_gguf_tokenizer(nybble::gguf::open(folder))
+                                  : Tokenizer::load(folder);
   const nybble::text::NamedTokens& named = tokenizer.named_tokens();
   json result = {{"size", tokenizer.size()},     {"bos", id_or_null(named.bos)},
                  {"eos", id_or_null(named.eos)}, {"unk", id_or_null(named.unk)},
