@@ -25,7 +25,7 @@ TEMPLATE = (
 
 
 def write_model(folder: Path, layers: int) -> None:
-    """Random f16 weights, as published. Each token is one letter, so a reply reads back as it was."""
+    """Random f16 weights, as published. A token is one letter, so a reply reads back the same."""
     import tokenizers
     import torch
     import transformers

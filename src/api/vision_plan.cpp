@@ -8,7 +8,7 @@
 #include "api/device_context.h"
 #include "api/load_plan.h"
 #include "api/lora.h"
-#include "api/low_bit.h"
+#include "api/low_bit_names.h"
 #include "base/error.h"
 #include "models/registry.h"
 
@@ -28,7 +28,8 @@ bool is_named_by(const Weight& weight, std::string_view part) {
 // `auto` gives floats 8 bits: the tower is a small part of the memory, and 4 change its rows a lot.
 // Returns the coarsest.
 Encoding choose_tower_encodings(const models::Tower& tower, const LoadOptions& options) {
-  const std::optional<Encoding> named = parse_low_bit(options.low_bit);
+  const std::optional<LowBit> named = find_low_bit(options.low_bit);
+  const Encoding usual = in_groups(Encoding::sym_int8, options.group_size);
   Encoding coarsest = Encoding::f32;
   for (const models::Tower::Stage& stage : tower.stages) {
     for (const Node& node : stage.graph.nodes) {
@@ -39,8 +40,9 @@ Encoding choose_tower_encodings(const models::Tower& tower, const LoadOptions& o
                         std::ranges::any_of(options.keep_float, [&](const std::string& part) {
                           return is_named_by(weight, part);
                         });
-      if (!kept || named == Encoding::f32) {
-        weight.set_encoding(named.value_or(weight.stored_encoding().value_or(Encoding::sym_int8)));
+      if (!kept || (named && named->encoding == Encoding::f32)) {
+        weight.set_encoding(named ? named_encoding(weight, *named, options.group_size)
+                                  : weight.stored_encoding().value_or(usual));
       }
       if (bits_per_weight(weight.encoding()) < bits_per_weight(coarsest))
         coarsest = weight.encoding();
@@ -65,7 +67,7 @@ CompileOptions options_of(const models::Tower::Stage& stage, bool exact) {
 }
 
 void open_vision_device(VisionPlan& vision, const VisionSettings& settings, const LoadPlan& plan,
-                        const LoadOptions& options) {
+                        const Graph& decoder, const LoadOptions& options) {
   const bool named = !options.vision_device.empty() && options.vision_device != "auto";
   // The NPU's graphs have fixed shapes, and tiles do not.
   const std::string usual = plan.device.prefill == "npu" || plan.device.prefill == "npu-emulated"
@@ -84,7 +86,9 @@ void open_vision_device(VisionPlan& vision, const VisionSettings& settings, cons
   if (!is_our_device(vision.device)) {
     const std::filesystem::path& place =
         settings.origin.empty() ? plan.info.folder : settings.origin;
-    identity = "tower " + model_identity(place, vision.tower->stages.front().graph, plan.adapter);
+    identity = model_identity(place, decoder, plan.adapter) + " tower";
+    for (const Weight& weight : vision.tower->weights())
+      identity += " " + encoding_name(weight.encoding());
   }
   vision.backend = std::make_shared<EncoderDevice>(vision.device, identity, vision.pool, options);
 }
@@ -149,7 +153,7 @@ std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder
   }
   vision.low_bit = encoding_name(choose_tower_encodings(*vision.tower, options));
   add_low_rank_products(*tower, checkpoint, options);
-  open_vision_device(vision, *settings, plan, options);
+  open_vision_device(vision, *settings, plan, decoder, options);
   return vision;
 }
 

@@ -1,4 +1,4 @@
-"""Decoding and resizing against Pillow, and each family's tiles against transformers' processors."""
+"""Decoding and resizing against Pillow, and each family's tiles against its own processor."""
 
 import io
 import random

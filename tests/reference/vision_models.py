@@ -314,7 +314,7 @@ class Resampler(torch.nn.Module):
 
 
 class MiniCpmV:
-    """Qwen2, Idefics2's tower, torch's attention, and the slicing of transformers' MiniCPM-V 4.6."""
+    """Qwen2, Idefics2's tower, torch's attention, and MiniCPM-V 4.6's slicing."""
 
     def __init__(self, folder, resolution=24, patch=4):
         from transformers.models.idefics2 import modeling_idefics2 as idefics2
