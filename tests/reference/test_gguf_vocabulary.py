@@ -13,7 +13,8 @@ from tokenizers import normalizers, processors
 def write_vocabulary(path, architecture, **keys):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
-        writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
+        kind = gguf.GGUFValueType.get_type([] if isinstance(value, bytes) else value)
+        writer.add_key_value(f"tokenizer.ggml.{key}", value, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
