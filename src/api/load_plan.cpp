@@ -13,6 +13,7 @@
 #include "api/lora.h"
 #include "api/low_bit.h"
 #include "api/memory_fit.h"
+#include "api/recipe.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "checkpoint/folder.h"
@@ -60,7 +61,8 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   DeviceRequest& device = plan.device;
   if (device.prefill != "cpu" || device.decode != "cpu" || !device.candidates.empty()) {
-    plan.identity = model_identity(plan.info.folder, graph, plan.adapter);
+    plan.identity =
+        model_identity(plan.info.folder, graph, plan.adapter) + recipe_identity(options);
   }
   plan.backend = std::make_unique<PlacedBackend>(device, plan.identity, options);
   Capacity wanted = choose_capacity(graph, plan.network.trained_context, options);
@@ -102,6 +104,7 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
 
 DeviceRequest check_options_and_devices(const LoadOptions& options) {
   parse_low_bit(options.low_bit);
+  check_recipe_options(options);
   check_capacity_options(options);
   return request_devices(options);
 }
@@ -137,6 +140,7 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
   if (plan.network.encoder)
     options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
   choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);
+  plan_rounding(plan, options);
   warn_of_requantizing(plan.network.decoder, options);
   add_low_rank_products(plan.network.decoder, plan.checkpoint, options);
   describe_weights(plan);

@@ -48,6 +48,14 @@ void check_keep_float(const Graph& graph, const LoadOptions& options) {
   }
 }
 
+// Its errors reach the logits undamped. Outlier columns in floats take the worst of them away, and
+// cost about the bit that is saved.
+Encoding automatic_head(const Graph& graph, const LoadOptions& options) {
+  if (options.mixed_precision) return Encoding::sym_int8;
+  return std::ranges::any_of(graph.weights(), is_outlier_weight) ? Encoding::sym_int5
+                                                                 : Encoding::sym_int6;
+}
+
 Encoding mixed_precision_head(const Weight& head, Encoding encoding, const LoadOptions& options) {
   const auto is_coarse = [](Encoding e) { return code_bits(e.codes) < 6; };
   const std::optional<Encoding> stored = head.stored_encoding();
@@ -114,7 +122,7 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
     }
     const bool head = weight.same_as(output_head(graph));
     const Encoding usual =
-        in_groups(head ? Encoding::sym_int8 : Encoding::sym_int4, options.group_size);
+        in_groups(head ? automatic_head(graph, options) : Encoding::sym_int4, options.group_size);
     Encoding encoding =
         type ? favoured.find(weight).value_or(named_encoding(weight, *type, options.group_size))
              : weight.stored_encoding().value_or(usual);

@@ -16,7 +16,7 @@ std::optional<Encoding> parse_low_bit(std::string_view name);
 void check_low_bit_options(const LoadOptions& options);
 
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
-// but the head 8: its errors reach the logits undamped. A table of learned positions always keeps
+// but the head 6. A table of learned positions always keeps
 // its type, since a step reads one row of it and rounding it costs much accuracy. Nor is a
 // layer that keeps_floats ever rounded.
 // Applies the recipe that options.low_bit names, keep_float, mixed_precision, group_size and the

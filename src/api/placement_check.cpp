@@ -68,7 +68,8 @@ PlacementCheck check_placement(const std::string& model, const LoadOptions& opti
   }
 
   const Graph& graph = plan.network.decoder;
-  const std::string identity = model_identity(plan.info.folder, graph) + recipe_identity(options);
+  const std::string identity =
+      model_identity(plan.info.folder, graph, plan.adapter) + recipe_identity(options);
   std::vector<placement::Accelerator> devices;
   devices.reserve(names.size());
   for (const std::string& name : names) {

@@ -134,8 +134,8 @@ TEST_F(ModelFolder, ChecksASavedModelsVersionAndTable) {
   const std::string entry = R"("m": {"encoding": "sym_int4", "rows": 3, "columns": 20})";
   write_saved("1", entry);
   EXPECT_EQ(read_model_tensors(folder_.path()).at("m").packed, Encoding::sym_int4);
-  write_saved("2", "whatever version 2 may hold");
-  EXPECT_TRUE(refused(ErrorKind::unsupported, {"version 2", "update Nybble"}));
+  write_saved("3", "whatever version 3 may hold");
+  EXPECT_TRUE(refused(ErrorKind::unsupported, {"version 3", "update Nybble"}));
   write_saved("one", entry);
   EXPECT_TRUE(refused(kBad, {"format_version"}));
   write_saved("1", R"("m": {"encoding": "int1", "rows": 3, "columns": 20})");
