@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/callbacks.h"
+#include "api/gguf_text.h"
 #include "api/interop.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
@@ -14,6 +15,7 @@
 #include "base/staged_folder.h"
 #include "base/text_file.h"
 #include "base/tokenizer_files.h"
+#include "checkpoint/gguf/files.h"
 #include "checkpoint/saved_format.h"
 #include "nybble/model.h"
 
@@ -107,7 +109,7 @@ Files named_template(const LoadOptions& options) {
 
 // The settings that no file of the model's own has as the saved weights need them.
 Files planned_files(const LoadPlan& plan) {
-  Files files;
+  Files files = gguf::is_gguf(plan.info.folder) ? gguf_companions(plan.info.folder) : Files();
   if (plan.vision_settings) files[std::string(kVisionFile)] = plan.vision_settings->json_text();
   // Those of a quantized folder describe how its own files hold the weights.
   const fs::path file = plan.info.folder / "config.json";
@@ -119,11 +121,11 @@ Files planned_files(const LoadPlan& plan) {
   return files;
 }
 
-// `files` take the place of those in `source`, which may be empty.
+// `files` take the place of those in `source`, which may be empty or a GGUF file.
 void write_companions(const fs::path& source, const Files& files, StagedFolder& staged) {
   const bool replaced = files.contains(std::string(kTemplateFile));
-  for (const fs::path& name :
-       source.empty() ? std::vector<fs::path>() : list_model_folder(source)) {
+  const bool has_folder = !source.empty() && !gguf::is_gguf(source);
+  for (const fs::path& name : has_folder ? list_model_folder(source) : std::vector<fs::path>()) {
     const bool is_template = name.stem() == "chat_template" || is_named_template(name);
     if (!is_companion(name) || files.contains(name.generic_string()) || (replaced && is_template)) {
       continue;

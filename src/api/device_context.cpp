@@ -9,6 +9,7 @@
 #include "backends/openvino/openvino_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/user_folders.h"
 #include "telemetry/counters.h"
 
@@ -43,6 +44,9 @@ class EnergyTotal {
 std::string model_identity(const fs::path& folder, const Graph& graph, const fs::path& adapter) {
   std::error_code ignored;
   std::set<fs::path> files;
+  if (fs::is_regular_file(folder, ignored)) {
+    for (const std::string& part : gguf::part_names(folder.string())) files.insert(part);
+  }
   if (fs::is_regular_file(folder, ignored)) files.insert(folder);
   for (const fs::path& place : {folder, adapter}) {
     for (const fs::directory_entry& file : fs::directory_iterator(place, ignored)) {

@@ -88,6 +88,32 @@ void require_rows(const Translation& model, const Taken& taken, std::size_t rows
        model.file.metadata.source(), taken.name, rows);
 }
 
+// Whoever quantized the rest of a file chose to leave these in floats, so `auto` leaves them too.
+class KeptFloats final : public RowSource {
+ public:
+  explicit KeptFloats(SharedRows source)
+      : RowSource(source->rows(), source->columns(), source->encoding()),
+        source_(std::move(source)) {}
+
+  void read_row(int row, std::span<float> out) const override { source_->read_row(row, out); }
+  void release(int first, int count) const override { source_->release(first, count); }
+  const DenseMatrix* dense() const override { return source_->dense(); }
+  bool dequantized() const override { return true; }
+
+ private:
+  SharedRows source_;
+};
+
+void keep_floats_among_codes(Tensors& tensors) {
+  const auto has_codes = [](const auto& entry) {
+    return is_quantized(entry.second.source->encoding());
+  };
+  if (std::ranges::none_of(tensors, has_codes)) return;
+  for (auto& entry : tensors) {
+    if (!has_codes(entry)) entry.second.source = std::make_shared<KeptFloats>(entry.second.source);
+  }
+}
+
 }  // namespace
 
 Translation::Translation(const File& model_file, std::string architecture)
@@ -95,6 +121,7 @@ Translation::Translation(const File& model_file, std::string architecture)
   for (const auto& [name, stored] : file.tensors) {
     tensors[name] = to_tensor(stored, fmt::format("{}: tensor {}", file.metadata.source(), name));
   }
+  keep_floats_among_codes(tensors);
   for (int layer = layers(); layer < size("block_count"); ++layer) {
     const std::string prefix = fmt::format("blk.{}.", layer);
     std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(prefix); });
