@@ -11,5 +11,6 @@ NB_MODULE(_core, module) {
   bind_requests(module);
   bind_models(module);
   bind_encoders(module);
+  bind_gguf(module);
   bind_linear(module);
 }

@@ -47,7 +47,6 @@ std::string model_identity(const fs::path& folder, const Graph& graph, const fs:
   if (fs::is_regular_file(folder, ignored)) {
     for (const std::string& part : gguf::part_names(folder.string())) files.insert(part);
   }
-  if (fs::is_regular_file(folder, ignored)) files.insert(folder);
   for (const fs::path& place : {folder, adapter}) {
     for (const fs::directory_entry& file : fs::directory_iterator(place, ignored)) {
       const std::string name = file.path().filename().string();

@@ -32,7 +32,9 @@ def _add_family(parser: argparse.ArgumentParser) -> None:
 
 def _generating_parser(name: str, description: str, tokens: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=name, description=description, allow_abbrev=False)
-    parser.add_argument("-m", "--model", required=True, help="a folder or a Hugging Face id")
+    parser.add_argument(
+        "-m", "--model", required=True, help="a folder, a GGUF file or a Hugging Face id"
+    )
     _add_family(parser)
     parser.add_argument(
         *("-n", "--n_predict", "--n-predict"),
@@ -96,7 +98,7 @@ def chat() -> NoReturn:
 
 def convert() -> NoReturn:
     parser = argparse.ArgumentParser(prog="llm-convert", description="Saves a low-bit model.")
-    parser.add_argument("model", help="a folder or a Hugging Face id")
+    parser.add_argument("model", help="a folder, a GGUF file or a Hugging Face id")
     parser.add_argument("-o", "--outfile", required=True, help="a new or empty folder")
     _add_family(parser)
     parser.add_argument("-f", "--model-format", choices=("pth", "gptq"), default="pth")

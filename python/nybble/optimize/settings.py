@@ -27,7 +27,7 @@ _MISSING = {
     "imatrix_file": (None, "quantizing with an importance matrix"),
     "speculative": (False, "speculative decoding"),
     "lookahead": (0, "speculative decoding"),
-    "gguf_file": (None, "GGUF files"),
+    "gguf_file": (None, "it; use from_gguf"),
     "quantization_config": (None, "the quantizers of transformers; use load_in_low_bit"),
     "model_hub": ("huggingface", "any hub but Hugging Face's; download the model to a folder"),
     "pipeline_parallel_stages": (1, "splitting a model over several GPUs"),

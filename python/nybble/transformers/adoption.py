@@ -27,8 +27,13 @@ def _wrap(config: Any, engine: Engine) -> EngineModel:
     return model_class(name, config_class, base)(config, engine)
 
 
-def open_folder(folder: Path, config: Any, options: LoadOptions, device: str) -> EngineModel:
-    engine = Engine(functools.partial(_core.Model.load, folder.resolve()), options, device)
+def open_folder(
+    folder: Path, config: Any, options: LoadOptions, device: str, weights: Path | None = None
+) -> EngineModel:
+    """With a GGUF model as `weights`, the folder holds only its settings."""
+    engine = Engine(
+        functools.partial(_core.Model.load, weights or folder.resolve()), options, device
+    )
     model = _wrap(config, engine)
     sources.read_generation_config(model, folder)
     return model

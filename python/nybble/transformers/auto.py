@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import torch
 import transformers
@@ -24,6 +24,7 @@ from nybble.options import LoadOptions, StrPath
 from nybble.transformers import sources
 from nybble.transformers.adoption import move_into_engine, open_folder
 from nybble.transformers.engine import engine_options, why_unsupported
+from nybble.transformers.gguf import VOCABULARY_FILE, GgufTokenizer, gguf_settings
 
 # Arguments of transformers that say how it loads or computes, not what.
 _ATTENTION = ("attn_implementation", "_attn_implementation")
@@ -110,6 +111,8 @@ class AutoClass:
     ) -> Any:
         """Loads and quantizes a model. docs/migrating.md lists the options."""
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
+        if str(call.name).lower().endswith(".gguf") and not Path(call.name).is_dir():
+            raise InvalidArgumentError(f"{call.name} is a GGUF file; load it with from_gguf")
         folder = sources.locate(call.name, sources.SETTINGS, call.hub)
         folders.refuse_ipex_folder(folder)
         if folders.saved_weights(folder) is not None:
@@ -163,12 +166,31 @@ class AutoClass:
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
         return cls._load_saved(call, sources.locate(call.name, (*sources.MODEL, "*.py"), call.hub))
 
-    @staticmethod
-    def from_gguf(fpath: StrPath, *arguments: Any, **options: Any) -> NoReturn:
-        raise UnsupportedError(
-            f"from_gguf cannot load {fpath}: Nybble does not read GGUF files; load the model's "
-            "safetensors with from_pretrained"
-        )
+    @classmethod
+    def from_gguf(
+        cls,
+        fpath: StrPath,
+        optimize_model: bool = True,
+        cpu_embedding: bool = False,
+        low_bit: str | None = None,
+        **options: Any,
+    ) -> tuple[Any, GgufTokenizer]:
+        """The model and its tokenizer. Without `low_bit`, a quantized file runs as it is."""
+        options.setdefault("load_in_low_bit", low_bit)
+        call = _Call.parse(fpath, options, cls._device)
+        if unknown := sorted(call.hub.keys() | call.changes().keys() - folders.PYTHON_SETTINGS):
+            raise InvalidArgumentError(f"{unknown[0]} cannot be set for a GGUF file")
+        if not optimize_model:
+            raise UnsupportedError(
+                "optimize_model=False cannot be used: only the engine reads GGUF"
+            )
+        with gguf_settings(fpath) as folder:
+            if sources.read_config(folder)["model_type"] == "bert":
+                raise UnsupportedError(
+                    f"{fpath} holds an encoder; open it with nybble.load_encoder"
+                )
+            tokenizer = GgufTokenizer(folder / VOCABULARY_FILE, name_or_path=str(fpath))
+            return cls._open(call, folder, float_type="auto", weights=Path(fpath)), tokenizer
 
     @classmethod
     def _load_saved(cls, call: _Call, folder: Path) -> Any:
@@ -199,10 +221,12 @@ class AutoClass:
         return model if call.dtype in (None, "auto") else model.to(call.dtype)
 
     @staticmethod
-    def _open(call: _Call, folder: Path, float_type: str | None = None) -> Any:
+    def _open(
+        call: _Call, folder: Path, float_type: str | None = None, weights: Path | None = None
+    ) -> Any:
         config, _ = sources.builtin_config(sources.read_config(folder), call.name, **call.changes())
         dtype = call.float_dtype(config)
         options = engine_options(call.settings, float_type or FLOAT_LOW_BITS[dtype])
-        model = open_folder(folder, config, options | call.capacity, call.device)
+        model = open_folder(folder, config, options | call.capacity, call.device, weights)
         model.generation_config.update(**call.changes())
         return model.to(dtype)

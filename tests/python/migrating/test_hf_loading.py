@@ -69,8 +69,6 @@ def test_an_option_is_refused_by_name(name, value, folders):
 def test_other_refusals(folders, monkeypatch, tmp_path):
     with pytest.raises(nybble.Error, match=r"int3.*sym_int4"):
         load(folders["llama"], load_in_low_bit="int3")
-    with pytest.raises(NotImplementedError, match="GGUF"):
-        AutoModelForCausalLM.from_gguf("model.gguf")
     with pytest.raises(FileNotFoundError, match="no folder"):
         load(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match="from_pretrained"):
