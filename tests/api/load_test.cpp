@@ -199,12 +199,12 @@ Graph graph_of(const TinyModel& model, std::optional<Encoding> low_bit) {
   return graph;
 }
 
-TEST(LowBit, AutoGivesTheHeadEightBitsAndANamedTypeAllButPositions) {
+TEST(LowBit, AutoGivesTheHeadSixBitsAndANamedTypeAllButPositions) {
   for (const Weight& weight : graph_of(tiny_llama(), std::nullopt).weights()) {
     EXPECT_EQ(weight.encoding(),
-              weight.name() == "lm_head.weight" ? Encoding::sym_int8 : Encoding::sym_int4);
+              weight.name() == "lm_head.weight" ? Encoding::sym_int6 : Encoding::sym_int4);
   }
-  EXPECT_EQ(graph_of(tiny_gpt2(), std::nullopt).token_table().encoding(), Encoding::sym_int8);
+  EXPECT_EQ(graph_of(tiny_gpt2(), std::nullopt).token_table().encoding(), Encoding::sym_int5);
   for (const Weight& weight : graph_of(tiny_gpt2(), Encoding::sym_int4).weights()) {
     const Encoding usual = is_outlier_weight(weight) ? Encoding::fp16 : Encoding::sym_int4;
     EXPECT_EQ(weight.encoding(), weight.name() == "transformer.wpe.weight" ? Encoding::f32 : usual);
