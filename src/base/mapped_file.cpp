@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
+#include "base/checked.h"
 #include "base/error.h"
 
 namespace nybble {
@@ -46,7 +48,16 @@ void MappedFile::populate(std::span<const std::byte> part) const {
   advise(part, MADV_POPULATE_READ);
 }
 
-void MappedFile::release(std::span<const std::byte> part) const { advise(part, MADV_DONTNEED); }
+// Reading one byte may have mapped all of the huge page around it. Left behind by thousands of
+// small tensors, such edges would add up to gigabytes.
+void MappedFile::release(std::span<const std::byte> part) const {
+  if (part.empty()) return;
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  const auto offset = static_cast<std::size_t>(part.data() - data_);
+  const std::size_t first = offset - offset % kHugePage;
+  const std::size_t end = std::min(size_, round_up(offset + part.size(), kHugePage));
+  advise(bytes().subspan(first, end - first), MADV_DONTNEED);
+}
 
 // Advice that the kernel declines changes speed or memory use, never the bytes.
 void MappedFile::advise(std::span<const std::byte> part, int advice) const {
