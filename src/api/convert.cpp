@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "api/callbacks.h"
+#include "api/divergence.h"
 #include "api/gguf_text.h"
 #include "api/interop.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
+#include "api/recipe.h"
 #include "base/companion_files.h"
 #include "base/error.h"
 #include "base/staged_folder.h"
@@ -182,7 +184,12 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
   check_replaceable(folder);
   LoadPlan plan = plan_load(model, options);
   check_not_source(folder, plan.info.folder);
-  plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
+  const OptionalTokenizer tokenizer =
+      OptionalTokenizer::load(plan.info.folder, options.chat_template);
+  plan.finish(tokenizer, options);
+  const DivergenceProbe probe(plan, tokenizer, options);
+  if (options.calibrate) calibrate(plan, tokenizer, options);
+  plan.info.kl_divergence = probe.measure();
 
   Files files = named_template(options);
   files.merge(planned_files(plan));

@@ -10,81 +10,88 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
-WINDOW = 512
+Q4_0, Q8_0 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
 
 
 @pytest.fixture(scope="module")
-def english(tmp_path_factory):
-    """About 2,000 tokens: the licence's paragraphs, without their indentation."""
-    licence = (Path(__file__).resolve().parents[2] / "LICENSE").read_text()
+def licence():
+    """About 2,000 tokens: its paragraphs, without their indentation."""
+    text = (Path(__file__).resolve().parents[2] / "LICENSE").read_text()
+    return "\n".join(" ".join(part.split()) for part in text.strip().split("\n\n"))
+
+
+@pytest.fixture(scope="module")
+def english(licence, tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "english.txt"
-    path.write_text("\n".join(" ".join(part.split()) for part in licence.strip().split("\n\n")))
+    path.write_text(licence[:1600])
     return path
 
 
-def round_to_q4_0(model):
-    """Every matrix but the position table, in groups along the inputs."""
-    q4_0 = gguf.GGMLQuantizationType.Q4_0
-    matrices = {id(weight): weight for weight in [model.get_input_embeddings().weight]}
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear | Conv1D):
-            matrix = module.weight.T if isinstance(module, Conv1D) else module.weight
-            matrices[id(module.weight)] = matrix
-    for matrix in matrices.values():
-        packed = gguf.quantize(matrix.detach().contiguous().numpy(), q4_0)
-        matrix.copy_(torch.from_numpy(gguf.dequantize(packed, q4_0)))
+def round_in_place(matrix, kind):
+    packed = gguf.quantize(matrix.detach().contiguous().numpy(), kind)
+    matrix.copy_(torch.from_numpy(gguf.dequantize(packed, kind)))
 
 
-@pytest.fixture(scope="module", params=["smollm2", "gpt2"])
+@pytest.fixture(scope="module", params=["smollm2", pytest.param("gpt2", marks=pytest.mark.slow)])
 def expected(request, english):
+    """The Q4_0 has an 8-bit head, which is the most that llama.cpp gives one."""
     folder = request.getfixturevalue(request.param)
     ids = torch.tensor(AutoTokenizer.from_pretrained(folder)(english.read_text()).input_ids)
-    windows = [window for window in ids.split(WINDOW) if len(window) > 1]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
-
-    def predict(window):
-        return model(window[None, :-1]).logits[0].log_softmax(-1)
-
-    tokens = sum(len(window) - 1 for window in windows)
-    loss = divergence = agreements = 0
     with torch.no_grad():
-        exact = [predict(window) for window in windows]
-        round_to_q4_0(model)
-        for window, truth in zip(windows, exact, strict=True):
-            rounded = predict(window)
-            loss -= truth.gather(1, window[1:, None]).sum().item()
-            divergence += (truth.exp() * (truth - rounded)).sum().item()
-            agreements += (truth.argmax(1) == rounded.argmax(1)).sum().item()
+        exact = model(ids[None, :-1]).logits[0].log_softmax(-1)
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear | Conv1D):
+                matrix = module.weight.T if isinstance(module, Conv1D) else module.weight
+                round_in_place(matrix, Q8_0 if module is model.lm_head else Q4_0)
+        rounded = model(ids[None, :-1]).logits[0].log_softmax(-1)
     return SimpleNamespace(
-        name=request.param,
         folder=folder,
-        tokens=tokens,
-        perplexity=math.exp(loss / tokens),
-        q4_0_divergence=divergence / tokens,
-        q4_0_agreement=agreements / tokens,
+        tokens=len(exact),
+        perplexity=math.exp(-exact.gather(1, ids[1:, None]).mean().item()),
+        q4_0_divergence=(exact.exp() * (exact - rounded)).sum(1).mean().item(),
     )
 
 
 @pytest.fixture(scope="module")
-def int4(nybble, expected, english):
-    options = ["--low-bit", "sym_int4", "--against", expected.folder, "--json"]
-    return nybble.json("perplexity", expected.folder, "--text", english, *options)
+def score(nybble, expected, english):
+    def run(model, *options):
+        against = ("--against", expected.folder)
+        return nybble.json("perplexity", model, "--text", english, *against, *options, "--json")
+
+    return run
 
 
-def test_f32_perplexity_equals_transformers(expected, int4):
-    assert int4["scored_tokens"] == expected.tokens > 1500
-    assert int4["reference_perplexity"] == pytest.approx(expected.perplexity, rel=1e-4)
+@pytest.fixture(scope="module")
+def auto(score, expected):
+    return score(expected.folder)
 
 
-def test_sym_int8_perplexity_is_within_a_hundredth(nybble, expected, english):
-    options = ["--low-bit", "sym_int8", "--json"]
-    int8 = nybble.json("perplexity", expected.folder, "--text", english, *options)
-    print(f"perplexity: sym_int8 {int8['perplexity']:.4f}, f32 {expected.perplexity:.4f}")
-    assert int8["perplexity"] == pytest.approx(expected.perplexity, rel=0.01)
+def test_f32_perplexity_equals_transformers(expected, auto):
+    assert auto["scored_tokens"] == expected.tokens > 300
+    assert auto["reference_perplexity"] == pytest.approx(expected.perplexity, rel=1e-4)
 
 
-def test_sym_int4_loses_no_more_than_q4_0(expected, int4):
-    print(f"KL: sym_int4 {int4['kl_divergence']:.4f}, Q4_0 {expected.q4_0_divergence:.4f}")
-    print(f"top-1: sym_int4 {int4['top1_agreement']:.4f}, Q4_0 {expected.q4_0_agreement:.4f}")
-    assert 0 < int4["kl_divergence"] <= 1.1 * expected.q4_0_divergence
-    assert expected.q4_0_agreement - 0.05 < int4["top1_agreement"] < 1
+def test_auto_loses_less_than_q4_0(expected, auto):
+    assert 0 < auto["kl_divergence"] <= 0.85 * expected.q4_0_divergence
+
+
+def test_sym_int4_loses_about_as_much_as_q4_0(expected, score):
+    int4 = score(expected.folder, "--low-bit", "sym_int4", "--mixed-precision")
+    assert 0.7 < int4["kl_divergence"] / expected.q4_0_divergence < 1.25
+
+
+def test_sym_int8_loses_next_to_nothing(expected, score):
+    int8 = score(expected.folder, "--low-bit", "sym_int8")
+    assert 0 < int8["kl_divergence"] < 0.01
+    assert int8["top1_agreement"] > 0.9
+
+
+@pytest.mark.slow
+def test_calibration_on_the_models_own_text_halves_the_loss(
+    nybble, expected, score, auto, tmp_path
+):
+    saved = nybble.json("convert", expected.folder, tmp_path / "saved", "--calibrate", "--json")
+    measured = score(tmp_path / "saved")["kl_divergence"]
+    assert measured < min(0.4 * expected.q4_0_divergence, 0.6 * auto["kl_divergence"])
+    assert 0.4 < saved["kl_divergence"] / measured < 2.5

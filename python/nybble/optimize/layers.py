@@ -114,6 +114,8 @@ def convert_layers(model: nn.Module, settings: Quantization) -> None:
             warn(f"modules_to_not_convert has {part!r}, which is in no module's name")
     if settings.disk_embedding:
         warn("disk_embedding is not applied: the model is not in the engine")
+    if settings.imatrix is not None:
+        warn("imatrix is not applied: the model is not in the engine")
     if settings.low_bit is None and settings.embedding_low_bit is None:
         return
     head, converted = _output_head(model), False

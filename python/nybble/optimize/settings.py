@@ -11,7 +11,7 @@ import torch
 
 from nybble import _core
 from nybble.errors import InvalidArgumentError, NybbleWarning, UnsupportedError
-from nybble.options import LoadOptions, load_options
+from nybble.options import LoadOptions, StrPath, load_options
 
 FLOAT_LOW_BITS = {torch.float32: "f32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -23,8 +23,6 @@ _MEANINGLESS = (
 
 # For each: the value that asks for nothing, and what any other asks for.
 _MISSING = {
-    "imatrix": (None, "quantizing with an importance matrix"),
-    "imatrix_file": (None, "quantizing with an importance matrix"),
     "speculative": (False, "speculative decoding"),
     "lookahead": (0, "speculative decoding"),
     "gguf_file": (None, "it; use from_gguf"),
@@ -48,6 +46,7 @@ class Quantization:
     group_size: int = 0  # 0 takes the type's own
     embedding_low_bit: str | None = None
     disk_embedding: bool = False
+    imatrix: StrPath | None = None
 
 
 def quantization(
@@ -60,6 +59,8 @@ def quantization(
     group_size = arguments.pop("group_size", None) or 0
     embedding = arguments.pop("embedding_qtype", None)
     on_disk = bool(arguments.pop("disk_embedding", False))
+    old_imatrix = arguments.pop("imatrix_file", None)
+    imatrix = arguments.pop("imatrix", None) or old_imatrix
     options: LoadOptions = {
         "low_bit": "f32" if low_bit is None else low_bit,
         "group_size": group_size,
@@ -71,7 +72,9 @@ def quantization(
         raise InvalidArgumentError(
             f"modules_to_not_convert is {keep_float!r}, but must list parts of modules' names"
         )
-    return Quantization(low_bit, names, bool(mixed_precision), group_size, embedding, on_disk)
+    return Quantization(
+        low_bit, names, bool(mixed_precision), group_size, embedding, on_disk, imatrix
+    )
 
 
 def refuse_missing(arguments: dict[str, Any]) -> None:

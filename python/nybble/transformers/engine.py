@@ -34,6 +34,7 @@ def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
         "group_size": settings.group_size,
         "embedding_low_bit": settings.embedding_low_bit,
         "disk_embedding": settings.disk_embedding,
+        "imatrix": settings.imatrix,
     }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 import weakref
 from pathlib import Path
 
@@ -54,7 +55,6 @@ def test_more_bits_where_they_are_asked_for(folders, theirs, ids):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("imatrix", "file"),
         ("speculative", True),
         ("model_hub", "modelscope"),
         ("gguf_file", "a.gguf"),
@@ -64,6 +64,18 @@ def test_more_bits_where_they_are_asked_for(folders, theirs, ids):
 def test_an_option_is_refused_by_name(name, value, folders):
     with pytest.raises((NotImplementedError, TypeError), match=name):
         load(folders["llama"], **{name: value})
+
+
+def test_imatrix_steers_the_rounding(folders, tmp_path):
+    plain = load(folders["llama"], load_in_4bit=True)
+    name, width = b"blk.0.attn_v.weight", plain.config.hidden_size
+    values = torch.logspace(-3, 0, width).numpy().tobytes()
+    header = struct.pack(f"<ii{len(name)}sii", 1, len(name), name, 1, width)
+    (tmp_path / "imatrix.dat").write_bytes(header + values)
+    with pytest.warns(UserWarning, match="the importance matrix .* lacks"):
+        guided = load(folders["llama"], load_in_4bit=True, imatrix=tmp_path / "imatrix.dat")
+    ids = torch.tensor([[1, 2, 3]])
+    assert not torch.equal(guided(ids).logits, plain(ids).logits)
 
 
 def test_other_refusals(folders, monkeypatch, tmp_path):
