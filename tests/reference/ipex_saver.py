@@ -5,6 +5,7 @@ by itself, with no rewrite, into blocks.torch.
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -74,8 +75,10 @@ def save(source, target, low_bit, **options):
     else:
         model = AutoModelForCausalLM.from_pretrained(source, load_in_low_bit=low_bit, **options)
         model.save_low_bit(target, max_shard_size="200KB" if len(tensors) < 99 else "10GB")
-        with torch.inference_mode():
-            torch.save(model(torch.arange(3, 43)[None]).logits[0], target / "logits.torch")
+        # Its CPU kernels abort on the types with blocks of 256.
+        if not low_bit.endswith("_k") and not options.get("mixed_precision"):
+            with torch.inference_mode():
+                torch.save(model(torch.arange(3, 43)[None]).logits[0], target / "logits.torch")
         for name in ("tokenizer.json", "tokenizer_config.json"):
             if (source / name).exists():
                 shutil.copy(source / name, target)
@@ -101,5 +104,6 @@ def save(source, target, low_bit, **options):
 
 
 if __name__ == "__main__":
+    os.environ["IPEX_LLM_LAST_LM_HEAD"] = "0"  # logits for every position
     for job in json.loads(sys.argv[1]):
         save(**job)

@@ -200,7 +200,7 @@ def test_an_adapter_given_as_the_model(nybble, pair, tmp_path):
 
 @pytest.mark.slow
 def test_a_real_model(nybble, smollm2, saved_smollm2, tmp_path):
-    reference = train(smollm2, tmp_path, **ALL, lora_alpha=3)
+    reference = train(smollm2, tmp_path, **ALL, lora_alpha=12)
     assert logprob_error(nybble, smollm2, reference, *EXACT, "--lora", tmp_path) < 2e-3
     unadapted = logprob_error(nybble, saved_smollm2, reference)
     assert logprob_error(nybble, saved_smollm2, reference, "--lora", tmp_path) < unadapted / 4

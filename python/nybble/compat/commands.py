@@ -104,8 +104,13 @@ def convert() -> NoReturn:
     parser.add_argument("-f", "--model-format", choices=("pth", "gptq"), default="pth")
     parser.add_argument("-t", "--outtype", choices=("int4", "int8"), default="int4")
     parser.add_argument("-p", "--tmp-path", help="has no meaning: nothing is kept in between")
-    parser.add_argument("-k", "--tokenizer-path", help="only for gptq")
+    parser.add_argument(
+        "-k", "--tokenizer-path", help="is refused: the tokenizer is the model's own"
+    )
     options = parser.parse_args()
-    if options.model_format == "gptq" or options.tokenizer_path is not None:
-        parser.exit(1, "llm-convert: -f gptq and -k cannot be used: Nybble does not read GPTQ\n")
-    _nybble("convert", "--low-bit", f"sym_{options.outtype}", "--", options.model, options.outfile)
+    if options.tokenizer_path is not None:
+        parser.exit(1, "llm-convert: -k cannot be used; put the tokenizer in the model's folder\n")
+    low_bit = "auto" if options.model_format == "gptq" else f"sym_{options.outtype}"
+    if low_bit == "auto" and options.outtype != "int4":
+        parser.exit(1, "llm-convert: -f gptq keeps the model's own codes, so leave out -t\n")
+    _nybble("convert", "--low-bit", low_bit, "--", options.model, options.outfile)

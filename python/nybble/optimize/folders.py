@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nybble.errors import FileError, InvalidArgumentError, NotFoundError, UnsupportedError
+from nybble.errors import FileError, InvalidArgumentError, NotFoundError
 from nybble.options import StrPath
 
 ENGINE_FILE = "nybble.safetensors"
 LAYERS_FILE = "nybble-layers.safetensors"
 SETTINGS_FILES = ("config.json", "generation_config.json")
+QUANTIZATION_FILES = ("bigdl_config.json", "quantize_config.json", "quant_config.json")
 VOCABULARY_FILES = (
     *("tokenizer.json", "tokenizer.model", "tokenizer.gguf", "qwen.tiktoken", "ice_text.model"),
     *("sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt"),
@@ -35,19 +36,20 @@ def saved_weights(folder: Path) -> Path | None:
     return next((folder / name for name in _WEIGHTS_FILES if (folder / name).exists()), None)
 
 
-def refuse_ipex_folder(folder: Path) -> None:
-    for file in (folder / "bigdl_config.json", folder / "config.json"):
-        if file.is_file() and b'"bigdl_transformers_low_bit"' in file.read_bytes():
-            raise UnsupportedError(
-                f"{folder} was saved by IPEX-LLM, whose format Nybble does not read; load the "
-                "original model with from_pretrained and save it again"
-            )
+def is_quantized_elsewhere(folder: Path) -> bool:
+    """By IPEX-LLM, GPTQ or another tool. Only the engine reads these, or says why it cannot."""
+    if saved_weights(folder) is not None:
+        return False
+    settings = _architecture(folder)
+    keys = ("bigdl_transformers_low_bit", "quantization_config")
+    if isinstance(settings, dict) and any(settings.get(key) for key in keys):
+        return True
+    return any((folder / name).exists() for name in QUANTIZATION_FILES)
 
 
 def require_saved_weights(folder: Path) -> Path:
     if (weights := saved_weights(folder)) is not None:
         return weights
-    refuse_ipex_folder(folder)
     if not folder.is_dir():
         raise NotFoundError(f"there is no folder {folder}")
     raise NotFoundError(

@@ -57,12 +57,14 @@ def optimize_for(model: nn.Module, settings: Quantization, device: str, whole: b
 def load_low_bit(model: nn.Module, model_path: StrPath) -> Any:
     """Gives `model` the weights that `save_low_bit` wrote, in place, and returns it."""
     _check_module(model)
-    weights = folders.require_saved_weights(Path(model_path))
-    if weights.name == folders.LAYERS_FILE:
-        return load_layered(model, weights, "cpu")
+    folder = Path(model_path)
+    if not folders.is_quantized_elsewhere(folder):
+        weights = folders.require_saved_weights(folder)
+        if weights.name == folders.LAYERS_FILE:
+            return load_layered(model, weights, "cpu")
     from nybble.transformers.adoption import load_into_engine
 
-    load_into_engine(model, weights.parent)
+    load_into_engine(model, folder)
     return model
 
 

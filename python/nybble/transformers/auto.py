@@ -1,13 +1,13 @@
 """The Auto classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 import transformers
 
-from nybble.errors import InvalidArgumentError, UnsupportedError
+from nybble.errors import BadFileError, InvalidArgumentError, UnsupportedError
 from nybble.optimize import folders
 from nybble.optimize.devices import engine_device
 from nybble.optimize.empty_models import hollow_parameters
@@ -74,6 +74,7 @@ class _Call:
                 "context": options.pop("max_context_len", None),
                 "cache_tokens": options.pop("cache_tokens", None),
                 "threads": options.pop("threads", None),
+                "lora": options.pop("lora", None),
             },
             hub={key: options.pop(key) for key in sources.HUB_OPTIONS if key in options},
             others=options,
@@ -91,6 +92,10 @@ class _Call:
         return dtype if dtype in FLOAT_LOW_BITS else torch.float32
 
     def warn_of_unused_capacity(self) -> None:
+        if self.capacity.get("lora"):
+            raise UnsupportedError(
+                "lora needs a model that runs in the engine; for this one, use PEFT"
+            )
         names = {"context": "max_context_len"}
         for key, value in self.capacity.items():
             if value is not None:
@@ -114,15 +119,11 @@ class AutoClass:
         if str(call.name).lower().endswith(".gguf") and not Path(call.name).is_dir():
             raise InvalidArgumentError(f"{call.name} is a GGUF file; load it with from_gguf")
         folder = sources.locate(call.name, sources.SETTINGS, call.hub)
-        folders.refuse_ipex_folder(folder)
+        if folders.is_quantized_elsewhere(folder):
+            return cls._load_quantized(call, folder)
         if folders.saved_weights(folder) is not None:
             return cls._load_saved(call, folder)
         settings = sources.read_config(folder)
-        if "quantization_config" in settings:
-            raise UnsupportedError(
-                f"{call.name} has a quantization_config, and Nybble does not read GPTQ, AWQ or "
-                "other quantized checkpoints; use the float model"
-            )
 
         reason = why_unsupported(settings)
         ours = not reason and settings.get("model_type") in transformers.CONFIG_MAPPING
@@ -131,14 +132,18 @@ class AutoClass:
             ours = ours and cls.__name__ not in (settings.get("auto_map") or ())
         plain = not arguments and call.changes().keys() <= folders.PYTHON_SETTINGS
         if "model_type" in settings and call.whole and not reason and plain:
-            folder = sources.locate(call.name, sources.MODEL, call.hub)
+            folder = sources.locate_weights(call.name, call.hub)
             if folders.saved_weights(folder) is not None:
                 return cls._load_saved(call, folder)
-            if any((folder / name).exists() for name in sources.SAFETENSORS):
+            if sources.has_any(folder, (*sources.SAFETENSORS, *sources.TORCH)):
                 try:
                     return cls._open(call, folder)
-                except UnsupportedError as error:  # a setting or a tensor that the family lacks
-                    reason = str(error)
+                except (UnsupportedError, BadFileError) as error:
+                    # transformers may still make a model for the engine of PyTorch's files.
+                    if not ours or sources.has_any(folder, sources.SAFETENSORS):
+                        if isinstance(error, BadFileError):
+                            raise
+                        reason = str(error)  # a setting or a tensor that the family lacks
 
         # transformers reads what the engine does not: other weight files, and changed settings.
         # What is to be quantized stays in the file's dtype until then, to halve the peak.
@@ -162,9 +167,12 @@ class AutoClass:
 
     @classmethod
     def load_low_bit(cls, pretrained_model_name_or_path: StrPath, **options: Any) -> Any:
-        """Loads what `save_low_bit` or `nybble convert` wrote, as it was saved."""
+        """Loads what `save_low_bit`, ours or IPEX-LLM's, or `nybble convert` wrote."""
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
-        return cls._load_saved(call, sources.locate(call.name, (*sources.MODEL, "*.py"), call.hub))
+        folder = sources.locate(call.name, (*sources.MODEL, "*.py"), call.hub)
+        if folders.is_quantized_elsewhere(folder):
+            return cls._load_quantized(call, folder)
+        return cls._load_saved(call, folder)
 
     @classmethod
     def from_gguf(
@@ -191,6 +199,28 @@ class AutoClass:
                 )
             tokenizer = GgufTokenizer(folder / VOCABULARY_FILE, name_or_path=str(fpath))
             return cls._open(call, folder, float_type="auto", weights=Path(fpath)), tokenizer
+
+    @classmethod
+    def _load_quantized(cls, call: _Call, folder: Path) -> Any:
+        settings = sources.read_config(folder)
+        reason = why_unsupported(settings)
+        if not sources.generates_text(cls.__name__, settings):
+            reason = f"{cls.__name__} does not put a model there"
+        if reason:
+            raise UnsupportedError(
+                f"{call.name} is quantized already, so only the engine runs it, but {reason}; "
+                "use the float model"
+            )
+        if fixed := sorted(call.changes().keys() - folders.PYTHON_SETTINGS):
+            raise InvalidArgumentError(f"{fixed[0]} cannot be set for a quantized model")
+        # IPEX-LLM's scripts ask for these two to keep GPTQ's or AWQ's own 4 bits.
+        keep = call.settings.low_bit in ("sym_int4", "asym_int4")
+        if keep:
+            call = replace(call, settings=replace(call.settings, low_bit=None))
+        model = cls._open(call, sources.locate_weights(call.name, call.hub), float_type="auto")
+        if keep and "int4" not in (stored := model.engine.info.low_bit):
+            warn(f"{call.name} is quantized already, and stays in {stored}")
+        return model
 
     @classmethod
     def _load_saved(cls, call: _Call, folder: Path) -> Any:

@@ -13,15 +13,22 @@ from transformers import GenerationConfig, PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
 from nybble.errors import BadFileError, NetworkError, NotFoundError
-from nybble.optimize.folders import ENGINE_FILE, LAYERS_FILE, PYTHON_SETTINGS, VOCABULARY_FILES
+from nybble.optimize.folders import (
+    ENGINE_FILE,
+    LAYERS_FILE,
+    PYTHON_SETTINGS,
+    QUANTIZATION_FILES,
+    VOCABULARY_FILES,
+)
 from nybble.optimize.settings import parse_dtype
 from nybble.options import StrPath
 from nybble.transformers.publisher_configs import publisher_config_class
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 
-SETTINGS = ("config.json",)
+SETTINGS = ("config.json", "adapter_config.json", *QUANTIZATION_FILES)
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
+TORCH = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 MODEL = (
     *SETTINGS,
     *SAFETENSORS,
@@ -60,11 +67,30 @@ def locate(model: StrPath, files: tuple[str, ...], hub: dict[str, Any]) -> Path:
     return Path(folder) / subfolder
 
 
+def has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)
+
+
+def locate_weights(model: StrPath, hub: dict[str, Any]) -> Path:
+    """The same with the weights, of which a repository may have several forms: it takes one."""
+    folder = locate(model, MODEL, hub)
+    if not has_any(folder, (*SAFETENSORS, ENGINE_FILE, LAYERS_FILE)):
+        folder = locate(model, (*TORCH, "pytorch_model-*.bin"), hub)
+        if not has_any(folder, TORCH) and has_any(folder, QUANTIZATION_FILES):
+            folder = locate(model, ("*.safetensors",), hub)  # AutoGPTQ names it after its settings
+    return folder
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     file = folder / "config.json"
     try:
         settings = json.loads(file.read_bytes())
     except FileNotFoundError:
+        if (folder / "adapter_config.json").exists():
+            raise NotFoundError(
+                f"{folder} holds an adapter, not a whole model; load the model that it was trained "
+                "on, and pass this folder as lora"
+            ) from None
         raise NotFoundError(f"{folder} has no config.json, so it is no model's folder") from None
     except ValueError as error:
         raise BadFileError(f"{file} is not valid JSON: {error}") from error

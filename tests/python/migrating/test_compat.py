@@ -87,6 +87,6 @@ def test_the_old_commands(command, smollm2, tmp_path):
 
 
 def test_the_old_commands_refuse_by_name(command, tmp_path):
-    assert "gptq" in command("convert", "m", "-o", tmp_path, "-f", "gptq", status=1).stderr
+    assert "-k" in command("convert", "m", "-o", tmp_path, "-k", "t", status=1).stderr
     assert "--mirostat" in command("cli", "-m", "m", "--mirostat", 1, status=2).stderr
     assert "absent.txt" in command("cli", "-m", "m", "-f", "absent.txt", status=1).stderr

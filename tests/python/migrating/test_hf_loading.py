@@ -85,10 +85,6 @@ def test_other_refusals(folders, monkeypatch, tmp_path):
         load(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match="from_pretrained"):
         AutoModelForCausalLM.load_low_bit(folders["llama"])
-    (tmp_path / "config.json").write_text('{"bigdl_transformers_low_bit": "sym_int4"}')
-    for loader in (load, AutoModelForCausalLM.load_low_bit):
-        with pytest.raises(NotImplementedError, match="saved by IPEX-LLM"):
-            loader(tmp_path)
     monkeypatch.setenv("IPEX_LLM_COMPRESS_KV_CACHE", "1")
     with pytest.raises(NotImplementedError, match="IPEX_LLM_COMPRESS_KV_CACHE"):
         load(folders["llama"])
@@ -102,7 +98,7 @@ def test_the_table_names_everything():
 
 def test_what_only_transformers_reads_still_ends_in_the_engine(folders, theirs, tmp_path, ids):
     shutil.copy(folders["llama"] / "config.json", tmp_path)
-    torch.save(theirs.state_dict(), tmp_path / "pytorch_model.bin")
+    torch.save(theirs.state_dict() | {"spare": torch.ones(1)}, tmp_path / "pytorch_model.bin")
     changed = transformers.AutoModelForCausalLM.from_pretrained(folders["llama"], rms_norm_eps=0.5)
     for model, reference in (
         (load(tmp_path), theirs),
