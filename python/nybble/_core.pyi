@@ -214,11 +214,14 @@ class Model:
     def perplexity(self, text: str, window: int, reference: Model | None) -> Perplexity: ...
 
 @final
+def check_low_bit_options(options: LoadOptions) -> None:
+    """Raises for types and group sizes that no model can take."""
+
 class Linear:
     """x @ weight.T on the CPU kernels. All layers share one thread pool; safe from threads."""
 
     @staticmethod
-    def quantize(weight: _Floats, low_bit: str) -> Linear:
+    def quantize(weight: _Floats, low_bit: str, group_size: int = 0) -> Linear:
         """`weight` is outputs x inputs. Keeps no reference to it."""
     @staticmethod
     def from_packed(packed: NDArray[np.uint8], low_bit: str, outputs: int, inputs: int) -> Linear:
@@ -231,6 +234,8 @@ class Linear:
     inputs: int
     packed: NDArray[np.uint8]  # a read-only view, which keeps the layer alive
     def dequantize(self) -> NDArray[np.float32]: ...
+    def rows(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Only those rows of `dequantize()`."""
     def __call__(
         self, rows: NDArray[np.float32], bias: NDArray[np.float32] | None = None
     ) -> NDArray[np.float32]:

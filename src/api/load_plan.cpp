@@ -24,16 +24,19 @@ namespace {
 
 void warn_of_requantizing(const Graph& graph, const LoadOptions& options) {
   std::optional<Encoding> coarsest;
+  Encoding target;
   for (const Weight& weight : graph.weights()) {
     const std::optional<Encoding> stored = weight.stored_encoding();
     if (!stored || *stored == weight.encoding()) continue;
-    if (!coarsest || bits_per_weight(*stored) < bits_per_weight(*coarsest)) coarsest = stored;
+    if (coarsest && bits_per_weight(*stored) >= bits_per_weight(*coarsest)) continue;
+    coarsest = stored;
+    target = weight.encoding();
   }
   if (!coarsest) return;
   warn(options,
        fmt::format("this model was saved with matrices in {}; requantizing them to {} keeps any "
                    "earlier rounding, so the original model may give better results",
-                   encoding_name(*coarsest), options.low_bit));
+                   encoding_name(*coarsest), encoding_name(target)));
 }
 
 void describe_weights(LoadPlan& plan) {
@@ -103,7 +106,7 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
 }
 
 DeviceRequest check_options_and_devices(const LoadOptions& options) {
-  parse_low_bit(options.low_bit);
+  check_low_bit_options(options);
   check_recipe_options(options);
   check_capacity_options(options);
   return request_devices(options);
