@@ -64,7 +64,15 @@ std::set<std::string> shards_named_by(const fs::path& index) {
 std::string weights_entry(const Listing& listing) {
   const auto found =
       std::ranges::find_if(kWeights, [&](const char* name) { return listing.contains(name); });
-  return found == kWeights.end() ? "" : *found;
+  if (found != kWeights.end()) return *found;
+  // AutoGPTQ names its one file after its settings, such as gptq_model-4bit-128g.safetensors.
+  Names files;
+  for (const auto& [name, file] : listing) {
+    if (name.ends_with(".safetensors") && name.find('/') == std::string::npos)
+      files.push_back(name);
+  }
+  const bool lone = files.size() == 1 && files.front().find("-of-") == std::string::npos;
+  return lone && listing.contains("quantize_config.json") ? files.front() : "";
 }
 
 bool is_index(std::string_view name) { return name.ends_with(".index.json"); }
