@@ -91,7 +91,9 @@ def save(source, target, low_bit, **options):
             continue
         weight, kind = tensor.float(), low_bit
         if name == "lm_head.weight" and options.get("mixed_precision"):
-            kind = "sym_int8" if weight.shape[1] % 256 else "q6_k"
+            kind = "q6_k"
+        if weight.shape[1] % 256:
+            kind = {"q5_k": "asym_int5", "q6_k": "sym_int8"}.get(kind, kind)
         if name == "lm_head.weight" and settings["model_type"] == "baichuan":
             weight = torch.nn.functional.normalize(weight)
         if settings["model_type"] == "qwen2" and "down_proj" in name:
