@@ -1,9 +1,9 @@
 #include "quant/coded_row.h"
 
-#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <string_view>
 #include <tuple>
 
 #include "nybble/error.h"
@@ -94,8 +94,12 @@ TEST(CodedRow, WhatIsNotFiniteIsRefusedByName) {
   rows[3].codes[0] = 0x7C;
   for (const CodedRow& row : rows) {
     const Weight weight("damaged", std::make_shared<ListedRows>(std::vector{row}));
-    EXPECT_THAT([&] { weight.pack(pool); },
-                ::testing::ThrowsMessage<Error>(::testing::HasSubstr("tensor damaged")));
+    try {
+      weight.pack(pool);
+      ADD_FAILURE() << encoding_name(row.encoding);
+    } catch (const Error& error) {
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("tensor damaged")) << error.what();
+    }
   }
 }
 
