@@ -1,5 +1,6 @@
 #include "checkpoint/saved_format.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -57,6 +58,12 @@ void mark_packed(Tensor& tensor, const std::string& name, const Config& entry,
   tensor.shape = {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
 }
 
+bool is_in_version_1(const Weight& matrix) {
+  const Encoding encoding = matrix.encoding();
+  return !is_quantized(encoding) || encoding == Encoding::sym_int4 ||
+         encoding == Encoding::sym_int8;
+}
+
 struct Outline {
   std::string header;
   std::size_t data_bytes = 0;
@@ -82,7 +89,8 @@ Outline outline(const SavedWeights& weights) {
   }
   for (HeaderEntry& entry : transforms.entries()) entries.push_back(std::move(entry));
   // Earlier releases go on reading what needs nothing newer.
-  const int version = transforms.empty() ? 1 : kSavedFormatVersion;
+  const bool plain = transforms.empty() && std::ranges::all_of(weights.matrices, is_in_version_1);
+  const int version = plain ? 1 : kSavedFormatVersion;
   const Metadata metadata = {{"format", "nybble"},
                              {"format_version", std::to_string(version)},
                              {"matrices", "{" + table + "}"}};
@@ -120,7 +128,8 @@ void SavedWeights::write(ThreadPool& pool,
                          const std::function<void(std::span<const std::byte>)>& sink) const {
   const std::string header = outline(*this).header;
   sink(std::as_bytes(std::span(header)));
-  for (const Weight& matrix : matrices) {
+  for (const Weight& listed : matrices) {
+    const Weight matrix = listed.on_disk() ? Weight(listed.name(), listed.source()) : listed;
     constexpr std::array<std::byte, kAlignment> kZeros{};
     const PackedMatrix packed = matrix.pack(pool);
     const std::size_t bytes = packed_bytes(packed.encoding, packed.rows, packed.columns);

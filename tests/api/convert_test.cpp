@@ -153,7 +153,7 @@ TEST_F(ConvertDeathTest, AKillLosesNothingAndItsRemainsAreCleanedUp) {
   expect_only_the_earlier_model();
 }
 
-// Never save these folders again: users' models of version 1 must load for ever. Their expected
+// Never save these folders again: users' models of every version must load for ever. Their expected
 // logits are those of transformers, as tests/reference/test_saved_format.py checks.
 void expect_its_logits(const std::string& folder) {
   const Config expected = Config::read(folder + ".json");
@@ -171,6 +171,8 @@ TEST(SavedFormat, Version1StillGivesItsLogits) {
   expect_its_logits("tests/api/saved-v1");
   expect_its_logits("tests/api/saved-v1-outliers");
 }
+
+TEST(SavedFormat, Version2StillGivesItsLogits) { expect_its_logits("tests/api/saved-v2"); }
 
 }  // namespace
 }  // namespace nybble::testing
