@@ -57,7 +57,7 @@ def measure(contender: str, name: str, job: Job, options: argparse.Namespace) ->
     if contender == BASELINE:
         return dict(call("llama", "speed", path=model, **job.worker_arguments(options.threads)))
     lengths = ("--prompt-tokens", job.prompt_tokens, "--output-tokens", job.output_tokens)
-    settings = ("--low-bit", name if name in OWN_TYPES else "auto", "--threads", options.threads)
+    settings = ("--low-bit", "auto" if name in RECIPES else name, "--threads", options.threads)
     more = ("--device", "cpu", "--trials", 1, "--no-limits", "--json")
     record = json.loads(run(options.nybble, "bench", model, *lengths, *settings, *more).output)[0]
     return {**rates(record), "bits_per_weight": record["bits_per_weight"]}
