@@ -235,7 +235,8 @@ void add_placements(CLI::App& command, BenchArguments& arguments) {
 
 void declare_bench(CLI::App& command, BenchArguments& arguments) {
   auto* models =
-      command.add_option("MODEL", arguments.models, "Folders or Hugging Face ids")->type_name("");
+      command.add_option("MODEL", arguments.models, "Folders, GGUF files or Hugging Face ids")
+          ->type_name("");
   add_list(command, "--prompt-tokens", arguments.prompt_tokens, 1, "Default: 512");
   add_list(command, "--context-lengths", arguments.context_lengths, 2, "Prompt plus output tokens")
       ->excludes("--prompt-tokens");

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
@@ -22,7 +24,7 @@ std::string describe(const ModelInfo& model) {
     text += fmt::format("{:<12}{}\n", name, value);
   };
   row("family", model.family);
-  row("folder", model.folder.string());
+  row(std::filesystem::is_directory(model.folder) ? "folder" : "file", model.folder.string());
   row("parameters", format_count(model.parameters));
   row("shape", fmt::format("{} layers, {} wide, vocabulary of {}", model.layers, model.hidden_size,
                            model.vocabulary));

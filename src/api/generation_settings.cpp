@@ -31,7 +31,7 @@ Sampling read_sampling(const Config& settings) {
           .repetition_penalty = number("repetition_penalty", {1e-6, 1e6}, 1)};
 }
 
-// Those that would change which tokens transformers picks.
+// Those that would change which tokens transformers or llama.cpp picks.
 std::string unapplied_settings(const Config& settings) {
   constexpr auto kNeutralValues = std::to_array<std::pair<std::string_view, double>>({
       {"num_beams", 1},
@@ -42,6 +42,8 @@ std::string unapplied_settings(const Config& settings) {
       {"min_length", 0},
       {"min_new_tokens", 0},
       {"penalty_alpha", 0},
+      {"mirostat", 0},
+      {"xtc_probability", 0},
   });
   std::string names;
   const auto note = [&](std::string_view key) { names.append(names.empty() ? "" : ", ") += key; };

@@ -120,6 +120,11 @@ def test_auto_keeps_the_float_matrices_of_a_quantized_file(nybble, write):
     assert nybble.json("info", write(store=mixed), "--json")["bits_per_weight"] > 15
 
 
+def test_samplers_that_nybble_lacks_are_named(nybble, write):
+    file = write(edit=lambda writer, _: writer.add_int32("general.sampling.mirostat", 2))
+    assert "sets mirostat, which Nybble does not apply" in nybble("info", file).stderr
+
+
 def test_a_named_template_replaces_the_files_own_when_saved(nybble, write, tmp_path):
     (tmp_path / "mine.jinja").write_text("mine")
     nybble("convert", write(), tmp_path / "saved", "--chat-template", tmp_path / "mine.jinja")

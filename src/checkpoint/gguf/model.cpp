@@ -157,6 +157,8 @@ Config read_generation_config(const File& file) {
   copy("min_p", "min_p");
   if (!settings.empty()) settings["do_sample"] = settings.value("temperature", 1.0) > 0;
   copy("penalty_repeat", "repetition_penalty");
+  copy("mirostat", "mirostat");
+  copy("xtc_probability", "xtc_probability");
   if (const std::vector<int> stops = stop_tokens(file); !stops.empty())
     settings["eos_token_id"] = stops;
   if (const auto token = special_token(file, "bos")) settings["bos_token_id"] = *token;
