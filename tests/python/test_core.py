@@ -106,7 +106,7 @@ def test_save_writes_what_convert_writes(model, tmp_path):
         for name in ("saved", "converted")
     )
     assert [name for name in saved | converted if saved.get(name) != converted.get(name)] == []
-    assert stages == {"write"}
+    assert stages == {"measure", "write"}
     assert np.array_equal(model.logits(PROMPT), before)
 
     again = nybble.load(tmp_path / "saved", context=64)
