@@ -35,34 +35,46 @@ constexpr const char* kLlavaFormat = R"jinja(
 
 Json text_part(const Json& text) { return {{"type", "text"}, {"text", text}}; }
 
-bool has_type(const Json& part, std::string_view type) {
-  const auto found = part.find("type");
-  return found != part.end() && found->is_string() && found->get_ref<const std::string&>() == type;
+bool has_text(const Json& object, const char* key, std::string_view text) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() &&
+         found->get_ref<const std::string&>() == text;
 }
 
 bool is_image_part(const Json& part) {
-  return has_type(part, "image") || has_type(part, "image_url");
+  return has_text(part, "type", "image") || has_text(part, "type", "image_url");
 }
 
 // Whatever is malformed is left for the template's own check.
-std::vector<Json*> contents_of(Json& conversation) {
+std::vector<Json*> contents_of(Json& conversation, std::string_view role = {}) {
   std::vector<Json*> contents;
   const auto messages = conversation.find("messages");
   if (messages == conversation.end() || !messages->is_array()) return contents;
   for (Json& message : *messages) {
-    if (message.contains("content")) contents.push_back(&message["content"]);
+    if (message.contains("content") && (role.empty() || has_text(message, "role", role)))
+      contents.push_back(&message["content"]);
   }
   return contents;
 }
 
-// Empty if the template refuses it.
-std::string try_content(const text::ChatTemplate& chat_template, const Json& content) {
+// Of the user and the assistant in turn. Empty if the template refuses them.
+std::string try_contents(const text::ChatTemplate& chat_template,
+                         const std::vector<Json>& contents) {
+  Json messages = Json::array();
+  for (const Json& content : contents) {
+    messages.push_back({{"role", messages.empty() ? "user" : "assistant"}, {"content", content}});
+  }
   try {
-    const Json message = {{"role", "user"}, {"content", content}};
-    return chat_template.render({{"messages", Json::array({message})}}).text;
+    return chat_template.render({{"messages", messages}}).text;
   } catch (const Error&) {
     return "";
   }
+}
+
+void drop_first_space(Json& content) {
+  const bool in_part = content.is_array() && !content.empty() && content.front().contains("text");
+  auto* text = (in_part ? content.front()["text"] : content).get_ptr<std::string*>();
+  if (text != nullptr && text->starts_with(' ')) text->erase(0, 1);
 }
 
 std::string join_parts(const Json& parts, const std::string& mark) {
@@ -71,7 +83,7 @@ std::string join_parts(const Json& parts, const std::string& mark) {
     if (&part != &parts.front()) text += '\n';
     if (is_image_part(part)) {
       text += mark;
-    } else if (has_type(part, "text") && part.value("text", Json()).is_string()) {
+    } else if (has_text(part, "type", "text") && part.value("text", Json()).is_string()) {
       text += part["text"].get_ref<const std::string&>();
     } else {
       fail(ErrorKind::invalid_argument, "a message has a part that is neither text nor an image");
@@ -120,10 +132,15 @@ TemplateHabits TemplateHabits::of(const text::ChatTemplate& chat_template,
     const std::optional<TokenId> id = vocabulary.find(placeholder);
     if (!id) continue;
     const Json parts = Json::array({{{"type", "image"}}, text_part(words)});
-    if (try_content(chat_template, parts).find(placeholder) == std::string::npos) continue;
+    const std::string asked = try_contents(chat_template, std::vector<Json>(1, parts));
+    if (asked.find(placeholder) == std::string::npos) continue;
+    const std::string plain = try_contents(chat_template, std::vector<Json>(1, words));
+    const std::string answered =
+        try_contents(chat_template, {parts, Json::array({text_part("So")})});
     return {.placeholder = id,
-            .needs_parts = try_content(chat_template, words).find(words) == std::string::npos,
-            .leaves_first_token = true};
+            .needs_parts = plain.find(words) == std::string::npos,
+            .leaves_first_token = true,
+            .spaces_replies = answered.starts_with(asked + " So")};
   }
   return {};
 }
@@ -137,6 +154,9 @@ text::ChatTemplate llava_template() {
 ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHabits& habits,
                        const text::Tokenizer& vocabulary, Json conversation) {
   const std::vector<Json*> contents = contents_of(conversation);
+  if (habits.spaces_replies) {
+    for (Json* reply : contents_of(conversation, "assistant")) drop_first_space(*reply);
+  }
   std::ptrdiff_t images = 0;
   for (Json* content : contents) {
     if (habits.needs_parts && content->is_string()) *content = Json::array({text_part(*content)});

@@ -19,6 +19,9 @@ struct TemplateHabits {
   std::optional<TokenId> placeholder;
   bool needs_parts = false;         // it would drop a content that is a plain string
   bool leaves_first_token = false;  // to the tokenizer, as a processor's template may
+  // It puts a space before an earlier reply, but leaves a new reply to start with its own. Sent
+  // back with both, a reply would no longer match the cache.
+  bool spaces_replies = false;
 };
 
 // The original LLaVA has its chat format only in Python.

@@ -108,6 +108,15 @@ def test_a_conversation_encodes_and_prefills_an_image_once(tiny, family):
     assert other.logprobs != second.logprobs
 
 
+@pytest.mark.parametrize("family", ["llava", "original-llava", "qwen2-vl"])
+def test_a_reply_that_is_sent_back_continues_its_prompt(tiny, family):
+    model = load(tiny(family)[0])
+    messages = user("What?", IMAGES[:1])
+    said = model.chat_prompt(messages) + model.tokenize(" A cat", add_special=False)
+    messages += [{"role": "assistant", "content": " A cat"}, {"role": "user", "content": "Why?"}]
+    assert model.chat_prompt(messages)[: len(said)] == said
+
+
 def test_requests_that_run_together_keep_their_own_images(tiny):
     model = load(tiny("qwen2.5-vl")[0])
     images = [picture(20 + 9 * n, 50, n) for n in range(4)]
