@@ -1,0 +1,103 @@
+"""The table and the chart of docs/quantization.md, from quality.py's and type_speed.py's files."""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+from chart import OUR_COLOR, PEER_COLOR, STYLE
+from matplotlib.figure import Figure
+from results import BASELINE, OURS, Results
+
+# For each of Nybble's types, llama.cpp's nearest file.
+PEERS = {
+    **{"q2_k": "Q2_K", "q3_k": "Q3_K_M", "q4_k": "Q4_K_M", "q5_k": "Q5_K_M", "q6_k": "Q6_K"},
+    **{"sym_int4": "Q4_0", "asym_int4": "Q4_1", "sym_int5": "Q5_0", "asym_int5": "Q5_1"},
+    **{"iq4_xs": "IQ4_XS", "iq4_nl": "IQ4_NL", "sym_int8": "Q8_0"},
+    **{"auto": "Q4_0", "auto+calibrate": "Q4_K_M+imatrix"},
+}
+# These run the same kernels on the same bytes as another.
+SAME_SPEED = {"auto+imatrix": "auto"}
+COLUMNS = ("Bits per weight", "KL divergence", "Prefill", "Decode")
+
+Figures = list[float | None]  # as COLUMNS
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    ours: Figures
+    peer: Figures
+
+
+def read_lines(scores: dict[str, dict[str, float]], speeds: Results) -> list[Line]:
+    def figures(scored: str | None, timed: str, contender: str) -> Figures:
+        score = scores.get(scored or "", {})
+        rows = speeds.rows(SAME_SPEED.get(timed, timed))
+        rates = [rows[0].median(contender, p) if rows else None for p in ("prefill", "decode")]
+        return [score.get("bits_per_weight"), score.get("kl_divergence"), *rates]
+
+    names = sorted((n for n in scores if n[0].islower()), key=lambda n: scores[n]["tensor_bytes"])
+    return [Line(n, figures(n, n, OURS), figures(PEERS.get(n), n, BASELINE)) for n in names]
+
+
+def cell(column: int, value: float | None) -> str:
+    if value is None:
+        return ""
+    if column == 1:
+        return "under 0.0001" if value < 1e-4 else f"{value:#.{3 if value >= 0.1 else 2}g}"
+    return f"{value:.{2 if column == 0 else 0}f}"
+
+
+def table(lines: list[Line]) -> str:
+    heads = ("Bits", "KL", "Prefill", "Decode")
+    rows = [("Type", *heads, BASELINE, *heads), ("---",) * 10]
+    for line in lines:
+        ours, peer = ([cell(*each) for each in enumerate(side)] for side in (line.ours, line.peer))
+        rows.append((f"`{line.name}`", *ours, PEERS.get(line.name, ""), *peer))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def draw(lines: list[Line], path: Path) -> None:
+    """The format follows the suffix of `path`."""
+    with matplotlib.rc_context({**STYLE, "svg.fonttype": "none"}):
+        figure = Figure(figsize=(10, 1 + 0.23 * len(lines)), layout="constrained")
+        panels = figure.subplots(1, len(COLUMNS), sharey=True)
+        places = range(len(lines))
+        for column, panel in enumerate(panels):
+            sides = [(BASELINE, PEER_COLOR, [line.peer[column] for line in lines])]
+            sides.append(("Nybble", OUR_COLOR, [line.ours[column] for line in lines]))
+            for label, color, values in sides:
+                shown = [value if (value or 0) >= 1e-4 else float("nan") for value in values]
+                size = 8 if label == BASELINE else 5.5
+                panel.plot(shown, places, "o", color=color, markersize=size, label=label)
+            panel.set_title(COLUMNS[column] + (", tokens/s" if column > 1 else ""), fontsize=9)
+            panel.set_xscale("log") if column == 1 else panel.set_xlim(left=0)
+            panel.minorticks_off()
+            panel.grid(color="#e6e9ec")
+            panel.tick_params(length=0)
+            panel.set_frame_on(False)
+        names = [" / ".join(filter(None, (line.name, PEERS.get(line.name)))) for line in lines]
+        panels[0].set_yticks(places, names)
+        panels[0].set_ylim(len(lines) - 0.5, -0.5)
+        panels[0].legend(loc="upper right", frameon=False)
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scores", type=Path, help="from quality.py --json")
+    parser.add_argument("speeds", type=Path, help="from type_speed.py --output")
+    parser.add_argument("--chart", type=Path, action="append", default=[], help="SVG or PNG")
+    options = parser.parse_args()
+    speeds = Results("")
+    speeds.merge(options.speeds)
+    lines = read_lines(json.loads(options.scores.read_text()), speeds)
+    print(table(lines))
+    for path in options.chart:
+        draw(lines, path)
+
+
+if __name__ == "__main__":
+    main()

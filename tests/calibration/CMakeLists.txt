@@ -1,0 +1,1 @@
+nybble_test(calibration USES nybble_calibration nybble_cpu)
