@@ -37,18 +37,21 @@ void copy_levels(const CodedRow& coded, const WeightForm& form, std::span<std::u
 }
 
 // The scale and zero point of each group, rounded to f16 where they are not that already. Returns
-// the largest scale.
+// a bound on the weights, which the device computes in f16.
 float copy_scales(const CodedRow& coded, const WeightForm& form, std::span<std::uint8_t> bytes,
                   std::byte* scales, std::byte* zeros) {
   const Encoding encoding = coded.encoding;
   const bool two_levels = encoding.sub_bits != 0;
+  const std::span<const float> level = levels(encoding);
+  const float reach = std::max(-std::ranges::min(level), std::ranges::max(level));
   float largest = 0;
   for (int group = 0; group < form.groups(); ++group) {
     const int span = two_levels ? group * form.group / kTwoLevelColumns : group;
     float scale = coded.scales[span];
     if (two_levels) scale *= static_cast<float>(coded.sub_scales[group]);
+    float zero = 0;
     if (form.has_zeros()) {
-      float zero = coded.offsets[span];
+      zero = coded.offsets[span];
       if (encoding.offset == OffsetType::added) {
         const float offset =
             two_levels ? zero * static_cast<float>(coded.sub_offsets[group]) : zero;
@@ -62,7 +65,8 @@ float copy_scales(const CodedRow& coded, const WeightForm& form, std::span<std::
       store_unaligned(zeros + 2 * group, to_half(zero));
     }
     store_unaligned(scales + 2 * group, to_half(scale));
-    largest = std::max(largest, std::fabs(scale));
+    largest =
+        std::max(largest, std::fabs(scale) * std::max(std::fabs(reach - zero), std::fabs(zero)));
   }
   return largest;
 }
