@@ -85,7 +85,9 @@ def first_token(options: argparse.Namespace, original: Path, saved: Path) -> Non
 
 def ten_turns(options: argparse.Namespace, saved: Path, picture: Path, device: str) -> None:
     common = [saved, "--device", device, "--threads", str(options.threads)]
-    plan = json.loads(run(options.nybble, "info", *common, "--json").output)["memory"]
+    plan = json.loads(subprocess.check_output([options.nybble, "info", *common, "--json"]))[
+        "memory"
+    ]
     command = [options.nybble, "chat", *common, "-n", "8", "--ignore-eos"]
     pipe = subprocess.PIPE
     with subprocess.Popen(
