@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -49,14 +50,25 @@ std::vector<Config> read_modules(const fs::path& folder) {
   return modules;
 }
 
+// Newer versions of sentence-transformers leave it to the tokenizer, which has 1e30 for no limit.
+std::optional<int> read_longest_text(const fs::path& folder, const Config& network) {
+  if (network.has("max_seq_length") || !is_there(folder, "modules.json")) {
+    return network.integer("max_seq_length", {1});
+  }
+  const auto length = read_if_there(folder, "tokenizer_config.json").number("model_max_length");
+  if (!length || *length < 1 || *length > INT_MAX) return std::nullopt;
+  return static_cast<int>(*length);
+}
+
 }  // namespace
 
 SentenceModules::SentenceModules(const fs::path& folder, const Config& config, int hidden_size)
     : hidden_size_(hidden_size), width_(hidden_size) {
   const Config network = read_if_there(folder, "sentence_bert_config.json");
-  longest_text_ = network.integer("max_seq_length", {1});
+  longest_text_ = read_longest_text(folder, network);
   lowercases_ = network.flag("do_lower_case").value_or(false);
   const Config model = read_if_there(folder, "config_sentence_transformers.json");
+  most_columns_ = model.integer("truncate_dim", {1}).value_or(INT_MAX);
   if (const auto name = model.text("default_prompt_name")) {
     const Config prompts = model.section("prompts");
     default_prefix_ = prompts.required(*name, prompts.text(*name));
@@ -85,8 +97,8 @@ SentenceModules::SentenceModules(const fs::path& folder, const Config& config, i
     }
   }
   if (!poolings_.empty()) return;
-  read_pooling(config, "pooling");
-  if (config.has("pooling")) stages_.emplace_back();  // as llama.cpp does
+  read_pooling(config, "gguf_pooling");
+  if (config.has("gguf_pooling")) stages_.emplace_back();  // as llama.cpp does
 }
 
 void SentenceModules::read_pooling(const Config& config, std::string_view key) {
@@ -115,6 +127,14 @@ void SentenceModules::read_dense(const fs::path& folder) {
   if (activation != "Tanh" && activation != "Identity") {
     config.reject("activation_function",
                   fmt::format("is {}, but Nybble has only Tanh and Identity", activation),
+                  ErrorKind::unsupported);
+  }
+  if (config.flag("use_residual").value_or(false)) {
+    config.reject("use_residual", "is true, but Nybble's Dense has none", ErrorKind::unsupported);
+  }
+  for (const char* key : {"module_input_name", "module_output_name"}) {
+    if (config.text(key).value_or("sentence_embedding") == "sentence_embedding") continue;
+    config.reject(key, "is not sentence_embedding, the only one that Nybble's Dense works on",
                   ErrorKind::unsupported);
   }
   const int outputs = config.required("out_features", config.integer("out_features", {1, 1 << 16}));
@@ -173,6 +193,7 @@ std::vector<float> SentenceModules::pool(std::span<const float> rows, int skippe
     }
     values = std::move(next);
   }
+  values.resize(width());
   return values;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -14,10 +15,10 @@ namespace nybble {
 // What sentence-transformers does before and after the network, as a folder's files describe it.
 class SentenceModules {
  public:
-  // Without modules.json, `config` may name the "pooling", as one from a GGUF file does.
+  // Without modules.json, `config` may name a "gguf_pooling", as one from a GGUF file does.
   SentenceModules(const std::filesystem::path& folder, const Config& config, int hidden_size);
 
-  int width() const { return width_; }
+  int width() const { return std::min(width_, most_columns_); }
   std::optional<int> longest_text() const { return longest_text_; }  // in tokens
   const std::string& default_prefix() const { return default_prefix_; }
   bool lowercases() const { return lowercases_; }
@@ -48,7 +49,8 @@ class SentenceModules {
   void read_dense(const std::filesystem::path& folder);
 
   int hidden_size_;
-  int width_;
+  int width_;                      // after the last module
+  int most_columns_;               // of those, the first so many are kept
   std::vector<Pooling> poolings_;  // their results lie end to end
   std::vector<Stage> stages_;
   std::optional<int> longest_text_;

@@ -133,6 +133,25 @@ def test_minilm_matches_transformers_and_saves(nybble, minilm, tokenizer, tmp_pa
     assert (encode(nybble, "embed", tmp_path / "saved", lines=windows)[::-1] == found).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-cased",  # with TensorFlow's names
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",  # BERT, XLM-R's tokenizer
+    ],
+)
+def test_a_published_folder_matches_transformers(nybble, name):
+    folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    model = transformers.AutoModel.from_pretrained(folder)
+    expected = torch.tensor(mean_states(model, transformers.AutoTokenizer.from_pretrained(folder)))
+    for low_bit, least in (("f32", 0.9999), ("auto", 0.99)):
+        found = encode(nybble, "embed", folder, "--low-bit", low_bit, "--context", 512)
+        assert torch.cosine_similarity(torch.tensor(found), expected).min() >= least, low_bit
+
+
 def test_the_cross_encoder_ranks_as_transformers_does(nybble):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(RERANKER)
     expected = scores(model, transformers.AutoTokenizer.from_pretrained(RERANKER))[:, 0]
@@ -158,6 +177,12 @@ def test_each_kind_of_model_names_its_own_command(nybble, tiny, smollm2):
     assert "generates" in nybble("embed", smollm2, input="Hi", status=1).stderr
     assert "cannot rerank" in nybble("rerank", folder, "--query", "a", input="b", status=1).stderr
     assert "kv_cache" in nybble("info", folder, "--kv-cache", "f16", status=1).stderr
+
+
+def test_a_pooling_key_of_other_code_has_no_effect(nybble, tiny, tokenizer):
+    model, folder = tiny("bert", pooling="average")  # as Contriever saves it
+    found = encode(nybble, "embed", folder, "--low-bit", "f32")
+    np.testing.assert_allclose(found, mean_states(model, tokenizer), atol=1e-3)
 
 
 def write_modules(folder, **pooling):
@@ -201,6 +226,10 @@ def write_modules(folder, **pooling):
     save_file(dense, folder / "2_Dense/model.safetensors")
 
 
+def update_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("include_prompt", [True, False])
 def test_every_pooling_matches_sentence_transformers(nybble, tiny, include_prompt, tmp_path):
@@ -218,6 +247,7 @@ def test_every_pooling_matches_sentence_transformers(nybble, tiny, include_promp
     write_modules(
         folder, include_prompt=include_prompt, **{f"pooling_mode_{kind}": True for kind in kinds}
     )
+    update_json(folder / "config_sentence_transformers.json", truncate_dim=4)
     theirs = SentenceTransformer(str(folder), device="cpu")
     theirs.save(str(tmp_path / "today"))
     nybble("convert", folder, tmp_path / "saved", "--low-bit", "f32")
@@ -225,12 +255,16 @@ def test_every_pooling_matches_sentence_transformers(nybble, tiny, include_promp
     for source in (folder, tmp_path / "today", tmp_path / "saved"):
         found = encode(nybble, "embed", source, "--low-bit", "f32")
         np.testing.assert_allclose(found, expected, atol=1e-4)
+        assert nybble.json("info", source, "--json")["context"] == theirs.max_seq_length
 
 
 def test_damaged_sentence_files_are_named(nybble, tiny):
     _, folder = tiny("bert")
     write_modules(folder, pooling_mode_cls_token=True)
     assert encode(nybble, "embed", folder).shape == (len(TEXTS), 5)
+    for key, value in (("module_output_name", "scores"), ("use_residual", True)):
+        update_json(folder / "2_Dense/config.json", **{key: value})
+        assert key in nybble("embed", folder, input="a", status=1).stderr
     shutil.rmtree(folder / "1_Pooling")
     assert "1_Pooling" in nybble("embed", folder, input="a", status=1).stderr
     for module, complaint in (

@@ -44,7 +44,7 @@ void bert(Translation& model) {
   constexpr std::array kPoolings = {"", "mean", "cls", "lasttoken", ""};  // the last is for scores
   const std::string pooling =
       kPoolings.at(model.file.metadata.integer(model.key("pooling_type"), {0, 4}).value_or(0));
-  if (!pooling.empty()) model.config["pooling"] = pooling;
+  if (!pooling.empty()) model.config["gguf_pooling"] = pooling;
 
   translate_classifier(model);
   split_qkv(model);
