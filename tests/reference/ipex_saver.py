@@ -49,7 +49,9 @@ def stand_in(settings, tensors):
                 child = type(
                     CLASSES[config.model_type].get(step, "Plain"), (torch.nn.Module,), {}
                 )()
-                vars(child).update(settings, num_heads=config.num_attention_heads)
+                vars(child).update(
+                    settings, num_heads=config.num_attention_heads, activation_fn=None
+                )
                 child.head_dim = config.hidden_size // config.num_attention_heads
                 weight = tensors.get(f"{'.'.join(path)}.weight")
                 if step == path[-1] and weight is not None and is_linear(name, weight):
