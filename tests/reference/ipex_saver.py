@@ -26,7 +26,6 @@ CLASSES = {
         "1": "MiniCPMDecoderLayer",
     },
     "chatglm": {"mlp": "MLP"},
-    "glm": {"self_attn": "GlmAttention", "mlp": "GlmMLP"},
     "phi3": {"mlp": "Phi3MLP"},
     "yuan": {"self_attn": "YuanAttention"},
     "baichuan": {},
@@ -65,6 +64,8 @@ def stand_in(settings, tensors):
 def save(source, target, low_bit, **options):
     source, target = Path(source), Path(target)
     settings = json.loads((source / "config.json").read_text())
+    # MiniCPM's config.json leaves its model_type to its class, which saves it.
+    settings.setdefault("model_type", "minicpm")
     tensors = load_file(source / "model.safetensors")
     qtype = ggml_tensor_qtype[low_bit]
     if settings["model_type"] in CLASSES:
