@@ -26,12 +26,7 @@ using Templates = std::map<std::string, Slot>;
 using SpecialTokens = std::map<std::string, std::string>;
 
 jinja::Template read_template(const fs::path& path) {
-  const std::string source = read_text_file(path);
-  if (source.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::bad_file,
-         "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
-         path.string());
-  }
+  const std::string source = huggingface::read_model_text(path);
   if (source.find_first_not_of(" \t\r\n") == std::string::npos) {
     fail(ErrorKind::bad_file, "{} is empty, so it would drop every message", path.string());
   }

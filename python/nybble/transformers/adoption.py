@@ -23,7 +23,7 @@ from nybble.transformers.publisher_chats import class_with_chat
 def _wrap(config: Any, engine: Engine) -> EngineModel:
     name = sources.causal_class_name(config.model_type) or EngineModel.__name__
     config_class: type = type(config)
-    base = class_with_chat(config.model_type, engine)
+    base: type = class_with_chat(config.model_type, engine)
     return model_class(name, config_class, base)(config, engine)
 
 

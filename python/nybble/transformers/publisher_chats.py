@@ -70,7 +70,8 @@ class Qwen(ChatModel):
             criteria = [*(options.get("stopping_criteria") or []), _StopWords(stop_words)]
             options["stopping_criteria"] = StoppingCriteriaList(criteria)
         config = options["generation_config"] or self.generation_config
-        window = options.pop("max_window_size", None) or getattr(config, "max_window_size", 6144)
+        usual = getattr(config, "max_window_size", 6144)
+        window: int = options.pop("max_window_size", None) or usual
 
         def earlier(dropped: int) -> list[Message]:
             return [{"role": "system", "content": system}, *as_messages(history[dropped:])]

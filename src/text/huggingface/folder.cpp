@@ -3,7 +3,11 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -23,19 +27,6 @@ namespace huggingface {
 namespace {
 
 namespace fs = std::filesystem;
-
-void check_not_pointer(std::string_view bytes, const fs::path& path) {
-  if (!bytes.starts_with("version https://git-lfs")) return;
-  fail(ErrorKind::bad_file,
-       "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
-       path.string());
-}
-
-std::string read_text(const fs::path& path) {
-  std::string text = read_text_file(path);
-  check_not_pointer(text, path);
-  return text;
-}
 
 class FolderReader {
  public:
@@ -101,7 +92,7 @@ class FolderReader {
   }
 
   void read_tokenizer_json() {
-    const std::string text = read_text(path_);
+    const std::string text = read_model_text(path_);
     Json root;
     try {
       blaming(path_, [&] {
@@ -119,7 +110,7 @@ class FolderReader {
       for (const Json& value : list_member(root, "added_tokens")) tokens.put(listed_token(value));
     });
     add_tokens(tokens);
-    apply_family(settings_.family(name_, false), tokens, spec_);
+    apply_family(settings_.family(name_, spec_.decoder.byte_level), tokens, spec_);
   }
 
   void read_byte_level() {
@@ -127,8 +118,8 @@ class FolderReader {
     const bool is_qwen = kind.starts_with("qwen") || kind == "minicpmv";
     if (!is_qwen && !is_kind({"", "pretrained", "gpt2", "roberta", "codegen"})) refuse_class();
     const fs::path merges_path = path_.parent_path() / "merges.txt";
-    const std::string vocabulary = read_text(path_);
-    const std::string merges = read_text(merges_path);
+    const std::string vocabulary = read_model_text(path_);
+    const std::string merges = read_model_text(merges_path);
     blaming(path_, [&] { read_vocabulary_object(vocabulary, spec_.vocabulary); });
     blaming(merges_path, [&] { read_merges_txt(merges, spec_); });
     if (settings_.flag("add_prefix_space", false)) {
@@ -145,7 +136,7 @@ class FolderReader {
     if (!is_kind({"", "pretrained", "bert", "distilbert", "mobilebert", "electra", "mpnet"})) {
       refuse_class();
     }
-    const std::string text = read_text(path_);
+    const std::string text = read_model_text(path_);
     blaming(path_, [&] { read_vocab_txt(text, spec_.vocabulary); });
     const bool lowercase = settings_.flag("do_lower_case", true);
     set_word_piece({.pad_ideographs = settings_.flag("tokenize_chinese_chars", true),

@@ -126,7 +126,7 @@ bool FolderSettings::is_chatglm3() const {
          config_.dump().find("<|assistant|>") != std::string::npos;
 }
 
-FamilySettings FolderSettings::family(std::string_view vocabulary, bool is_tiktoken) const {
+FamilySettings FolderSettings::family(std::string_view vocabulary, bool is_byte_level) const {
   const auto is = [&](std::string_view name) { return model_type_ == name || kind_ == name; };
   const fs::path generation_path = folder_ / "generation_config.json";
   if (vocabulary == "qwen.tiktoken" || is("qwen")) {
@@ -141,8 +141,8 @@ FamilySettings FolderSettings::family(std::string_view vocabulary, bool is_tikto
     return {Family::baichuan, true, id("user_token_id"), id("assistant_token_id")};
   }
   if (vocabulary == "ice_text.model") return {Family::chatglm1};
-  if (vocabulary == "tokenizer.model" && (is("chatglm") || is("chatglm4"))) {
-    return {is_tiktoken ? Family::glm4 : is_chatglm3() ? Family::chatglm3 : Family::chatglm2};
+  if (is("chatglm") || is("chatglm4")) {
+    return {is_byte_level ? Family::glm4 : is_chatglm3() ? Family::chatglm3 : Family::chatglm2};
   }
   if (is("yuan")) return {Family::yuan2};
   // The first MiniCPM folders name no model type.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,8 +42,8 @@ class FolderSettings {
   bool flag(std::string_view key, bool absent) const;
   std::int32_t count(std::string_view key, std::int32_t absent) const;
 
-  // `vocabulary` is the file's name, and `is_tiktoken` says what it holds.
-  FamilySettings family(std::string_view vocabulary, bool is_tiktoken) const;
+  // `vocabulary` is the file's name, and `is_byte_level` says what it holds.
+  FamilySettings family(std::string_view vocabulary, bool is_byte_level) const;
 
   // Names a token, such as "bos_token", unless the files do or the vocabulary lacks it.
   void suggest(const char* key, std::string_view token, const AddedTokenList& tokens);

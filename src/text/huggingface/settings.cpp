@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/text_file.h"
 #include "text/vocabulary.h"
 
 namespace nybble::text::huggingface {
@@ -20,6 +21,19 @@ namespace {
 bool is_present(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+void check_not_pointer(std::string_view bytes, const std::filesystem::path& path) {
+  if (!bytes.starts_with("version https://git-lfs")) return;
+  fail(ErrorKind::bad_file,
+       "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+       path.string());
+}
+
+std::string read_model_text(const std::filesystem::path& path) {
+  std::string text = read_text_file(path);
+  check_not_pointer(text, path);
+  return text;
 }
 
 Json read_optional_object(const std::filesystem::path& path) {

@@ -6,13 +6,20 @@
 #include <string>
 #include <string_view>
 
-// Typed look-ups whose errors name the key. An absent key and `null` are the same.
+// Reading a folder's small files, and typed look-ups whose errors name the key. An absent key and
+// `null` are the same.
 namespace nybble::text::huggingface {
 
 using Json = nlohmann::json;
 
 // True also of a link to nothing, as an interrupted download leaves: that is an error to report.
 bool is_present(const std::filesystem::path& path);
+
+// Throws if a clone without Git LFS left a pointer in the file's place.
+void check_not_pointer(std::string_view bytes, const std::filesystem::path& path);
+
+// read_text_file() with that check.
+std::string read_model_text(const std::filesystem::path& path);
 
 // An empty object if the file is absent.
 Json read_optional_object(const std::filesystem::path& path);
