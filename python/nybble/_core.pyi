@@ -213,10 +213,10 @@ class Model:
     def tile_rows(self, tile: Image) -> NDArray[np.float32]: ...
     def perplexity(self, text: str, window: int, reference: Model | None) -> Perplexity: ...
 
-@final
 def check_low_bit_options(options: LoadOptions) -> None:
     """Raises for types and group sizes that no model can take."""
 
+@final
 class Linear:
     """x @ weight.T on the CPU kernels. All layers share one thread pool; safe from threads."""
 
