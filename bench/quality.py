@@ -22,7 +22,6 @@ import nybble
 from numpy.typing import NDArray
 from processes import run
 
-WINDOW = 512
 HEADLINE = ("sym_int4", "auto", "auto+calibrate", "Q4_0", "Q4_K_M+imatrix")
 EVERY_TYPE = (
     *("q2_k", "q3_k", "nf3", "sym_int4", "asym_int4", "q4_k", "nf4", "fp4", "iq4_nl", "iq4_xs"),
@@ -56,9 +55,14 @@ def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
+        self.window: int = options.window
         self.stem = options.work / options.gguf.stem
-        self.settings: dict[str, Any] = {"device": "cpu", "threads": options.threads}
-        original = nybble.load(options.model, low_bit="f32", context=WINDOW, **self.settings)
+        self.settings: dict[str, Any] = {
+            "device": "cpu",
+            "threads": options.threads,
+            "context": self.window,
+        }
+        original = nybble.load(options.model, low_bit="f32", **self.settings)
         self.parameters = original.info.parameters
         self.windows = self._windows(original)
         key = hashlib.sha256(repr(self.windows).encode()).hexdigest()[:12]
@@ -70,11 +74,11 @@ class Comparison:
     def _windows(self, model: nybble.Model) -> list[list[int]]:
         ids = model.tokenize(self.options.text.read_text(encoding="utf-8"), add_special=False)
         start = model.tokenize("")
-        length = WINDOW - len(start)
+        length = self.window - len(start)
         windows = [start + ids[i : i + length] for i in range(0, len(ids) - length + 1, length)]
         count = self.options.windows or len(windows)
         if not 1 < count <= len(windows):
-            sys.exit(f"{self.options.text} has {len(windows)} windows of {WINDOW} tokens")
+            sys.exit(f"{self.options.text} has {len(windows)} windows of {self.window} tokens")
         return [windows[i * len(windows) // count] for i in range(count)]
 
     def _write_reference(self, original: nybble.Model) -> None:
@@ -88,7 +92,9 @@ class Comparison:
     def _read_reference(self, vocabulary: int) -> Iterator[NDArray[np.float16]]:
         with self.reference.open("rb") as file:
             for _ in self.windows:
-                yield np.fromfile(file, np.float16, WINDOW * vocabulary).reshape(WINDOW, -1)
+                yield np.fromfile(file, np.float16, self.window * vocabulary).reshape(
+                    self.window, -1
+                )
 
     def _llama_tool(self, tool: str, *arguments: object) -> None:
         if self.options.llama_bin is None:
@@ -101,7 +107,7 @@ class Comparison:
             if self.options.imatrix_text is None:
                 sys.exit("an importance matrix is needed: give its text as --imatrix-text")
             inputs = ("-m", self.options.gguf, "-f", self.options.imatrix_text)
-            sizes = ("-c", WINDOW, "-b", WINDOW, "--chunks", 16)
+            sizes = ("-c", 512, "-b", 512, "--chunks", 16)
             self._llama_tool("llama-imatrix", *inputs, *sizes, "--no-ppl", "-o", path)
         return path
 
@@ -121,7 +127,6 @@ class Comparison:
             low_bit=kind,
             calibrate=extra == "calibrate",
             imatrix=self.importance_matrix() if extra == "imatrix" else None,
-            context=WINDOW,
             **self.settings,
         ).save(folder)
         with (folder / "nybble.safetensors").open("rb") as file:
@@ -138,18 +143,18 @@ class Comparison:
                 expected, actual = log_softmax(half.astype(np.float32)), log_softmax(row)
                 divergence += float(np.exp(expected[0]) @ (expected - actual)[0])
                 agreements += int(expected.argmax() == actual.argmax())
-            yield divergence / WINDOW, agreements / WINDOW
+            yield divergence / self.window, agreements / self.window
 
     def score(self, name: str) -> Score:
         path, size = self.llama_cpp_file(name) if is_llama_cpp(name) else self.nybble_folder(name)
-        model = nybble.load(path, context=WINDOW, **self.settings)
+        model = nybble.load(path, **self.settings)
         divergences, agreements = np.array(list(self._compare(model))).T
         if path.is_dir():
             shutil.rmtree(path)
         return Score(
             tensor_bytes=size,
             bits_per_weight=8 * size / self.parameters,
-            tokens=len(self.windows) * WINDOW,
+            tokens=len(self.windows) * self.window,
             kl_divergence=float(divergences.mean()),
             standard_error=float(divergences.std(ddof=1) / len(divergences) ** 0.5),
             top1_agreement=float(agreements.mean()),
@@ -161,6 +166,7 @@ def main() -> None:
     parser.add_argument("model", help="the float model: a folder or a Hugging Face id")
     parser.add_argument("--gguf", type=Path, required=True, help="the same model as an F16 GGUF")
     parser.add_argument("--text", type=Path, required=True, help="what is scored")
+    parser.add_argument("--window", type=int, default=512, help="tokens; default 512")
     parser.add_argument("--windows", type=int, help="takes so many, spread over the text")
     parser.add_argument("--imatrix-text", type=Path, help="another text, for llama-imatrix")
     parser.add_argument("--llama-bin", type=Path, help="has llama-quantize and llama-imatrix")

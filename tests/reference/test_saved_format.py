@@ -130,15 +130,36 @@ def test_each_encoding_lies_as_the_docs_specify(nybble, wide_gpt2, tmp_path, low
         assert torch.equal(ours[name], tensor), name
 
 
+def test_transforms_are_as_the_docs_specify(nybble, wide_gpt2, tmp_path):
+    nybble("convert", wide_gpt2, tmp_path / "saved")
+    nybble("convert", tmp_path / "saved", tmp_path / "decoded", "--low-bit", "f32")
+    ours, expected = (read_saved_gpt2(tmp_path / name) for name in ("decoded", "saved"))
+    assert any(name.endswith(".input_scales") for name in expected)
+    for name, tensor in ours.items():
+        torch.testing.assert_close(tensor, expected[name], rtol=0, atol=1e-6)
+
+
+def untransformed(matrix, transform, tensors):
+    if transform.get("hadamard"):
+        signs = np.array([[(-1) ** (i & j).bit_count() for j in range(32)] for i in range(32)])
+        for first in range(0, matrix.shape[1] - 31, 32):
+            matrix[:, first : first + 32] = matrix[:, first : first + 32] @ signs / 32**0.5
+    if "scales" in transform:
+        matrix *= tensors[transform["scales"]]
+    return matrix[:, tensors[transform["order"]].argsort()] if "order" in transform else matrix
+
+
 def read_saved_gpt2(folder):
     """The state dict of transformers."""
     with safe_open(folder / "nybble.safetensors", "np") as file:
         metadata = file.metadata()
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    first = all(e["encoding"] in FIRST_TYPES for e in json.loads(metadata["matrices"]).values())
+    entries = json.loads(metadata["matrices"]).values()
+    first = all(e["encoding"] in FIRST_TYPES and "transform" not in e for e in entries)
     assert (metadata["format"], metadata["format_version"]) == ("nybble", "1" if first else "2")
     for name, entry in json.loads(metadata["matrices"]).items():
-        matrix = decode(tensors[name], **entry)
+        transform = entry.pop("transform", {})
+        matrix = untransformed(decode(tensors[name], **entry), transform, tensors)
         tensors[name] = matrix.T if ".c_" in name else matrix
     for name in [name[:-2] for name in tensors if name.endswith("weight.0")]:
         tensors[name] = np.hstack([tensors.pop(f"{name}.{part}") for part in range(3)])
