@@ -17,11 +17,7 @@ from cache import ROOT, made
 from processes import run
 
 PROMPT = list(range(3, 19))
-TEMPLATE = (
-    "{% for m in messages %}{{ m.role }}:{% if m.content is string %}{{ m.content }}{% else %}"
-    "{% for p in m.content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
-    "{% endif %} {% endfor %}assistant:"
-)
+TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }} {% endfor %}assistant:"
 
 
 def write_model(folder: Path, layers: int) -> None:
@@ -43,12 +39,11 @@ def write_model(folder: Path, layers: int) -> None:
         + (like.dim() == 1 and name.endswith("weight"))
         for name, like in shapes.items()
     }
-    config.image_token_index = len(letters := string.ascii_letters + " :?")
     config.save_pretrained(folder)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    letters = string.ascii_letters + " :?\n"
     core = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(letters)}, []))
     core.decoder = tokenizers.decoders.Fuse()
-    core.add_special_tokens(["<image>"])
     core.save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     (folder / "preprocessor_config.json").write_text('{"size": 336, "crop_size": 336}')
