@@ -5,6 +5,7 @@ from nybble.transformers.auto import AutoClass
 __all__ = [
     "AutoModel",
     "AutoModelForCausalLM",
+    "AutoModelForImageTextToText",
     "AutoModelForMaskedLM",
     "AutoModelForMultipleChoice",
     "AutoModelForNextSentencePrediction",
@@ -13,6 +14,7 @@ __all__ = [
     "AutoModelForSequenceClassification",
     "AutoModelForSpeechSeq2Seq",
     "AutoModelForTokenClassification",
+    "AutoModelForVision2Seq",
 ]
 
 
@@ -20,6 +22,9 @@ class AutoModel(AutoClass): ...
 
 
 class AutoModelForCausalLM(AutoClass): ...
+
+
+class AutoModelForImageTextToText(AutoClass): ...
 
 
 class AutoModelForMaskedLM(AutoClass): ...
@@ -44,3 +49,6 @@ class AutoModelForSpeechSeq2Seq(AutoClass): ...
 
 
 class AutoModelForTokenClassification(AutoClass): ...
+
+
+class AutoModelForVision2Seq(AutoClass): ...

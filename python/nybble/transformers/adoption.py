@@ -14,14 +14,29 @@ from nybble.errors import InvalidArgumentError, UnsupportedError
 from nybble.optimize.packed_weight import as_array
 from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization
 from nybble.options import LoadOptions
-from nybble.transformers import sources
+from nybble.transformers import llava, sources
 from nybble.transformers.engine import Engine, engine_options, why_unsupported
+from nybble.transformers.minicpmv import MiniCpmVModel
 from nybble.transformers.model import EngineModel, model_class
 from nybble.transformers.publisher_chats import class_with_chat
+from nybble.transformers.vision import VisionModel
+
+
+def _class_name(settings: dict[str, Any]) -> str | None:
+    original = "mm_vision_tower" in settings
+    return sources.causal_class_name("llava_llama" if original else settings.get("model_type", ""))
+
+
+def _vision_class(config: Any, engine: Engine) -> type[EngineModel] | None:
+    if hasattr(config, "mm_vision_tower"):
+        return llava.LlavaModel
+    if config.model_type == "minicpmv":
+        return MiniCpmVModel
+    return VisionModel if engine.info.image_tokens and hasattr(config, "vision_config") else None
 
 
 def _wrap(config: Any, engine: Engine) -> EngineModel:
-    name = sources.causal_class_name(config.model_type) or EngineModel.__name__
+    name = _class_name(config.to_dict()) or EngineModel.__name__
     config_class: type = type(config)
     base: type = class_with_chat(config.model_type, engine)
     return model_class(name, config_class, base)(config, engine)
@@ -41,6 +56,8 @@ def open_folder(
 
 def _become(model: nn.Module, other: EngineModel) -> None:
     """In place, so that the float weights are freed whoever else holds the model."""
+    if isinstance(other, llava.LlavaModel):
+        other.take_after(model)
     model.__dict__.clear()
     model.__dict__.update(other.__dict__)
     model.__class__ = type(other)
@@ -48,19 +65,24 @@ def _become(model: nn.Module, other: EngineModel) -> None:
 
 def _why_not_stock(model: Any) -> str:
     """The engine computes what the class of transformers does, and would drop any change to it."""
-    if type(model).__name__ != sources.causal_class_name(model.config.model_type):
+    own = llava.OWN_MODULES if llava.is_original_llava(model) else ()
+    if not own and type(model).__name__ != sources.causal_class_name(model.config.model_type):
         return "the engine runs only causal language models"
     if model.config.model_type == "gemma3":
         return "the engine has only the text model of Gemma 3, and would drop its vision tower"
     for path, module in model.named_modules():
         where = path or "the model"
-        if not type(module).__module__.startswith(("torch.nn.", "transformers.")):
+        if path not in own and not type(module).__module__.startswith(
+            ("torch.nn.", "transformers.")
+        ):
             return f"{where} is a {type(module).__name__} from outside transformers"
         hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
         if "forward" in vars(module):
             hooks.append(module.forward)
         if any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
             return f"{where} has a hook or a replaced forward"
+    if own:  # making another would load its tower again
+        return ""
     with torch.device("meta"):
         stock = type(model)(copy.deepcopy(model.config))
     actual, expected = _module_types(model), _module_types(stock)
@@ -79,6 +101,8 @@ def move_into_engine(
 ) -> str:
     """Changes `model` in place. If it cannot, it leaves it as it is and returns the reason."""
     config = json.loads(model.config.to_json_string(use_diff=False))
+    if llava.is_original_llava(model):
+        config |= llava.tower_config(model)
     if reason := why_unsupported(config) or _why_not_stock(model):
         return reason
     head, table = model.get_output_embeddings().weight, model.get_input_embeddings().weight
@@ -99,8 +123,10 @@ def move_into_engine(
 
 def load_into_engine(model: Any, folder: Path) -> None:
     settings = sources.read_config(folder)
-    name = sources.causal_class_name(settings.get("model_type", ""))
-    if type(model).__name__ != name:
+    name = _class_name(settings)
+    if (
+        "LlavaLlamaForCausalLM" if llava.is_original_llava(model) else type(model).__name__
+    ) != name:
         raise InvalidArgumentError(f"{folder} holds a {name}, not a {type(model).__name__}")
     config, _ = sources.builtin_config(settings, folder)
     _become(model, open_folder(folder, config, {}, "cpu").to(model.dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +17,31 @@ from nybble.options import GenerateOptions, request
 EMBEDDED = -1  # the id of a position that was given as an embedding
 
 
+class Tile(NamedTuple):
+    """Pixels whose rows take the place of some placeholders."""
+
+    column: int
+    length: int
+    image: _core.Image
+
+
+Tiles = tuple[tuple[Tile, ...], ...]  # for each row, in order; or empty
+
+
 @dataclass(frozen=True)
 class Row:
     """One sequence without its padding."""
 
     tokens: list[int]
     splices: list[tuple[int, NDArray[np.float32]]]
+    tiles: tuple[Tile, ...] = ()
 
     def request(self, options: GenerateOptions) -> _core.Request:
         tokens = [max(token, 0) for token in self.tokens] if self.splices else self.tokens
+        for column, length, _ in reversed(self.tiles):
+            tokens = [*tokens[:column], _core.IMAGE_TOKEN, *tokens[column + length :]]
         result = request(tokens, options)
+        result.images = [tile.image for tile in self.tiles]
         for first, rows in self.splices:
             result.add_splice(first, rows)
         return result
@@ -38,6 +54,7 @@ class Batch:
     ids: NDArray[np.int64]  # size x length
     mask: NDArray[np.bool_]  # the same; false for padding
     embeddings: tuple[tuple[int, NDArray[np.float32]], ...] = ()  # column, size x count x width
+    tiles: Tiles = ()
 
     @staticmethod
     def of(ids: torch.Tensor | None, embeddings: torch.Tensor | None, width: int) -> Batch:
@@ -80,7 +97,20 @@ class Batch:
             np.concatenate([past.ids, self.ids], 1),
             np.concatenate([past.mask, self.mask], 1),
             past.embeddings + tuple((past.length + at, rows) for at, rows in self.embeddings),
+            past.tiles,
         )
+
+    def showing(self, tiles: Tiles | None, rows: torch.Tensor | None) -> Batch:
+        """With those tiles too. `rows` says whose tiles each row has, if not its own."""
+        if not tiles:
+            return self
+        added = tiles if rows is None else [tiles[row] for row in rows.tolist()]
+        merged = (
+            {tile.column: tile for tile in (*old, *new)}
+            for old, new in zip(self.tiles or [()] * self.size, added, strict=True)
+        )
+        ordered = tuple(tuple(row[column] for column in sorted(row)) for row in merged)
+        return dataclasses.replace(self, tiles=ordered)
 
     def masked(self, attention_mask: torch.Tensor | None) -> Batch:
         if attention_mask is None:
@@ -94,12 +124,14 @@ class Batch:
 
     def first(self, length: int) -> Batch:
         parts = tuple((at, rows[:, : length - at]) for at, rows in self.embeddings if at < length)
-        return Batch(self.ids[:, :length], self.mask[:, :length], parts)
+        tiles = tuple(tuple(tile for tile in row if tile.column < length) for row in self.tiles)
+        return Batch(self.ids[:, :length], self.mask[:, :length], parts, tiles)
 
     def select(self, indices: torch.Tensor) -> Batch:
         chosen = indices.numpy()
         parts = tuple((at, rows[chosen]) for at, rows in self.embeddings)
-        return Batch(self.ids[chosen], self.mask[chosen], parts)
+        tiles = tuple(self.tiles[row] for row in np.arange(self.size)[chosen] if self.tiles)
+        return Batch(self.ids[chosen], self.mask[chosen], parts, tiles)
 
     def check_positions(self, position_ids: torch.Tensor | None, count: int) -> None:
         """Of the last `count` columns. They may count the padding, as the default ones do."""
@@ -123,5 +155,9 @@ class Batch:
                 for at, part in self.embeddings
                 if (kept := mask[at : at + part.shape[1]]).any()
             ]
-            rows.append(Row(ids[mask].tolist(), splices))
+            tiles = self.tiles[index] if self.tiles else ()
+            if any(mask[at : at + length].sum() != length for at, length, _ in tiles):
+                raise UnsupportedError("an image's tokens must all be there, and none be masked")
+            tiles = tuple(tile._replace(column=int(mask[: tile.column].sum())) for tile in tiles)
+            rows.append(Row(ids[mask].tolist(), splices, tiles))
         return rows

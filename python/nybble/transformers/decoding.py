@@ -178,7 +178,7 @@ def _tokens(engine: Engine, plan: Plan, row: Row, seed: int) -> Generator[int | 
         }
         if submitted:
             options["reuse_prefix"] = True
-        request = Row(tokens, row.splices).request(options)
+        request = Row(tokens, row.splices, row.tiles).request(options)
         with closing(engine.core.submit(request)) as stream:
             if not submitted:
                 submitted = True
@@ -188,7 +188,7 @@ def _tokens(engine: Engine, plan: Plan, row: Row, seed: int) -> Generator[int | 
                     continue
                 token = event.token
                 if token in plan.stop_tokens and len(tokens) - len(row.tokens) < plan.min_tokens:
-                    token = _likeliest_other(engine, plan, Row(tokens, row.splices))
+                    token = _likeliest_other(engine, plan, Row(tokens, row.splices, row.tiles))
                 tokens.append(token)
                 yield token
 

@@ -76,6 +76,8 @@ class Engine:
     ) -> None:
         """A `context` among the options is a fixed limit; without one the context grows."""
         self._threads = options.get("threads")
+        self._vision_device = options.get("vision_device")
+        self._image_tokens = options.get("image_tokens")
         self._fixed_context = bool(options.get("context"))
         self._device = _usable(device)
         with _loading():
@@ -110,6 +112,13 @@ class Engine:
                 context = min(context, self.info.trained_context)
             self._reopen(self._device, context, max(context, self._cache_tokens))
 
+    def reserve_image(self, tokens: int) -> None:
+        """Makes room for one tile that becomes so many tokens."""
+        with self._lock:
+            if tokens > self.info.image_tokens:
+                self._image_tokens = tokens
+                self._reopen(self._device, self.info.context, self._cache_tokens)
+
     def reserve_cache(self, tokens: int) -> None:
         """Makes room for sequences that are to be continued. It affects only their speed."""
         with self._lock:
@@ -129,6 +138,8 @@ class Engine:
             "cache_tokens": cache_tokens,
             "kv_cache": self.info.kv_cache if device == self._device else None,
             "threads": self._threads,
+            "vision_device": self._vision_device,
+            "image_tokens": self._image_tokens,
         }
         folder = tempfile.TemporaryDirectory(prefix="nybble-", ignore_cleanup_errors=True)
         saved = Path(folder.name, "model")

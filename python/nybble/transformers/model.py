@@ -18,12 +18,13 @@ from nybble.optimize.devices import ChoosesDevice
 from nybble.optimize.settings import refuse_missing
 from nybble.options import StrPath, token_ids
 from nybble.transformers import decoding, scoring, sources
-from nybble.transformers.batch import Batch
+from nybble.transformers.batch import Batch, Tiles
 from nybble.transformers.cache import CACHE_NAME, TokenCache
 from nybble.transformers.engine import Engine
 
 # What generate hands to its loop, besides the cache, in a call that the engine can take.
 _USUAL_INPUTS = {"attention_mask", "position_ids", "inputs_embeds", "use_cache", "logits_to_keep"}
+_USUAL_INPUTS |= {"tiles", "tile_rows"}
 
 
 def _refuse(what: str) -> NoReturn:
@@ -84,8 +85,13 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         logits_to_keep: int | torch.Tensor = 0,
         cache: Any = None,
         token_type_ids: torch.Tensor | None = None,
+        tiles: Tiles | None = None,
+        tile_rows: torch.Tensor | None = None,
     ) -> Any:
-        """`cache` is the later name of `past_key_values`. Logits at padding are zeros."""
+        """`cache` is the later name of `past_key_values`. Logits at padding are zeros.
+
+        A vision model makes `tiles` of its `pixel_values`.
+        """
         if output_attentions or (output_attentions is None and self.config.output_attentions):
             _refuse("output_attentions")
         if output_hidden_states or (
@@ -104,7 +110,7 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         inputs = Batch.of(input_ids, inputs_embeds, self._engine.info.hidden_size)
         if not inputs.ids.size:
             raise InvalidArgumentError("the input is empty")
-        batch = inputs.after(cache.batch).masked(attention_mask)
+        batch = inputs.after(cache.batch).masked(attention_mask).showing(tiles, tile_rows)
         for positions in (position_ids, cache_position):
             batch.check_positions(positions, inputs.length)
 
@@ -188,7 +194,8 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         ids = input_ids if embeddings is None else None
         batch = Batch.of(ids, embeddings, self._engine.info.hidden_size)
         past = None if cache is None else cache.batch
-        return decoding.history(batch, past, inputs.get("attention_mask"))
+        whole = decoding.history(batch, past, inputs.get("attention_mask"))
+        return whole and whole.showing(inputs.get("tiles"), inputs.get("tile_rows"))
 
     def _run_on(self, device: str) -> None:
         self._engine.move_to(device)

@@ -33,12 +33,12 @@ def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray
     result = np.zeros((batch.size, count, engine.info.vocabulary), np.float32)
 
     # Beams start out equal, and the engine would compute equal rows of one step side by side.
-    originals: dict[tuple[bytes, ...], int] = {}
+    originals: dict[tuple[object, ...], int] = {}
     copies, streams = [], []
     with ExitStack() as running:
         for index, row in enumerate(rows):
             key = (batch.ids[index], batch.mask[index], *(part for _, part in row.splices))
-            original = originals.setdefault(tuple(array.tobytes() for array in key), index)
+            original = originals.setdefault((*(array.tobytes() for array in key), row.tiles), index)
             columns = np.flatnonzero(batch.mask[index, -count:])
             if original != index:
                 copies.append((index, original))
@@ -57,7 +57,7 @@ def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray
 def _cache_tokens(rows: list[Row]) -> int:
     """What the rows take together, with a shared prefix counted once."""
     total = sum(len(row.tokens) + _SPARE_TOKENS for row in rows)
-    if not any(row.splices for row in rows):
+    if not any(row.splices or row.tiles for row in rows):
         for one, other in itertools.pairwise(sorted(row.tokens for row in rows)):
             total -= next(
                 (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one)

@@ -35,6 +35,7 @@ MODEL = (
     *("model-*.safetensors", ENGINE_FILE, LAYERS_FILE, "generation_config.json"),
     *("tokenizer*", "special_tokens_map.json", "added_tokens.json", *VOCABULARY_FILES),
     *("chat_template.*", "additional_chat_templates/*"),
+    *("preprocessor_config.json", "processor_config.json", "nybble-vision.json"),
 )
 
 _PUBLISHERS_CLASSES = {
@@ -43,6 +44,16 @@ _PUBLISHERS_CLASSES = {
     "minicpm": "MiniCPMForCausalLM",
     "qwen": "QWenLMHeadModel",
     "yuan": "YuanForCausalLM",
+}
+
+_VISION_CLASSES = {
+    "idefics3": "Idefics3ForConditionalGeneration",
+    "llava": "LlavaForConditionalGeneration",
+    "llava_llama": "LlavaLlamaForCausalLM",
+    "minicpmv": "MiniCPMV",
+    "qwen2_5_vl": "Qwen2_5_VLForConditionalGeneration",
+    "qwen2_vl": "Qwen2VLForConditionalGeneration",
+    "smolvlm": "SmolVLMForConditionalGeneration",
 }
 
 
@@ -104,7 +115,8 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> tuple[Any, Any]:
     """In the class of transformers or ours, whatever `auto_map` says; and the unknown changes."""
-    kind = settings["model_type"]
+    # The original LLaVA calls itself what a class of transformers with other settings is called.
+    kind = "llava_llama" if "mm_vision_tower" in settings else settings["model_type"]
     known = kind in transformers.CONFIG_MAPPING
     config_class = transformers.CONFIG_MAPPING[kind] if known else publisher_config_class(kind)
     config, unknown = config_class.from_dict(dict(settings), return_unused_kwargs=True, **changes)
@@ -114,7 +126,9 @@ def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> t
 
 def causal_class_name(model_type: str) -> str | None:
     names = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    name: str | None = names.get(model_type) or _PUBLISHERS_CLASSES.get(model_type)
+    name: str | None = names.get(model_type) or (_PUBLISHERS_CLASSES | _VISION_CLASSES).get(
+        model_type
+    )
     return name
 
 
@@ -122,6 +136,9 @@ def generates_text(auto_class: str, settings: dict[str, Any]) -> bool:
     """Whether that Auto class gives this model with its head. For ChatGLM, three of them do."""
     if settings.get("model_type") == "chatglm":
         return auto_class in ("AutoModel", "AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
+    if (kind := settings.get("model_type")) in _VISION_CLASSES:
+        classes = ("AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForVision2Seq")
+        return auto_class in classes or (auto_class, kind) == ("AutoModel", "minicpmv")
     return auto_class == "AutoModelForCausalLM"
 
 
