@@ -25,6 +25,7 @@ from nybble.transformers import sources
 from nybble.transformers.adoption import move_into_engine, open_folder
 from nybble.transformers.engine import engine_options, why_unsupported
 from nybble.transformers.gguf import VOCABULARY_FILE, GgufTokenizer, gguf_settings
+from nybble.transformers.leaving import allow_leaving
 
 # Arguments of transformers that say how it loads or computes, not what.
 _ATTENTION = ("attn_implementation", "_attn_implementation")
@@ -130,6 +131,22 @@ class AutoClass:
         if not sources.generates_text(cls.__name__, settings):
             reason = "the engine runs only causal language models"
             ours = ours and cls.__name__ not in (settings.get("auto_map") or ())
+
+        def read_with_transformers(for_engine: bool) -> Any:
+            """What is to be quantized stays in the file's dtype until then, to halve the peak."""
+            return getattr(transformers, cls.__name__).from_pretrained(
+                call.name,
+                *arguments,
+                dtype=call.dtype or ("auto" if call.settings.low_bit else torch.float32),
+                trust_remote_code=False if ours else call.trust_remote_code,
+                **call.hub,
+                **{k: v for k, v in call.others.items() if not (for_engine and k in _ATTENTION)},
+            )
+
+        def in_pytorch() -> Any:
+            call.warn_of_unused_capacity()
+            return layered(read_with_transformers(False), call.settings, "cpu")
+
         plain = not arguments and call.changes().keys() <= folders.PYTHON_SETTINGS
         if "model_type" in settings and call.whole and not reason and plain:
             folder = sources.locate_weights(call.name, call.hub)
@@ -137,7 +154,7 @@ class AutoClass:
                 return cls._load_saved(call, folder)
             if sources.has_any(folder, (*sources.SAFETENSORS, *sources.TORCH)):
                 try:
-                    return cls._open(call, folder)
+                    return allow_leaving(cls._open(call, folder), in_pytorch)
                 except (UnsupportedError, BadFileError) as error:
                     # transformers may still make a model for the engine of PyTorch's files.
                     if not ours or sources.has_any(folder, sources.SAFETENSORS):
@@ -146,21 +163,12 @@ class AutoClass:
                         reason = str(error)  # a setting or a tensor that the family lacks
 
         # transformers reads what the engine does not: other weight files, and changed settings.
-        # What is to be quantized stays in the file's dtype until then, to halve the peak.
         for_engine = call.whole and not reason
-        others = {k: v for k, v in call.others.items() if not (for_engine and k in _ATTENTION)}
-        model = getattr(transformers, cls.__name__).from_pretrained(
-            call.name,
-            *arguments,
-            dtype=call.dtype or ("auto" if call.settings.low_bit else torch.float32),
-            trust_remote_code=False if ours else call.trust_remote_code,
-            **call.hub,
-            **others,
-        )
+        model = read_with_transformers(for_engine)
         if for_engine:
             reason = move_into_engine(model, call.settings, call.device, call.capacity)
             if not reason:
-                return model if call.dtype else model.float()
+                return allow_leaving(model if call.dtype else model.float(), in_pytorch)
         call.warn_of_unused_capacity()
         model = layered(model, call.settings, call.device, reason if call.whole else "")
         return model if call.dtype else model.float()

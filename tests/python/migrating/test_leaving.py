@@ -1,0 +1,45 @@
+"""A family that the first release ran in PyTorch still does what it did there."""
+
+import nybble.transformers
+import pytest
+import torch
+import transformers
+from nybble import NybbleWarning
+
+IDS = torch.tensor([[5, 9, 2, 7]])
+
+
+@pytest.fixture
+def models(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+    tokens = {"vocab_size": 50, "pad_token_id": 0, "eos_token_id": 1}
+    config = transformers.Phi3Config(num_hidden_layers=1, **sizes, **tokens)
+    theirs = transformers.AutoModelForCausalLM.from_config(config).eval()
+    theirs.save_pretrained(tmp_path)
+    ours = nybble.transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(ours(IDS).logits, theirs(IDS).logits, atol=1e-4, rtol=0)
+    assert ours.generate(IDS, max_new_tokens=2).shape == (1, 6)
+    assert ours.engine.info.family == "phi3"
+    return ours, theirs
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda model: model(IDS, output_hidden_states=True).hidden_states,
+        lambda model: (
+            model.generate(
+                IDS, max_new_tokens=2, output_hidden_states=True, return_dict_in_generate=True
+            ).hidden_states
+        ),
+        lambda model: model.state_dict(),
+        lambda model: model.resize_token_embeddings(64).weight[:50],
+    ],
+)
+def test_it_leaves_the_engine_and_says_so(models, ask):
+    ours, theirs = models
+    with pytest.warns(NybbleWarning, match="loaded again"):
+        found = ask(ours)
+    torch.testing.assert_close(found, ask(theirs))
+    assert isinstance(ours, type(theirs))
