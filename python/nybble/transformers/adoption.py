@@ -38,7 +38,7 @@ def _vision_class(config: Any, engine: Engine) -> type[EngineModel] | None:
 def _wrap(config: Any, engine: Engine) -> EngineModel:
     name = _class_name(config.to_dict()) or EngineModel.__name__
     config_class: type = type(config)
-    base: type = class_with_chat(config.model_type, engine)
+    base: type = _vision_class(config, engine) or class_with_chat(config.model_type, engine)
     return model_class(name, config_class, base)(config, engine)
 
 
