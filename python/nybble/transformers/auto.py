@@ -75,6 +75,8 @@ class _Call:
                 "context": options.pop("max_context_len", None),
                 "cache_tokens": options.pop("cache_tokens", None),
                 "threads": options.pop("threads", None),
+                "vision_device": options.pop("vision_device", None),
+                "image_tokens": options.pop("image_tokens", None),
                 "lora": options.pop("lora", None),
             },
             hub={key: options.pop(key) for key in sources.HUB_OPTIONS if key in options},
