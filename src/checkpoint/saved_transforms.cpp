@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/error.h"
 #include "quant/input_transform.h"
 
 namespace nybble {
