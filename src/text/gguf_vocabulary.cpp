@@ -237,7 +237,10 @@ Tokenizer gguf_tokenizer(const GgufVocabulary& file) {
   AddedTokenList tokens(spec, pieces.size());
   add_tokens(file, pieces, tokens, spec);
   set_layout(file, pieces, tokens, spec);
-  apply_family({.family = family_of(file)}, tokens, spec);
+  const Family family = family_of(file);
+  apply_family({.family = family}, tokens, spec);
+  // llama.cpp adds BOS to a chat as to any text, so Unsloth takes it out of the templates it saves.
+  if (family == Family::other) spec.chat_needs_bos = true;
   return Tokenizer(std::move(spec));
 }
 

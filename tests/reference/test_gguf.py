@@ -133,6 +133,24 @@ def test_a_named_template_replaces_the_files_own_when_saved(nybble, write, tmp_p
     assert nybble.json("tokenize", tmp_path / "saved", "--chat", input=chat)["text"] == "mine"
 
 
+@pytest.mark.parametrize("template", [TEMPLATE, TEMPLATE.replace("bos_token + ", "")])
+def test_a_chat_has_one_bos_if_the_file_adds_it(nybble, write, template):
+    def edit(writer, _):
+        writer.add_add_bos_token(True)
+        writer.add_chat_template(template)
+
+    chat = json.dumps({"messages": [{"role": "user", "content": "a"}]})
+    expected = nybble.json("tokenize", write("usual.gguf"), "--chat", input=chat)["ids"]
+    assert nybble.json("tokenize", write(edit=edit), "--chat", input=chat)["ids"] == expected
+
+
+def test_the_end_of_a_turn_stops_though_its_type_is_text(nybble, write, tmp_path):
+    file = write(edit=lambda writer, _: writer.add_token_types([3, 3] + [1] * 278))
+    nybble("convert", file, tmp_path / "saved")
+    settings = json.loads((tmp_path / "saved/generation_config.json").read_text())
+    assert settings["eos_token_id"] == [1, 2]
+
+
 def test_a_vocabulary_alone_tokenizes(nybble, folder, write):
     file = write(edit=lambda _, tensors: tensors.clear())
     expected = nybble.json("tokenize", folder, input=TEXT)

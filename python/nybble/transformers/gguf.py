@@ -29,6 +29,11 @@ def gguf_settings(model: StrPath) -> Iterator[Path]:
         yield Path(folder)
 
 
+def _with_bos(template: str, bos: str) -> str:
+    """A file's template may leave BOS to the tokenizer, which transformers never asks for it."""
+    return template if "bos_token" in template or bos in template else "{{ bos_token }}" + template
+
+
 class GgufTokenizer(transformers.PreTrainedTokenizer):
     """Nybble's own tokenizer does the work, so the ids are those of `nybble tokenize`."""
 
@@ -42,6 +47,9 @@ class GgufTokenizer(transformers.PreTrainedTokenizer):
         spellings, named_tokens, templates = _core.gguf_vocabulary(vocab_file)
         self._tokens = [token.decode(errors="surrogateescape") for token in spellings]
         self._ids = {token: index for index, token in enumerate(self._tokens)}
+        bos = named_tokens.get("bos_token")
+        if bos and self._surroundings()[0] == [self._ids[bos]]:
+            templates = {name: _with_bos(source, bos) for name, source in templates.items()}
         template = templates["default"] if templates.keys() == {"default"} else templates or None
         usual = {"chat_template": template, "clean_up_tokenization_spaces": False}
         super().__init__(**(named_tokens | usual | options))

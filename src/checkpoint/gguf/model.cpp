@@ -84,10 +84,11 @@ void require_model(const File& file) {
 }
 
 // Files keep one of a model's stop tokens, or three, so the markers that end a turn count too.
+// As in llama.cpp, their spelling decides, since some files give them the type of ordinary text.
 std::vector<int> stop_tokens(const File& file) {
-  std::vector<std::string_view> ends = {"<|eot_id|>",    "<|eom_id|>",        "<|end_of_text|>",
-                                        "<|im_end|>",    "<|endoftext|>",     "<|end|>",
-                                        "<end_of_turn>", "<end_of_utterance>"};
+  std::vector<std::string_view> ends = {"<|eot_id|>",    "<|eom_id|>",         "<|end_of_text|>",
+                                        "<|im_end|>",    "<|endoftext|>",      "<|end|>",
+                                        "<end_of_turn>", "<end_of_utterance>", "<eos>"};
   if (usual_model_type(file).find("glm") != std::string::npos) {
     ends.insert(ends.end(), {"<|user|>", "<|observation|>"});  // these open the next turn
   }
@@ -99,12 +100,8 @@ std::vector<int> stop_tokens(const File& file) {
   for (const char* name : {"eos", "eot", "eom"}) {
     if (const auto token = special_token(file, name)) add(*token);
   }
-  constexpr int kControl = 3;
-  constexpr int kUserDefined = 4;
-  const std::vector<int> types = file.metadata.integers("tokenizer.ggml.token_type");
-  for (std::size_t token = 0; token < std::min(tokens.size(), types.size()); ++token) {
-    const bool marker = types[token] == kControl || types[token] == kUserDefined;
-    if (marker && std::erase(ends, tokens[token]) > 0) add(static_cast<int>(token));
+  for (std::size_t token = 0; token < tokens.size(); ++token) {
+    if (std::erase(ends, tokens[token]) > 0) add(static_cast<int>(token));
   }
   return stops;
 }

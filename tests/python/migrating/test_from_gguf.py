@@ -78,6 +78,7 @@ def test_stop_tokens_and_sampling(file, loaded, tmp_path):
 def test_the_tokenizer_does_as_the_folders(folder, loaded):
     ours = copy.deepcopy(loaded[1])
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    theirs.chat_template = "{{ bos_token }}" + TEMPLATE  # as llama.cpp runs the file's
     chat = [{"role": "user", "content": TEXTS[0]}]
     texts = [*TEXTS, "a<new> b"]
     results = []
