@@ -186,6 +186,10 @@ class AdaptedModel {
       names.push_back("model." + name.substr(kText.size()));
       names.push_back("language_model." + names.back());
     }
+    // A GGUF file holds the text model alone.
+    if (constexpr std::string_view kOuter = "language_model."; name.starts_with(kOuter)) {
+      names.push_back(name.substr(kOuter.size()));
+    }
     const auto found = std::ranges::find_if(names, [&](const auto& one) { return holds(one); });
     return found == names.end() ? std::nullopt : std::optional(*found);
   }
@@ -220,6 +224,7 @@ class AdaptedModel {
 
   // One that the model lacks is added, and is then an error unless the family asks for it.
   void replace(const std::string& name, Tensor tensor) {
+    refuse_reordered(name);
     const std::string stored = stored_name(name).value_or(name);
     if (const auto old = tensors_.find(stored);
         old != tensors_.end() && (is_embedding(stored) || is_head(stored)) &&
@@ -234,6 +239,7 @@ class AdaptedModel {
   }
 
   void add_change(const std::string& module, const Change& change) {
+    refuse_reordered(module);
     const std::optional<std::string> stored = stored_name(module + ".weight");
     if (!stored) {
       fail(ErrorKind::bad_file,
@@ -246,6 +252,19 @@ class AdaptedModel {
 
  private:
   static constexpr std::string_view kHead = "lm_head.weight";
+
+  // The shapes would fit, but each head would get another's change.
+  void refuse_reordered(const std::string& name) const {
+    if (name.find(".linear_attn.") == std::string::npos ||
+        !config_.flag("linear_value_heads_tiled").value_or(false) ||
+        config_.integer("linear_num_value_heads") == config_.integer("linear_num_key_heads")) {
+      return;
+    }
+    fail(ErrorKind::unsupported,
+         "{} changes {}, whose heads have another order in GGUF; apply it to the model's original "
+         "weights",
+         adapter_, name);
+  }
 
   Tensors& tensors_;
   const Config& config_;

@@ -6,6 +6,7 @@ import shutil
 import peft
 import pytest
 import torch
+from gguf_files import convert
 from quantized_models import (
     FLOAT_TABLES,
     LLAMA,
@@ -17,6 +18,7 @@ from quantized_models import (
     save_random_model,
     saved_tensors,
 )
+from test_gguf_families import make, one_thread_without_gradients  # noqa: F401
 from transformers import AutoModelForCausalLM
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -106,6 +108,32 @@ def test_a_quantized_model_keeps_its_codes(nybble, tmp_path, family):
     assert "requantiz" not in messages
     assert before.items() < after.items()
     assert logprob_error(nybble, saved, reference) < 0.2
+
+
+@pytest.mark.parametrize("family", ["llama", "phi3"])
+def test_an_adapter_on_a_gguf_file(nybble, tmp_path, family):
+    base, adapter = make(family, tmp_path / "base"), tmp_path / "adapter"
+    reference = train(base, adapter, **ALL)
+    file = convert(base, tmp_path / "model.gguf")
+    assert logprob_error(nybble, file, reference, *EXACT, "--lora", adapter) < 1e-3
+
+    def nest(tensors):
+        """As in an adapter that was trained on a vision model, such as Gemma 3."""
+        for name in list(tensors):
+            tensors[name.replace(".model.model.", ".model.language_model.model.")] = tensors.pop(
+                name
+            )
+
+    edit_tensors(adapter, nest, WEIGHTS)
+    assert logprob_error(nybble, file, reference, *EXACT, "--lora", adapter) < 1e-3
+
+
+def test_heads_that_gguf_reorders_are_refused(nybble, tmp_path):
+    base, adapter = make("qwen3_5", tmp_path / "base"), tmp_path / "adapter"
+    train(base, adapter, target_modules=["in_proj_z"])
+    nybble("info", base, "--lora", adapter)
+    file = convert(base, tmp_path / "model.gguf")
+    assert "another order in GGUF" in nybble("info", file, "--lora", adapter, status=1).stderr
 
 
 def test_a_second_adapter_adds_to_a_saved_one(nybble, tmp_path):
