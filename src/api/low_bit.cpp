@@ -112,6 +112,7 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
   const RecipeChoices favoured(graph, output_head(graph), type ? type->recipe : Recipe::none);
   const Weight* positions = position_table(graph);
   bool rounds_any = false;
+  bool keeps_any = false;
   for (const Weight& weight : graph.weights()) {
     if (positions != nullptr && weight.same_as(*positions)) continue;
     // f32 holds every float as it is, and also stands for exact arithmetic throughout.
@@ -128,7 +129,7 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
              : weight.stored_encoding().value_or(usual);
     if (head && options.mixed_precision) encoding = mixed_precision_head(weight, encoding, options);
     if (is_outlier_weight(weight) && is_quantized(encoding)) encoding = Encoding::fp16;
-    rounds_any = rounds_any || !weight.stored_encoding();
+    (weight.stored_encoding() ? keeps_any : rounds_any) = true;
     weight.set_encoding(encoding);
   }
   for (const Node& node : graph.nodes) {
@@ -138,9 +139,10 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
     }
   }
   choose_for_embedding(graph, options);
-  if (options.group_size != 0 && !named && !rounds_any) {
+  if (options.group_size != 0 && !named && keeps_any) {
     warn(options,
-         "the group size is not applied: this model is quantized already, and auto keeps it");
+         fmt::format("the group size is {}: this model is quantized already, and auto keeps it",
+                     rounds_any ? "applied only to the matrices in floats" : "not applied"));
   }
 }
 

@@ -62,6 +62,12 @@ def encodings(folder):
     return {name: entry["encoding"] for name, entry in table.items()}
 
 
+def test_a_group_size_that_misses_the_quantized_matrices_is_said(nybble, tmp_path):
+    folder, plain = quantize_folder(tmp_path, *gptq())
+    assert "only to the matrices in floats" in nybble("info", folder, "--group-size", 32).stderr
+    assert "group size" not in nybble("info", plain, "--group-size", 32).stderr
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_folder_equals_its_dequantization(nybble, tmp_path, name):
     writer, encoding, *config = CASES[name]
