@@ -220,9 +220,21 @@ def test_minicpm_is_not_scaled_twice(nybble, run, real_folders):  # noqa: F811
 def test_a_real_model(nybble, save_with_ipex, smollm2, tmp_path):
     folder = tmp_path / "ipex"
     save_with_ipex([{"source": smollm2, "target": folder, "low_bit": "sym_int4"}])
-    reference = AutoModelForCausalLM.from_pretrained(
-        plain_dequantization(smollm2, folder), dtype=torch.float32
-    )
+    plain = plain_dequantization(smollm2, folder)
+    original = load_file(smollm2 / "model.safetensors")
+    for name, tensor in load_file(plain / "model.safetensors").items():
+        # A whole step, since the levels reach 8 steps one way and only 7 the other.
+        blocks = original.get(name, original["model.embed_tokens.weight"]).float().view(-1, 64)
+        step = blocks.abs().amax(1, keepdim=True) / 8
+        assert ((tensor.view(-1, 64) - blocks).abs() <= 1.01 * step).all(), name
+
+    reference = AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
+    with torch.no_grad():
+        ours = reference(torch.tensor([PROMPT])).logits[0].numpy()
+    # At a few positions of this prompt, rounding the activations to 8 bits as IPEX-LLM does changes
+    # the logits altogether.
+    theirs = torch.load(folder / "logits.torch").numpy()
+    assert np.median(list(map(relative_error, ours, theirs))) < 0.06
     assert logprob_error(nybble, folder, reference, "--low-bit", "f32") < 1e-3
     question = "What is the capital of France?"
     assert "Paris" in nybble("run", folder, "-p", question, "-n", 12, "--temperature", 0).stdout
