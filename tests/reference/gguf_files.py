@@ -32,7 +32,7 @@ SETTINGS = {
     "head_count_kv": ["num_key_value_heads", "multi_query_group_num"],
     "key_length": ["head_dim", "kv_channels"],
     "value_length": ["head_dim"],
-    "layer_norm_rms_eps": ["rms_norm_eps", "layernorm_epsilon", "layer_norm_epsilon"],
+    "layer_norm_rms_eps": ["rms_norm_eps", "layernorm_epsilon"],
     "layer_norm_eps": ["layer_norm_eps", "layer_norm_epsilon"],
     "rope_freq_base": ["rope_theta", "rotary_emb_base"],
     "expert_count": ["num_local_experts", "num_experts"],

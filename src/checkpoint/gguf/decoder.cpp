@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -111,6 +112,9 @@ void translate_decoder_settings(Translation& model) {
     model.file.metadata.reject(causal, "is false, but this family attends only to earlier tokens",
                                ErrorKind::unsupported);
   }
+  // Some converters give Qwen's under the key of a layer norm.
+  const std::string_view rms = "attention.layer_norm_rms_epsilon";
+  const std::string_view plain = "attention.layer_norm_epsilon";
   model.config.update({
       {"vocab_size", model.vocabulary()},
       {"hidden_size", model.width()},
@@ -119,7 +123,8 @@ void translate_decoder_settings(Translation& model) {
       {"num_key_value_heads", model.kv_heads()},
       {"head_dim", model.head_size()},
       {"max_position_embeddings", model.size("context_length")},
-      {"rms_norm_eps", model.required_number("attention.layer_norm_rms_epsilon")},
+      {"rms_norm_eps",
+       model.required_number(!model.number(rms) && model.number(plain) ? plain : rms)},
       {"tie_word_embeddings", !model.has("output")},
   });
   // Some mixtures of experts have no dense block.
