@@ -286,9 +286,7 @@ def test_perplexity_is_that_of_llama_cpp(nybble, smollm2_f16, tmp_path, kind):
     script = Path(__file__).with_name("llama_cpp_perplexity.py")
     command = [ROOT / "scripts/python.sh", "bench", script, smollm2_f16, kind, file, text, "512"]
     theirs = json.loads(subprocess.check_output(command))
-    ours = nybble.json(
-        "perplexity", file, "--text", text, "--context", 512, "--threads", 1, "--json"
-    )
-    print(kind, ours, theirs)
+    options = ["--low-bit", "fp16" if kind == "F16" else "auto", "--threads", 1, "--json"]
+    ours = nybble.json("perplexity", file, "--text", text, "--context", 512, *options)
     assert ours["scored_tokens"] == theirs["scored_tokens"] > 1500
     assert ours["perplexity"] == pytest.approx(theirs["perplexity"], rel=0.01)
