@@ -288,5 +288,6 @@ def test_perplexity_is_that_of_llama_cpp(nybble, smollm2_f16, tmp_path, kind):
     theirs = json.loads(subprocess.check_output(command))
     options = ["--low-bit", "fp16" if kind == "F16" else "auto", "--threads", 1, "--json"]
     ours = nybble.json("perplexity", file, "--text", text, "--context", 512, *options)
+    print(f"{kind}: {ours['perplexity']:.3f}, and in llama.cpp {theirs['perplexity']:.3f}")
     assert ours["scored_tokens"] == theirs["scored_tokens"] > 1500
     assert ours["perplexity"] == pytest.approx(theirs["perplexity"], rel=0.01)
