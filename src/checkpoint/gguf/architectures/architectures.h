@@ -23,4 +23,7 @@ void qwen35moe(Translation& model);
 void qwen3moe(Translation& model);
 void smollm3(Translation& model);
 
+// The first Qwen keeps most of these names.
+void rename_as_gpt2(Translation& model);
+
 }  // namespace nybble::gguf

@@ -16,16 +16,9 @@ void qwen(Translation& model) {
       {"use_dynamic_ntk", false},
       {"use_logn_attn", false},
   });
-  model.rename({{"token_embd", "transformer.wte"},
-                {"output_norm", "transformer.ln_f"},
-                {"output", "lm_head"},
-                {"blk.#.attn_norm", "transformer.h.#.ln_1"},
-                {"blk.#.attn_qkv", "transformer.h.#.attn.c_attn"},
-                {"blk.#.attn_output", "transformer.h.#.attn.c_proj"},
-                {"blk.#.ffn_norm", "transformer.h.#.ln_2"},
-                {"blk.#.ffn_up", "transformer.h.#.mlp.w1"},
-                {"blk.#.ffn_gate", "transformer.h.#.mlp.w2"},
-                {"blk.#.ffn_down", "transformer.h.#.mlp.c_proj"}});
+  model.rename(
+      {{"blk.#.ffn_up", "transformer.h.#.mlp.w1"}, {"blk.#.ffn_gate", "transformer.h.#.mlp.w2"}});
+  rename_as_gpt2(model);
 }
 
 // Qwen3 too.
