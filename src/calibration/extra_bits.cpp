@@ -25,7 +25,7 @@ double worth_of(const InputGroup& group, const Reader& reader) {
   const double worth = group.role == Role::contraction    ? 1.5
                        : group.role == Role::mixer_output ? 1.3
                                                           : 1.2;
-  return group.expert >= 0 ? worth * kExpertsShare : worth;
+  return group.routed ? worth * kExpertsShare : worth;
 }
 
 // The first and the last layers count up to three times.

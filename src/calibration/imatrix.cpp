@@ -79,7 +79,7 @@ std::optional<int> layer_of(std::string_view name) {
 std::vector<std::string> names_of(const InputGroup& group) {
   if (group.role == Role::head) return {"output.weight", "token_embd.weight"};
   std::vector<std::string> names;
-  if (group.expert >= 0) {
+  if (group.routed) {
     const std::string part = group.role == Role::expansion ? "ffn_up" : "ffn_down";
     names = {part + "_exps", fmt::format("{}.{}", part, group.expert)};
     if (group.role == Role::expansion) names.emplace_back("ffn_gate_up_exps");

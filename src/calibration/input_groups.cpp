@@ -74,10 +74,11 @@ class Grouping {
   }
 
   void add(ValueId id, const Experts& op) {
+    const bool routed = op.experts.size() > 1;
     for (int index = 0; index < std::ssize(op.experts); ++index) {
       const auto& [gate, up, down] = op.experts[index];
-      groups_.push_back({Role::expansion, id, index, {{gate}, {up}}});
-      groups_.push_back({Role::contraction, id, index, {{down}}, {gate, up}});
+      groups_.push_back({Role::expansion, id, index, {{gate}, {up}}, {}, routed});
+      groups_.push_back({Role::contraction, id, index, {{down}}, {gate, up}, routed});
     }
   }
 

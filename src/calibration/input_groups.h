@@ -25,6 +25,7 @@ struct InputGroup {
   int expert = -1;   // in an Experts node, whose they are
   std::vector<Reader> readers;
   std::vector<Weight> factors;  // of a contraction: the matrices whose outputs make up its input
+  bool routed = false;          // of an expert that only some tokens choose
 };
 
 // Whether pack() will round it to integers, and not keep the file's own codes or floats.

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "nybble/error.h"
@@ -34,7 +35,10 @@ std::string entry(const std::string& name, const std::vector<float>& values) {
 
 InputGroup group(Role role, const std::string& name, int columns, int expert = -1) {
   const Weight weight = testing::RandomSource(1).table(2, columns, Encoding::f32);
-  return {.role = role, .expert = expert, .readers = {{Weight(name, weight.source())}}};
+  return {.role = role,
+          .expert = expert,
+          .readers = {{Weight(name, weight.source())}},
+          .routed = expert >= 0};
 }
 
 class Imatrix : public ::testing::Test {
@@ -66,6 +70,23 @@ TEST_F(Imatrix, EntriesAreFoundByLayerAndRole) {
               ThrowsMessage<Error>(HasSubstr("another model")));
   EXPECT_THAT([&] { squares(Role::head, "lm_head.weight", 3); },
               ThrowsMessage<Error>(HasSubstr("another model")));
+}
+
+TEST_F(Imatrix, ASharedExpertHasItsOwnEntries) {
+  testing::RandomSource random(2);
+  const auto matrix = [&](const std::string& name) {
+    const Weight weight("layers.1." + name, random.table(2, 2, Encoding::f32).source());
+    weight.set_encoding(Encoding::sym_int4);
+    return weight;
+  };
+  GraphBuilder graph;
+  const ValueId x = graph.add(PickRows{}, {graph.add(Embed{random.table(4, 2, Encoding::f32)})});
+  const Experts shared{.experts = {{matrix("gate"), matrix("up"), matrix("down")}}, .chosen = 1};
+  graph.add(shared, {x, graph.add(random.linear(1, 2, Encoding::f32), {x})});
+  const std::vector<InputGroup> groups = find_input_groups(std::move(graph).finish());
+  const ImportanceMatrix file = read(word(2) + entry("blk.1.ffn_down_exps.weight", {2, 1, 1, 8}) +
+                                     entry("blk.1.ffn_down_shexp.weight", {1, 4}));
+  EXPECT_THAT(file.input_squares(groups.back()), ElementsAre(0.25, 1));
 }
 
 TEST_F(Imatrix, DamageIsRefusedWithTheFilesName) {
