@@ -25,17 +25,21 @@ Layers value_projections(const Graph& graph) {
   return layers;
 }
 
+// Not so a gate on the heads of attention, whose last input is no product.
+bool is_hidden_units(const Graph& graph, const Node& node) {
+  return (std::holds_alternative<Gate>(node.op) || std::holds_alternative<Activate>(node.op)) &&
+         std::holds_alternative<Linear>(graph.nodes[node.inputs.back()].op);
+}
+
 Layers down_projections(const Graph& graph) {
   Layers layers;
   for (const Node& node : graph.nodes) {
     if (const auto* mixture = std::get_if<Experts>(&node.op)) {
-      layers.emplace_back();
+      // A shared expert belongs to the layer of the routed ones before it.
+      if (mixture->experts.size() > 1 || layers.empty()) layers.emplace_back();
       for (const Expert& expert : mixture->experts) layers.back().push_back(expert.down);
     } else if (const auto* linear = std::get_if<Linear>(&node.op)) {
-      const Op& before = graph.nodes[node.inputs[0]].op;
-      if (std::holds_alternative<Gate>(before) || std::holds_alternative<Activate>(before)) {
-        layers.push_back({linear->weight});
-      }
+      if (is_hidden_units(graph, graph.nodes[node.inputs[0]])) layers.push_back({linear->weight});
     }
   }
   return layers;

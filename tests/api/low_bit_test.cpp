@@ -105,6 +105,7 @@ TEST(Recipes, FavourTheSameMatricesAsLlamaCpp) {
       };
       x = builder.add(Attention{.heads = 1, .kv_heads = 1, .head_size = 8},
                       {project("q", x), project("k", x), project("v", x)});
+      x = project("o", builder.add(Gate{}, {project("z", x), x}));  // as Qwen3.5 gates its heads
       x = project("d", builder.add(Gate{}, {project("g", x), project("u", x)}));
     }
     builder.add(Linear{matrix("head")}, {builder.add(PickRows{}, {x})});
