@@ -78,6 +78,8 @@ class _Call:
                 "vision_device": options.pop("vision_device", None),
                 "image_tokens": options.pop("image_tokens", None),
                 "lora": options.pop("lora", None),
+                "calibrate": options.pop("calibrate", None) or None,
+                "calibration_text": options.pop("calibration_text", None),
             },
             hub={key: options.pop(key) for key in sources.HUB_OPTIONS if key in options},
             others=options,

@@ -39,10 +39,10 @@ def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
 
 
 @contextmanager
-def _loading() -> Iterator[None]:
-    """Hides warnings of sampling settings and tokenizers, which transformers handles here."""
+def _loading(*said: str) -> Iterator[None]:
+    """Hides the warnings `said` before, and those of what transformers handles here."""
     with warnings.catch_warnings():
-        for message in (".* which Nybble does not apply", r".*\(without a tokenizer, "):
+        for message in (".* which Nybble does not apply", r".*\(without a tokenizer, ", *said):
             warnings.filterwarnings("ignore", message, NybbleWarning)
         yield
 
@@ -76,6 +76,7 @@ class Engine:
     ) -> None:
         """A `context` among the options is a fixed limit; without one the context grows."""
         self._threads = options.get("threads")
+        self._disk_embedding = options.get("disk_embedding")
         self._vision_device = options.get("vision_device")
         self._image_tokens = options.get("image_tokens")
         self._fixed_context = bool(options.get("context"))
@@ -138,6 +139,7 @@ class Engine:
             "cache_tokens": cache_tokens,
             "kv_cache": self.info.kv_cache if device == self._device else None,
             "threads": self._threads,
+            "disk_embedding": self._disk_embedding,
             "vision_device": self._vision_device,
             "image_tokens": self._image_tokens,
         }
@@ -145,7 +147,7 @@ class Engine:
         saved = Path(folder.name, "model")
         try:
             self.core.save(saved)
-            with _loading():
+            with _loading("the embedding is not left on disk"):
                 self.core = _core.Model.load(saved, load_options(options))
         except BaseException:
             folder.cleanup()

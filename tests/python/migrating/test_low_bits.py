@@ -90,6 +90,26 @@ def test_the_embedding_in_the_engine(folders, ids):
     assert error(on_disk(ids).logits, plain(ids).logits) < 0.1
 
 
+def test_the_embedding_stays_on_disk_when_the_context_grows(folders):
+    model = load(folders["llama"], load_in_4bit=True, disk_embedding=True)
+    before = model.engine.info
+    with pytest.warns(NybbleWarning, match="beyond the 256"):
+        model(torch.ones(1, before.context + 1, dtype=torch.long))
+    assert model.engine.info.context > before.context
+    assert model.engine.info.weight_bytes == before.weight_bytes
+
+
+def test_calibrate(folders, ids):
+    exact, plain, calibrated = (
+        load(folders["llama"], **options)(ids).logits
+        for options in ({}, {"load_in_4bit": True}, {"load_in_4bit": True, "calibrate": True})
+    )
+    assert not torch.equal(calibrated, plain)
+    assert error(calibrated, exact) < 1.5 * error(plain, exact)
+    with pytest.warns(NybbleWarning, match="calibrate is not applied"):
+        load(folders["llama"], load_in_4bit=True, calibrate=True, optimize_model=False)
+
+
 def test_the_embedding_in_layers(make):
     ids, model = (
         torch.arange(30, dtype=torch.int32),
