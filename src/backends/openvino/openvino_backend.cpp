@@ -19,7 +19,13 @@ Properties exact_cpu_properties() {
 
 Properties target_properties(Target target, const Device& device) {
   if (target == Target::gpu) return {{"PERFORMANCE_HINT", "LATENCY"}};
-  if (target == Target::openvino_cpu) return exact_cpu_properties();
+  if (target == Target::openvino_cpu) {
+    // By default the plug-in keeps an attention's buffers for each of thousands of past lengths,
+    // and memory would grow with every turn. Without any cache, the layers would not share theirs.
+    Properties all = exact_cpu_properties();
+    all.emplace_back("CPU_RUNTIME_CACHE_CAPACITY", "2");
+    return all;
+  }
   // NPUW compiles one layer for all, with the weights as its inputs. It gets one device: given a
   // list, it falls back silently and still says "NPU".
   Properties all = {{"NPU_USE_NPUW", "YES"},
