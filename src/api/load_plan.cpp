@@ -139,7 +139,7 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
   plan.network = models::build_network(plan.checkpoint, [&](const models::Network& network) {
     plan.vision = plan_vision(plan, network.decoder, options);
   });
-  options = decoder_options(std::move(options), plan);
+  check_keep_float(plan.network.decoder, plan.weights(), options);
   if (plan.network.encoder)
     options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
   choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);

@@ -22,30 +22,8 @@ const Weight& output_head(const Graph& graph) {
 }
 
 bool is_named_by(const Graph& graph, const Weight& weight, std::string_view part) {
-  const auto within = [&](std::string_view path) { return path.find(part) != path.npos; };
-  const std::string_view name = weight.name();
-  return within(name.substr(0, name.rfind(".weight"))) ||
-         (weight.same_as(output_head(graph)) && within("lm_head"));
-}
-
-void check_keep_float(const Graph& graph, const LoadOptions& options) {
-  for (const std::string& part : options.keep_float) {
-    if (part.empty()) {
-      fail(ErrorKind::invalid_argument,
-           "a module to keep in floats has an empty name; give part of a path, such as lm_head");
-    }
-    std::vector<Weight> named = graph.weights();
-    std::erase_if(named, [&](const Weight& weight) { return !is_named_by(graph, weight, part); });
-    if (named.empty()) {
-      warn(options,
-           fmt::format("no matrix is kept in floats for \"{}\": no module's path contains it",
-                       part));
-    } else if (std::ranges::any_of(named, [](auto& w) { return is_quantized(w.encoding()); })) {
-      warn(options, fmt::format("keeping \"{}\" in floats needs the original model: this one was "
-                                "saved with it quantized",
-                                part));
-    }
-  }
+  return path_contains(weight.name(), part) ||
+         (weight.same_as(output_head(graph)) && path_contains("lm_head", part));
 }
 
 // Its errors reach the logits undamped. Outlier columns in floats take the worst of them away, and
@@ -103,10 +81,34 @@ void check_low_bit_options(const LoadOptions& options) {
   }
 }
 
+bool path_contains(std::string_view tensor, std::string_view part) {
+  return tensor.substr(0, tensor.rfind(".weight")).find(part) != std::string_view::npos;
+}
+
+void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
+                      const LoadOptions& options) {
+  for (const std::string& part : options.keep_float) {
+    if (part.empty()) {
+      fail(ErrorKind::invalid_argument,
+           "a module to keep in floats has an empty name; give part of a path, such as lm_head");
+    }
+    std::vector<Weight> named = weights;
+    std::erase_if(named, [&](const Weight& weight) { return !is_named_by(graph, weight, part); });
+    if (named.empty()) {
+      warn(options,
+           fmt::format("no matrix is kept in floats for \"{}\": no module's path contains it",
+                       part));
+    } else if (std::ranges::any_of(named, [](auto& w) { return is_quantized(w.encoding()); })) {
+      warn(options, fmt::format("keeping \"{}\" in floats needs the original model: this one was "
+                                "saved with it quantized",
+                                part));
+    }
+  }
+}
+
 void choose_encodings(const Graph& graph, std::optional<Encoding> named,
                       const LoadOptions& options) {
   check_low_bit_options(options);
-  check_keep_float(graph, options);
   std::optional<LowBit> type = find_low_bit(options.low_bit);
   if (!type || type->encoding != named) type = named ? std::optional(LowBit{*named}) : std::nullopt;
   const RecipeChoices favoured(graph, output_head(graph), type ? type->recipe : Recipe::none);

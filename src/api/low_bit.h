@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "graph/graph.h"
 #include "nybble/model.h"
@@ -14,6 +15,14 @@ std::optional<Encoding> parse_low_bit(std::string_view name);
 
 // Throws for types and group sizes that no model can take.
 void check_low_bit_options(const LoadOptions& options);
+
+// Whether keep_float's `part` is in the path of this tensor's module.
+bool path_contains(std::string_view tensor, std::string_view part);
+
+// Warns of the parts that can keep nothing in floats. `weights` are those of the graph, whose
+// encodings are not chosen yet, and of its vision tower.
+void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
+                      const LoadOptions& options);
 
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
 // but the head 6. A table of learned positions always keeps

@@ -1,13 +1,13 @@
 #include "api/vision_plan.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 #include <variant>
 
 #include "api/device_context.h"
 #include "api/load_plan.h"
 #include "api/lora.h"
+#include "api/low_bit.h"
 #include "api/low_bit_names.h"
 #include "base/error.h"
 #include "models/registry.h"
@@ -18,12 +18,6 @@ namespace {
 // A photograph at Qwen2-VL's own limit would fill two contexts, and take a CPU many minutes.
 constexpr int kUsualImageTokens = 2048;
 constexpr int kMostImageTokens = 1 << 16;
-
-bool is_named_by(const Weight& weight, std::string_view part) {
-  const std::string_view name = weight.name();
-  return !part.empty() &&
-         name.substr(0, name.rfind(".weight")).find(part) != std::string_view::npos;
-}
 
 // `auto` gives floats 8 bits: the tower is a small part of the memory, and 4 change its rows a lot.
 // Returns the coarsest.
@@ -38,7 +32,7 @@ Encoding choose_tower_encodings(const models::Tower& tower, const LoadOptions& o
       const Weight& weight = linear->weight;
       const bool kept = linear->keeps_floats || is_outlier_weight(weight) ||
                         std::ranges::any_of(options.keep_float, [&](const std::string& part) {
-                          return is_named_by(weight, part);
+                          return path_contains(weight.name(), part);
                         });
       if (!kept || (named && named->encoding == Encoding::f32)) {
         weight.set_encoding(named ? named_encoding(weight, *named, options.group_size)
@@ -155,17 +149,6 @@ std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder
   add_low_rank_products(*tower, checkpoint, options);
   open_vision_device(vision, *settings, plan, decoder, options);
   return vision;
-}
-
-LoadOptions decoder_options(LoadOptions options, const LoadPlan& plan) {
-  if (!plan.vision) return options;
-  const std::vector<Weight> tower = plan.vision->tower->weights();
-  const std::vector<Weight> decoder = plan.network.decoder.weights();
-  std::erase_if(options.keep_float, [&](const std::string& part) {
-    const auto named = [&](const Weight& weight) { return is_named_by(weight, part); };
-    return std::ranges::any_of(tower, named) && std::ranges::none_of(decoder, named);
-  });
-  return options;
 }
 
 }  // namespace nybble

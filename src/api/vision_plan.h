@@ -41,7 +41,4 @@ struct VisionPlan {
 std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder,
                                       const LoadOptions& options);
 
-// `options` for the decoder: without the modules to keep in floats that only the tower has.
-LoadOptions decoder_options(LoadOptions options, const LoadPlan& plan);
-
 }  // namespace nybble

@@ -67,6 +67,16 @@ def test_a_saved_model_has_its_tower(tiny, family, tmp_path):
         assert np.array_equal(logits_of(load(tmp_path / name, low_bit="auto")), expected)
 
 
+def test_keep_float_reaches_the_tower_or_says_why_not(tiny, tmp_path, recwarn):
+    folder, _ = tiny("qwen2-vl")
+    kept = package.info(folder, keep_float="visual")
+    assert (kept.vision_low_bit, kept.low_bit) == ("f32", "sym_int4")
+    assert not [each for each in recwarn if "floats" in str(each.message)]
+    package.convert(folder, tmp_path / "saved", threads=1)
+    with pytest.warns(package.NybbleWarning, match="needs the original model"):
+        package.info(tmp_path / "saved", keep_float="visual")
+
+
 @pytest.mark.parametrize(
     ("family", "device"),
     [
