@@ -79,7 +79,7 @@ def first_token(options: argparse.Namespace, original: Path, saved: Path) -> Non
 
 
 def ten_turns(options: argparse.Namespace, saved: Path, picture: Path, device: str) -> None:
-    common = [saved, "--device", device, "--threads", str(options.threads)]
+    common = [str(saved), "--device", device, "--threads", str(options.threads)]
     plan = json.loads(subprocess.check_output([options.nybble, "info", *common, "--json"]))[
         "memory"
     ]
