@@ -43,7 +43,7 @@ class Score:
 
 
 def is_llama_cpp(name: str) -> bool:
-    return name[0].isupper()
+    return name[:1].isupper()
 
 
 def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -17,8 +17,12 @@ PEERS = {
     **{"iq4_xs": "IQ4_XS", "iq4_nl": "IQ4_NL", "sym_int8": "Q8_0"},
     **{"auto": "Q4_0", "auto+calibrate": "Q4_K_M+imatrix"},
 }
-# These run the same kernels on the same bytes as another.
-SAME_SPEED = {"auto+imatrix": "auto"}
+# Where type_speed.py times the same kernels under another name.
+TIMED_AS = {
+    (OURS, "auto+imatrix"): "auto",
+    (BASELINE, "auto"): "sym_int4",
+    (BASELINE, "auto+calibrate"): "q4_k",
+}
 COLUMNS = ("Bits per weight", "KL divergence", "Prefill", "Decode")
 
 Figures = list[float | None]  # as COLUMNS
@@ -34,7 +38,7 @@ class Line:
 def read_lines(scores: dict[str, dict[str, float]], speeds: Results) -> list[Line]:
     def figures(scored: str | None, timed: str, contender: str) -> Figures:
         score = scores.get(scored or "", {})
-        rows = speeds.rows(SAME_SPEED.get(timed, timed))
+        rows = speeds.rows(TIMED_AS.get((contender, timed), timed))
         rates = [rows[0].median(contender, p) if rows else None for p in ("prefill", "decode")]
         return [score.get("bits_per_weight"), score.get("kl_divergence"), *rates]
 
@@ -52,7 +56,7 @@ def cell(column: int, value: float | None) -> str:
 
 def table(lines: list[Line]) -> str:
     heads = ("Bits", "KL", "Prefill", "Decode")
-    rows = [("Type", *heads, BASELINE, *heads), ("---",) * 10]
+    rows: list[tuple[str, ...]] = [("Type", *heads, BASELINE, *heads), ("---",) * 10]
     for line in lines:
         ours, peer = ([cell(*each) for each in enumerate(side)] for side in (line.ours, line.peer))
         rows.append((f"`{line.name}`", *ours, PEERS.get(line.name, ""), *peer))
@@ -73,7 +77,7 @@ def draw(lines: list[Line], path: Path) -> None:
                 size = 8 if label == BASELINE else 5.5
                 panel.plot(shown, places, "o", color=color, markersize=size, label=label)
             panel.set_title(COLUMNS[column] + (", tokens/s" if column > 1 else ""), fontsize=9)
-            panel.set_xscale("log") if column == 1 else panel.set_xlim(left=0)
+            panel.set(**({"xscale": "log"} if column == 1 else {"xlim": (0, None)}))
             panel.minorticks_off()
             panel.grid(color="#e6e9ec")
             panel.tick_params(length=0)
