@@ -85,7 +85,7 @@ def draw(lines: list[Line], path: Path) -> None:
         names = [" / ".join(filter(None, (line.name, PEERS.get(line.name)))) for line in lines]
         panels[0].set_yticks(places, names)
         panels[0].set_ylim(len(lines) - 0.5, -0.5)
-        panels[0].legend(loc="upper right", frameon=False)
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
