@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(nybble VERSION 0.1.0 LANGUAGES CXX)
 
 option(NYBBLE_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(NYBBLE_UNITY "Compile several files at once: quicker in all, slower after an edit" ON)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)

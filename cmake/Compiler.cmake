@@ -7,6 +7,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Kernels ask for -O3 themselves; elsewhere it only makes the build slower.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(NYBBLE_VECTORIZE $<$<CONFIG:Release>:-O3>)  # under the sanitizers it takes minutes
 
 add_compile_options(
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers
@@ -16,6 +17,8 @@ add_compile_options(
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these inside the standard library and its own intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # In a unity build it takes each source file for a header.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")

@@ -1,3 +1,18 @@
+# nybble_unity(TARGET)
+# Compiles each folder's files a dozen at a time, since most of a small file's cost is the headers
+# that they share. A file with flags of its own stays apart.
+function(nybble_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${NYBBLE_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    math(EXPR part "0${count_${folder}} / 12")
+    math(EXPR count_${folder} "0${count_${folder}} + 1")
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder}_${part})
+  endforeach()
+endfunction()
+
 # nybble_layer(NAME [USES targets...] [PRIVATE targets...])
 # Makes the static library nybble_NAME from every source file below the current folder.
 function(nybble_layer name)
@@ -11,6 +26,7 @@ function(nybble_layer name)
     return()
   endif()
   add_library(nybble_${name} STATIC ${sources})
+  nybble_unity(nybble_${name})
   target_include_directories(nybble_${name}
     PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(nybble_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
@@ -22,6 +38,7 @@ function(nybble_test name)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
   add_executable(${name}_tests ${sources})
+  nybble_unity(${name}_tests)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   # Test bodies take three times as long to optimize as to compile, and run no faster for it.
   target_compile_options(${name}_tests PRIVATE -O0)

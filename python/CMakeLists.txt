@@ -56,6 +56,7 @@ set_target_properties(python_program PROPERTIES
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core PROTECT_STACK NB_SUPPRESS_WARNINGS ${sources})
+nybble_unity(_core)
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)  # not ours to fix
 target_link_libraries(_core PRIVATE python_engine nybble_base)

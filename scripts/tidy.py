@@ -51,7 +51,8 @@ class Source:
         settings = [path for folder in folders if (path := folder / ".clang-tidy").is_file()]
         parts = [version, *(command.replace(str(ROOT), "") for command in self.commands)]
         for file in [*settings, *sorted(self.inputs)]:
-            parts += [str(file.relative_to(ROOT)), hashlib.sha256(file.read_bytes()).hexdigest()]
+            content = file.read_bytes().replace(os.fsencode(ROOT), b"")
+            parts += [str(file.relative_to(ROOT)), hashlib.sha256(content).hexdigest()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
@@ -62,7 +63,8 @@ def read_sources(build: Path) -> dict[Path, Source]:
     sources: dict[Path, Source] = {}
     for entry in json.loads(database.read_text("utf-8")):
         path = Path(entry["directory"], entry["file"]).resolve()
-        if path.is_relative_to(ROOT) and not path.is_relative_to(build) and path.is_file():
+        ours = path.parent.name == "Unity" or not path.is_relative_to(build)
+        if path.is_relative_to(ROOT) and ours and path.is_file():
             sources.setdefault(path, Source(path)).commands.append(entry["command"])
     return sources
 
@@ -71,7 +73,11 @@ def select(sources: dict[Path, Source], files: list[Path]) -> list[Source]:
     """A folder stands for the sources in it, and a header for one source that includes it."""
     chosen: dict[Path, Source] = {}
     for file in (file.resolve() for file in files):
-        matches = [source for path, source in sources.items() if path.is_relative_to(file)]
+        matches = [
+            source
+            for source in sources.values()
+            if any(path.suffix != ".h" and path.is_relative_to(file) for path in source.inputs)
+        ]
         if not matches:
             users = [source for source in sources.values() if file in source.inputs]
             matches = sorted(users, key=lambda source: source.path.stem != file.stem)[:1]

@@ -20,7 +20,6 @@ Json unmeasured(std::initializer_list<const char*> keys) {
   return object;
 }
 
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 Json bytes_or_null(std::size_t bytes) { return bytes > 0 ? Json(bytes) : Json(); }
 
 std::string upper_case(std::string text) {

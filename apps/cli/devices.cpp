@@ -10,8 +10,6 @@
 namespace nybble::cli {
 namespace {
 
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 std::string list_text(const std::vector<DeviceInfo>& all) {
   std::string text;
   for (const DeviceInfo& device : all) {

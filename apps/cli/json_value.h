@@ -13,6 +13,8 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+inline Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 // A path need not be UTF-8; its stray bytes become U+FFFD.
 inline std::string json_line(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";

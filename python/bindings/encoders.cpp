@@ -13,7 +13,7 @@ namespace {
 
 using SharedEncoder = Threaded<Encoder>;
 
-SharedEncoder load(const std::filesystem::path& model, const Options& given) {
+SharedEncoder load_encoder(const std::filesystem::path& model, const Options& given) {
   return SharedEncoder(with_options(given, [&](const LoadOptions& options) {
     return std::make_unique<Encoder>(Encoder::load(model.string(), options));
   }));
@@ -41,7 +41,7 @@ FloatArray encode(const SharedEncoder& shared, const std::optional<nb::str>& que
 
 void bind_encoders(nb::module_& module) {
   nb::class_<SharedEncoder>(module, "Encoder")
-      .def_static("load", load, nb::arg("model"), nb::arg("options"))
+      .def_static("load", load_encoder, nb::arg("model"), nb::arg("options"))
       .def_prop_ro("info", [](const SharedEncoder& self) { return self.even_if_forked().info(); })
       .def("encode", encode, nb::arg("query").none(), nb::arg("texts"), nb::arg("truncate"),
            nb::arg("prefix").none());

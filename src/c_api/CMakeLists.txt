@@ -2,6 +2,7 @@
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(nybble_shared SHARED ${sources})
+nybble_unity(nybble_shared)
 add_library(nybble::nybble ALIAS nybble_shared)
 set_target_properties(nybble_shared PROPERTIES
   OUTPUT_NAME nybble EXPORT_NAME nybble LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib

@@ -22,7 +22,7 @@ bool has_leaf(std::uint32_t unit) { return (unit & 0x100) != 0; }
 std::uint32_t offset_of(std::uint32_t unit) { return unit >> 10 << ((unit & 0x200) != 0 ? 8 : 0); }
 std::uint32_t value_of(std::uint32_t leaf) { return leaf & 0x7FFFFFFF; }
 
-[[noreturn]] void reject(std::string_view what) {
+[[noreturn]] void reject_map(std::string_view what) {
   fail(ErrorKind::bad_file, "the tokenizer's precompiled_charsmap is damaged: {}", what);
 }
 
@@ -44,12 +44,13 @@ CharacterMap::CharacterMap(const normalize::MapCharacters& spec)
   constexpr std::size_t kUnit = sizeof(std::uint32_t);
   const std::string& bytes = spec.rules;
   const std::size_t size = bytes.size() < kUnit ? 0 : load_unaligned<std::uint32_t>(bytes.data());
-  if (size == 0 || size % kUnit != 0 || size > bytes.size() - kUnit) reject("its size is wrong");
+  if (size == 0 || size % kUnit != 0 || size > bytes.size() - kUnit)
+    reject_map("its size is wrong");
   for (std::size_t at = kUnit; at <= size; at += kUnit) {
     trie_.push_back(load_unaligned<std::uint32_t>(&bytes[at]));
   }
   replacements_ = bytes.substr(kUnit + size);
-  if (find_invalid_utf8(replacements_) != std::string::npos) reject("its text is not UTF-8");
+  if (find_invalid_utf8(replacements_) != std::string::npos) reject_map("its text is not UTF-8");
 }
 
 std::optional<CharacterMap::Rule> CharacterMap::rule_for(std::string_view text) const {
@@ -64,10 +65,10 @@ std::optional<CharacterMap::Rule> CharacterMap::rule_for(std::string_view text) 
     if (!has_leaf(unit)) continue;
     const std::size_t begin = node < trie_.size() ? value_of(trie_[node]) : replacements_.size();
     const std::size_t end = replacements_.find('\0', begin);
-    if (end == std::string::npos || end - begin > kLongestRule) reject("a rule has no end");
+    if (end == std::string::npos || end - begin > kLongestRule) reject_map("a rule has no end");
     if (is_continuation(replacements_[begin]) ||
         (length < text.size() && is_continuation(text[length]))) {
-      reject("a rule splits a character");
+      reject_map("a rule splits a character");
     }
     rule = Rule{length, std::string_view(replacements_).substr(begin, end - begin)};
     if (by_grapheme_) break;

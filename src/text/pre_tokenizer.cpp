@@ -9,7 +9,7 @@ namespace nybble::text {
 namespace {
 
 using pre_tokenize::Behavior;
-using Transform = std::function<void(Pieces&)>;
+using Splitter = std::function<void(Pieces&)>;
 
 // Whether a part stays in one piece with the part before it.
 bool joins(Behavior behavior, bool after_delimiter, bool is_delimiter) {
@@ -47,7 +47,7 @@ void cut(ByteRange piece, std::span<const ByteRange> matches, const pre_tokenize
   if (at < piece.end) part_until(piece.end, split.invert);
 }
 
-Transform compile(const pre_tokenize::Split& split) {
+Splitter compile(const pre_tokenize::Split& split) {
   return [pattern = Pattern(split.pattern), split](Pieces& pieces) {
     std::vector<ByteRange> matches;
     for (const ByteRange piece : std::exchange(pieces.ranges, {})) {
@@ -60,7 +60,7 @@ Transform compile(const pre_tokenize::Split& split) {
 
 // `rewrite(piece, out)` appends each piece's new text.
 template <typename Rewrite>
-Transform rewriting(Rewrite rewrite) {
+Splitter rewriting(Rewrite rewrite) {
   return [rewrite = std::move(rewrite)](Pieces& pieces) {
     TracedText rewritten;
     for (ByteRange& piece : pieces.ranges) {
@@ -72,7 +72,7 @@ Transform rewriting(Rewrite rewrite) {
   };
 }
 
-Transform compile(const pre_tokenize::EnsurePrefix& step) {
+Splitter compile(const pre_tokenize::EnsurePrefix& step) {
   return rewriting([step](TracedView piece, TracedText& out) {
     const bool applies = !step.first_only || (piece.origins[0] & kFromStart) != 0;
     if (applies && !piece.bytes.starts_with(step.prefix)) out.append(step.prefix, piece.origins[0]);
@@ -80,7 +80,7 @@ Transform compile(const pre_tokenize::EnsurePrefix& step) {
   });
 }
 
-Transform compile(const pre_tokenize::ReplaceSpaces& step) {
+Splitter compile(const pre_tokenize::ReplaceSpaces& step) {
   return rewriting([step](TracedView piece, TracedText& out) {
     std::size_t copied = 0;
     for (std::size_t at = 0; at < piece.size(); ++at) {
@@ -93,7 +93,7 @@ Transform compile(const pre_tokenize::ReplaceSpaces& step) {
   });
 }
 
-Transform compile(pre_tokenize::SpellBytes /*step*/) {
+Splitter compile(pre_tokenize::SpellBytes /*step*/) {
   return rewriting([](TracedView piece, TracedText& out) {
     for (std::size_t at = 0; at < piece.size(); ++at) {
       out.append(spell_byte(static_cast<unsigned char>(piece.bytes[at])), piece.origins[at]);
@@ -113,7 +113,7 @@ Pieces PreTokenizer::apply(TracedView text) const {
   Pieces pieces;
   pieces.text.append(text);
   if (text.size() > 0) pieces.ranges.push_back({0, text.size()});
-  for (const Transform& step : steps_) {
+  for (const Splitter& step : steps_) {
     step(pieces);
     check_growth(text.size(), pieces.text.bytes.size());
   }

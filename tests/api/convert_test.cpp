@@ -9,8 +9,6 @@
 namespace nybble::testing {
 namespace {
 
-constexpr ErrorKind kInvalid = ErrorKind::invalid_argument;
-
 using Names = std::set<std::string>;
 
 Names names_in(const fs::path& folder) {

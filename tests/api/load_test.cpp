@@ -13,8 +13,6 @@
 namespace nybble::testing {
 namespace {
 
-constexpr ErrorKind kInvalid = ErrorKind::invalid_argument;
-
 class Load : public ::testing::Test {
  protected:
   ModelInfo inspect(LoadOptions options = {}) {

@@ -8,6 +8,8 @@
 
 namespace nybble::testing {
 
+inline constexpr ErrorKind kInvalid = ErrorKind::invalid_argument;
+
 struct Output {
   std::vector<TokenId> tokens;
   std::vector<float> logits;  // position by position

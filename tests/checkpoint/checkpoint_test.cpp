@@ -8,8 +8,6 @@
 namespace nybble::testing {
 namespace {
 
-constexpr ErrorKind kBad = ErrorKind::bad_file;
-
 Config config_of(const std::string& json) { return Config::parse(json, "settings.json"); }
 
 std::vector<float> row_of(const Weight& weight, int row) {

@@ -6,8 +6,6 @@
 namespace nybble::testing {
 namespace {
 
-constexpr ErrorKind kBad = ErrorKind::bad_file;
-
 std::string with_header(const std::string& header, std::size_t data_bytes) {
   std::string length(8, '\0');
   const std::uint64_t size = header.size();

@@ -20,6 +20,8 @@
 // Small random models, in memory or on disk, for the tests of every layer that reads them.
 namespace nybble::testing {
 
+inline constexpr ErrorKind kBad = ErrorKind::bad_file;
+
 namespace fs = std::filesystem;
 
 class TemporaryFolder {

@@ -12,13 +12,14 @@ namespace {
 constexpr TokenId kMask = 94;
 constexpr TokenId kGeneralMask = 95;
 constexpr TokenId kStart = 96;
-constexpr Limits kRoomy = {
+constexpr Limits kLayoutLimits = {
     .rows = 400, .picked_rows = 400, .sequences = 1, .context = 300, .pages = 8};
 
 BlankFilling rule() { return {kStart, {kGeneralMask, kMask}}; }
 
 Reply alone(const Graph& graph, const Request& request) {
-  return read_reply(Engine(compile_on_cpu(graph, kRoomy), engine_spec(graph)).submit(request));
+  return read_reply(
+      Engine(compile_on_cpu(graph, kLayoutLimits), engine_spec(graph)).submit(request));
 }
 
 Request request_for(std::vector<TokenId> prompt, int max_tokens) {

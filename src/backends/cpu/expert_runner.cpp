@@ -10,7 +10,7 @@ namespace nybble::cpu {
 namespace {
 
 // Less than this is done sooner on one thread than it is shared out.
-constexpr int kFloatsPerTask = 32768;
+constexpr int kFloatsMovedTogether = 32768;
 
 float* row_of(Rows rows, int row) { return rows.data + row * rows.stride; }
 
@@ -98,7 +98,7 @@ void ExpertRunner::run(const Experts& op, std::span<Bound> experts, Rows x, Rows
   const Rows ups{row_of(gates, count), gates.stride};
 
   const auto for_rows = [&](const auto& body) {
-    pool_.for_ranges(rows, kFloatsPerTask / width / op.chosen, [&](int begin, int end, int) {
+    pool_.for_ranges(rows, kFloatsMovedTogether / width / op.chosen, [&](int begin, int end, int) {
       for (int row = begin; row < end; ++row) {
         body(row, std::span(choices_).subspan(std::size_t{1} * row * op.chosen, op.chosen));
       }
@@ -129,7 +129,7 @@ void ExpertRunner::run(const Experts& op, std::span<Bound> experts, Rows x, Rows
     expert.gate_and_up[1].out = at(ups);
     return ProductRunner::Job{.products = expert.gate_and_up, .input = at(sorted)};
   });
-  pool_.for_ranges(count, kFloatsPerTask / inner, [&](int begin, int end, int) {
+  pool_.for_ranges(count, kFloatsMovedTogether / inner, [&](int begin, int end, int) {
     for (int row = begin; row < end; ++row) {
       kernels_.activate(op.activation, row_of(gates, row), row_of(ups, row), inner,
                         row_of(gates, row));

@@ -11,7 +11,7 @@ namespace {
 
 // With their partials and a segment of the cache, this many queries stay in the second-level cache.
 constexpr int kQueriesTogether = 192;
-constexpr int kTasksPerThread = 4;
+constexpr int kPartsPerThread = 4;
 
 std::size_t page_floats(int head_size) {
   return std::size_t{2} * kPageTokens * padded_head(head_size);
@@ -56,7 +56,7 @@ void MutualAttentionRunner::run(const Call& call) {
   // Each part lays the keys out anew, so windows are cut only as far as the threads need.
   const int heads = call.op.heads;
   const int share =
-      static_cast<int>(call.batch.tokens.size()) * heads / (kTasksPerThread * pool_.threads());
+      static_cast<int>(call.batch.tokens.size()) * heads / (kPartsPerThread * pool_.threads());
   const int most = round_up(std::max(share, 1), kQueriesTogether);
   parts_.clear();
   for_windows(call.op, call.batch, [&](const Window& window) {

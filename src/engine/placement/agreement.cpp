@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kPromptRows = 16;
 constexpr int kComparedRows = 8;
-constexpr int kDecodeSteps = 4;
+constexpr int kComparedSteps = 4;
 
 double mean(std::span<const float> row) {
   return std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(row.size());
@@ -101,7 +101,7 @@ Limits agreement_limits(int context) {
 double check_agreement(const Graph& graph, std::string_view name, Executor& device, Executor& cpu,
                        HandOver& handover, double limit) {
   if (device.limits().pages == 0) return check_encoder(graph, name, device, cpu, limit);
-  const int length = std::min(device.limits().context, kPromptRows + kDecodeSteps);
+  const int length = std::min(device.limits().context, kPromptRows + kComparedSteps);
   const int rows = std::clamp(length - 1, 1, kPromptRows);
   TrialSequence trial(graph, rows, length);
   const auto prefill = [&](Executor& executor) {

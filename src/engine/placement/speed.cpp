@@ -16,13 +16,13 @@ constexpr int kDecodeSteps = 16;
 // Other programs only ever add time, so the fastest of a few tries is the truest.
 constexpr int kTries = 2;
 
-struct Cost {
+struct StepCost {
   double seconds = std::numeric_limits<double>::infinity();
   double joules = 0;
 };
 
-Cost least_cost(const Meter& meter, const std::function<void()>& work) {
-  Cost least;
+StepCost least_cost(const Meter& meter, const std::function<void()>& work) {
+  StepCost least;
   for (int attempt = 0; attempt < kTries; ++attempt) {
     const double joules = meter.joules ? meter.joules() : 0;
     const double start = meter.seconds();
@@ -56,9 +56,9 @@ Speed measure_speed(const Graph& graph, Executor& device, Executor& cpu, HandOve
   };
 
   step(0, rows);
-  const Cost short_step = least_cost(meter, [&] { step(rows, kShortRows); });
-  const Cost long_step = least_cost(meter, [&] { step(rows, rows); });
-  const Cost decode = least_cost(meter, [&] {
+  const StepCost short_step = least_cost(meter, [&] { step(rows, kShortRows); });
+  const StepCost long_step = least_cost(meter, [&] { step(rows, rows); });
+  const StepCost decode = least_cost(meter, [&] {
     for (int position = 2 * rows; position < 2 * rows + kDecodeSteps; ++position) step(position, 1);
   });
 
@@ -74,8 +74,8 @@ Speed measure_speed(const Graph& graph, Executor& device, Executor& cpu, HandOve
   }
   if (&device != &cpu) {
     const std::vector<Slice> slices = TrialSequence::slices(2 * rows);
-    const Cost out = least_cost(meter, [&] { handover.copy(device, cpu, slices); });
-    const Cost in = least_cost(meter, [&] { handover.copy(cpu, device, slices); });
+    const StepCost out = least_cost(meter, [&] { handover.copy(device, cpu, slices); });
+    const StepCost in = least_cost(meter, [&] { handover.copy(cpu, device, slices); });
     speed.handover_seconds = std::max(out.seconds, in.seconds) / (2 * rows);
   }
   before_step();

@@ -10,8 +10,6 @@
 namespace nybble::text::jinja {
 namespace {
 
-using Kind = Token::Kind;
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_name_part(char c) {
@@ -50,7 +48,7 @@ class Lexer {
         code(peek(tag + 1) == '%');
       }
     }
-    emit(Kind::end, "");
+    emit(Token::Kind::end, "");
     return std::move(tokens_);
   }
 
@@ -68,7 +66,7 @@ class Lexer {
     at_ = at;
   }
 
-  void emit(Kind kind, std::string_view spelling) {
+  void emit(Token::Kind kind, std::string_view spelling) {
     tokens_.push_back({.kind = kind, .spelling = std::string(spelling), .line = line_});
   }
 
@@ -84,7 +82,7 @@ class Lexer {
         text = text.substr(0, line_start);
       }
     }
-    if (!text.empty()) emit(Kind::text, text);
+    if (!text.empty()) emit(Token::Kind::text, text);
     move_to(tag);
   }
 
@@ -129,7 +127,7 @@ class Lexer {
   void code(bool is_block) {
     const std::string_view closer = is_block ? "%}" : "}}";
     const int first_line = line_;
-    emit(Kind::symbol, is_block ? "{%" : "{{");
+    emit(Token::Kind::symbol, is_block ? "{%" : "{{");
     move_to(after_sign(at_ + 2));
     open_braces_ = 0;
     while (true) {
@@ -140,7 +138,7 @@ class Lexer {
       }
       const std::size_t end = end_of_closer(at_, closer);
       if (end != kNotFound && (is_block || open_braces_ == 0)) {
-        emit(Kind::symbol, closer);
+        emit(Token::Kind::symbol, closer);
         move_to(end);
         return;
       }
@@ -157,7 +155,7 @@ class Lexer {
       end = string();
     } else if (is_name_part(first)) {
       while (is_name_part(peek(end))) ++end;
-      emit(Kind::name, source_.substr(at_, end - at_));
+      emit(Token::Kind::name, source_.substr(at_, end - at_));
     } else {
       next_character(source_, end);
       if (is_one_of(source_.substr(at_, 2), "** // == != <= >=")) {
@@ -167,7 +165,7 @@ class Lexer {
       }
       if (first == '{') ++open_braces_;
       if (first == '}' && open_braces_ > 0) --open_braces_;
-      emit(Kind::symbol, source_.substr(at_, end - at_));
+      emit(Token::Kind::symbol, source_.substr(at_, end - at_));
     }
     move_to(end);
   }
@@ -180,7 +178,7 @@ class Lexer {
   std::size_t number() {
     std::size_t end = skip_digits(at_);
     const std::size_t whole_end = end;
-    Kind kind = Kind::integer;
+    Token::Kind kind = Token::Kind::integer;
     if (is_one_of(source_.substr(at_, 2), "0x 0X 0o 0O 0b 0B")) {
       while (is_name_part(peek(end))) ++end;
     } else if (source_[at_ - 1] != '.') {  // in `pairs.0.1` the numbers are indices
@@ -188,7 +186,7 @@ class Lexer {
       if ((peek(end) == 'e' || peek(end) == 'E') && is_digit(peek(after_sign(end + 1)))) {
         end = skip_digits(after_sign(end + 1));
       }
-      if (end != whole_end) kind = Kind::real;
+      if (end != whole_end) kind = Token::Kind::real;
     }
     emit(kind, source_.substr(at_, end - at_));
     std::erase(tokens_.back().spelling, '_');
@@ -206,7 +204,7 @@ class Lexer {
       }
     }
     if (at == source_.size()) reject("a string is never closed");
-    emit(Kind::string, text);
+    emit(Token::Kind::string, text);
     return at + 1;
   }
 

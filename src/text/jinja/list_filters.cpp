@@ -182,7 +182,7 @@ Value batches(const Call& call) {
   return generator(std::move(result));
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kListFilters = std::to_array<Builtin>({
     {"list", "", [](const Call& call) { return call.self().iterate(); }},
     {"items", "",
      [](const Call& call) {
@@ -205,6 +205,6 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> list_filters() { return kFilters; }
+std::span<const Builtin> list_filters() { return kListFilters; }
 
 }  // namespace nybble::text::jinja

@@ -20,7 +20,7 @@ Value pieces(const Call& call) {
 }
 
 template <Case wanted>
-Value in_case(const Call& call) {
+Value self_in_case(const Call& call) {
   return change_case(call.self().text(), wanted);
 }
 
@@ -112,7 +112,7 @@ Value partition(const Call& call) {
   return Value::list(std::move(parts), Type::tuple);
 }
 
-Value joined(const Call& call) {
+Value joined_by_self(const Call& call) {
   const Value list = call[0].iterate();
   Text out;
   for (const Value& item : list.items()) {
@@ -144,7 +144,7 @@ constexpr auto kStringMethods = std::to_array<Builtin>({
     {"find rfind index rindex", "sub start? end?", position_in_string},
     {"count", "sub start? end?", count_in_string},
     {"partition rpartition", "sep", partition},
-    {"join", "iterable", joined},
+    {"join", "iterable", joined_by_self},
     {"replace", "old new count?",
      [](const Call& call) {
        return replace(call.self().text(), call[0].view(), call[1].text(), call.integer(2, -1));
@@ -155,10 +155,10 @@ constexpr auto kStringMethods = std::to_array<Builtin>({
      }},
     {"format", "*",
      [](const Call& call) { return format_braces(call.self().text(), call.arguments()); }},
-    {"lower", "", in_case<Case::lower>},
-    {"upper", "", in_case<Case::upper>},
-    {"capitalize", "", in_case<Case::capitalized>},
-    {"title", "", in_case<Case::title>},
+    {"lower", "", self_in_case<Case::lower>},
+    {"upper", "", self_in_case<Case::upper>},
+    {"capitalize", "", self_in_case<Case::capitalized>},
+    {"title", "", self_in_case<Case::title>},
     {"ljust", "width fillchar?", padded<Side::right>},
     {"rjust", "width fillchar?", padded<Side::left>},
     {"center", "width fillchar?", padded<Side::both>},

@@ -140,7 +140,7 @@ Value rounded(const Call& call) {
   return Value::real(whole == 0 ? 0 : whole / scale);
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kScalarFilters = std::to_array<Builtin>({
     {"trim", "chars?",
      [](const Call& call) { return strip(to_string(call.self()).text(), call[0], Side::both); }},
     {"length count", "", [](const Call& call) { return Value::count(call.self().length()); }},
@@ -184,6 +184,6 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> scalar_filters() { return kFilters; }
+std::span<const Builtin> scalar_filters() { return kScalarFilters; }
 
 }  // namespace nybble::text::jinja

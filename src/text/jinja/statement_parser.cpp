@@ -7,8 +7,6 @@
 namespace nybble::text::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class StatementParser {
  public:
   explicit StatementParser(TokenStream& tokens) : tokens_(tokens), expressions_(tokens) {}
@@ -69,12 +67,12 @@ class StatementParser {
     } else if (name == "with") {
       with(statement);
     } else if (name == "filter" || name == "generation") {  // the latter only labels its body
-      statement.kind = Kind::filter;
+      statement.kind = Statement::Kind::filter;
       statement.expressions.push_back(filters(name == "filter"));
       closed_body(statement, "end" + name);
     } else if (name == "break" || name == "continue") {
       if (loops_ == 0) reject("'{}' is not directly inside a loop", name);
-      statement.kind = name == "break" ? Kind::stop_loop : Kind::next_item;
+      statement.kind = name == "break" ? Statement::Kind::stop_loop : Statement::Kind::next_item;
     } else if (name.starts_with("end") || name == "else" || name == "elif") {
       reject("'{}' does not belong to the tag that is open", name);
     } else {
@@ -83,7 +81,7 @@ class StatementParser {
   }
 
   void branch(Statement& statement) {
-    statement.kind = Kind::branch;
+    statement.kind = Statement::Kind::branch;
     std::string next = "elif";
     while (next == "elif") {
       statement.expressions.push_back(expressions_.tuple(false));
@@ -93,7 +91,7 @@ class StatementParser {
   }
 
   void loop(Statement& statement) {
-    statement.kind = Kind::loop;
+    statement.kind = Statement::Kind::loop;
     statement.expressions.push_back(expressions_.target());
     tokens_.expect("in");
     statement.expressions.push_back(expressions_.tuple(false));
@@ -114,8 +112,8 @@ class StatementParser {
 
   void assignment(Statement& statement) {
     statement.expressions.push_back(expressions_.target());
-    statement.kind = tokens_.accept("=") ? Kind::assign : Kind::capture;
-    if (statement.kind == Kind::assign) {
+    statement.kind = tokens_.accept("=") ? Statement::Kind::assign : Statement::Kind::capture;
+    if (statement.kind == Statement::Kind::assign) {
       statement.expressions.push_back(expressions_.tuple());
     } else {
       statement.expressions.push_back(filters(false));
@@ -124,7 +122,7 @@ class StatementParser {
   }
 
   void with(Statement& statement) {
-    statement.kind = Kind::with;
+    statement.kind = Statement::Kind::with;
     while (!tokens_.sees("%}")) {
       if (!statement.expressions.empty()) tokens_.expect(",");
       statement.expressions.push_back(expressions_.target());
@@ -135,7 +133,7 @@ class StatementParser {
   }
 
   void macro(Statement& statement, const std::string& tag) {
-    statement.kind = tag == "macro" ? Kind::macro : Kind::call;
+    statement.kind = tag == "macro" ? Statement::Kind::macro : Statement::Kind::call;
     statement.expressions.push_back(expressions_.leaf(Expression::Kind::variable));
     if (tag == "macro") statement.expressions[0].value = Value::string(tokens_.expect_name());
     if (tag == "macro" || tokens_.sees("(")) {
