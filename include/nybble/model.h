@@ -68,7 +68,7 @@ struct LoadOptions {
 
 struct ModelInfo {
   std::string family;
-  std::filesystem::path folder;
+  std::filesystem::path folder;  // or a GGUF model's file
   std::uint64_t parameters = 0;
   std::string low_bit;         // what the matrices are in, such as "sym_int4"
   double bits_per_weight = 0;  // scales and padding included

@@ -22,8 +22,19 @@ namespace {
 
 using calibration::InputGroup;
 
-// With 4.5 bits to start from, this stays below the 4.8 of the layers of a Q4_K_M file.
-constexpr double kCalibratedExtraBits = 0.25;
+// What calibration adds to the 4.5 bits of the layers. A quarter stays below the 4.8 of a Q4_K_M
+// file. Small models lose the most, so there are also 4 MB that a large one does not notice.
+double calibrated_extra_bits(const std::vector<InputGroup>& groups) {
+  constexpr double kAllowanceBits = 8 * 4e6;
+  double weights = 1;
+  for (const InputGroup& group : groups) {
+    if (group.role == calibration::Role::head) continue;
+    for (const calibration::Reader& reader : group.readers) {
+      weights += 1.0 * reader.weight.rows() * reader.weight.columns();
+    }
+  }
+  return 0.25 + std::min(0.5, kAllowanceBits / weights);
+}
 
 void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& options) {
   const calibration::ImportanceMatrix file(options.imatrix);
@@ -74,15 +85,19 @@ void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
   if (!informed && !automatic) return;
 
   const std::vector<InputGroup> groups = calibration::find_input_groups(graph);
-  if (informed && groups.empty()) {
+  // A GPTQ or AWQ folder has only its head left in floats.
+  const auto is_head = [](const InputGroup& group) {
+    return group.role == calibration::Role::head;
+  };
+  if (informed && std::ranges::all_of(groups, is_head)) {
     fail(ErrorKind::invalid_argument,
          "{} has nothing to do: it guides the rounding to integer types, and with the low-bit type "
-         "{} no matrix of this model is rounded to one; start from the model's float weights",
+         "{} no layer of this model is rounded to one; start from the model's float weights",
          options.calibrate ? "calibrate" : "imatrix", options.low_bit);
   }
   if (automatic) {
     for (const InputGroup& group : groups) calibration::balance(group);
-    if (options.calibrate) calibration::spend_extra_bits(groups, kCalibratedExtraBits);
+    if (options.calibrate) calibration::spend_extra_bits(groups, calibrated_extra_bits(groups));
   }
   if (!options.imatrix.empty()) apply_importance(groups, options);
 }

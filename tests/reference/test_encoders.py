@@ -1,5 +1,6 @@
 """`embed` and `rerank` against transformers and sentence-transformers."""
 
+import ctypes
 import json
 import shutil
 import sys
@@ -159,6 +160,34 @@ def test_the_cross_encoder_ranks_as_transformers_does(nybble):
     np.testing.assert_allclose(exact, expected, atol=1e-3)
     rounded = encode(nybble, "rerank", RERANKER, "--query", QUERY)
     assert rounded.argsort().tolist() == expected.argsort().tolist()
+
+
+def test_the_c_api_gives_the_same_values(nybble, tiny, bin_dir):
+    class Encoded(ctypes.Structure):
+        _fields_ = (
+            ("size", ctypes.c_size_t),
+            ("values", ctypes.POINTER(ctypes.c_float)),
+            ("width", ctypes.c_int32),
+        )
+
+    c = ctypes.CDLL(bin_dir.parent / "lib/libnybble.so")
+    texts = (ctypes.c_char_p * len(TEXTS))(*(text.encode() for text in TEXTS))
+    encoder, result = ctypes.c_void_p(), ctypes.POINTER(Encoded)()
+    rest = (texts, ctypes.c_size_t(len(TEXTS)), None, False, ctypes.byref(result))
+    for command, task in (("embed", "AutoModel"), ("rerank", "AutoModelForSequenceClassification")):
+        _, folder = tiny("bert", task)
+        assert c.nybble_encoder_load(bytes(folder), None, ctypes.byref(encoder)) == 0
+        statuses = {
+            "embed": lambda: c.nybble_embed(encoder, *rest),
+            "rerank": lambda: c.nybble_rerank(encoder, QUERY.encode(), *rest),
+        }
+        assert statuses.pop(command)() == 0
+        found = np.ctypeslib.as_array(result.contents.values, (len(TEXTS), result.contents.width))
+        query = ("--query", QUERY) if command == "rerank" else ()
+        assert (found == encode(nybble, command, folder, *query).astype(np.float32)).all()
+        c.nybble_encoded_free(result)
+        assert statuses.popitem()[1]() == 1  # the other task is an invalid argument
+        c.nybble_encoder_free(encoder)
 
 
 def test_a_long_text_is_refused_unless_truncation_is_asked_for(nybble, tiny):
