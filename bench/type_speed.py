@@ -45,10 +45,10 @@ def model_for(name: str, shape: Shape) -> Path:
                 "llama", "quantize_as", source=bf16_gguf(shape), target=path, mix=name
             ),
         )
-    arguments = {"shape": asdict(shape), "kind": GGUF_TYPES[name]}
+    sizes, kind = asdict(shape), GGUF_TYPES[name]
     return made(
         model_path(shape, f"only-{GGUF_TYPES[name]}.gguf"),
-        lambda path: call("random_weights", "write_blocks", path=path, **arguments),
+        lambda path: call("random_weights", "write_blocks", path=path, shape=sizes, kind=kind),
     )
 
 

@@ -18,7 +18,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these inside the standard library and its own intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
   # In a unity build it takes each source file for a header.
-  add_compile_options(-Wno-subobject-linkage)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")

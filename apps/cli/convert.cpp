@@ -24,7 +24,7 @@ LoadOptions with_calibration_text(LoadOptions options, const std::filesystem::pa
   return options;
 }
 
-std::string describe(const ModelInfo& saved) {
+std::string describe_saved(const ModelInfo& saved) {
   std::string text =
       fmt::format("Saved {} in {}, {} of weights, to {}\n", saved.family, describe_type(saved),
                   format_bytes(static_cast<double>(saved.weight_bytes)), saved.folder.string());
@@ -44,7 +44,7 @@ void convert(const ConvertArguments& arguments) {
   const LoadOptions options = with_calibration_text(arguments.load, arguments.calibration_file);
   const ModelInfo saved =
       Model::convert(arguments.model, arguments.folder, reporting(options, bar));
-  print(arguments.json ? info_json(saved) : describe(saved));
+  print(arguments.json ? info_json(saved) : describe_saved(saved));
 }
 
 }  // namespace nybble::cli

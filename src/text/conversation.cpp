@@ -42,25 +42,25 @@ Value quoted(const std::string& text, std::string_view where) {
   return Value::string(jinja::Text(text, true));
 }
 
-Value to_value(const Json& json, std::string_view where, int depth = 0) {
+Value to_value(const Json& given, std::string_view where, int depth = 0) {
   if (depth > kMaxJsonDepth) {
     fail(ErrorKind::invalid_argument, "{} nests deeper than the limit of {} levels", where,
          kMaxJsonDepth);
   }
-  if (json.is_string()) return quoted(json.get_ref<const std::string&>(), where);
-  if (json.is_boolean()) return Value::boolean(json.get<bool>());
-  if (json.is_number_unsigned()) return Value::count(json.get<std::uint64_t>());
-  if (json.is_number_integer()) return Value::integer(json.get<std::int64_t>());
-  if (json.is_number()) return Value::real(json.get<double>());
-  if (json.is_null()) return Value::none();
-  if (json.is_array()) {
+  if (given.is_string()) return quoted(given.get_ref<const std::string&>(), where);
+  if (given.is_boolean()) return Value::boolean(given.get<bool>());
+  if (given.is_number_unsigned()) return Value::count(given.get<std::uint64_t>());
+  if (given.is_number_integer()) return Value::integer(given.get<std::int64_t>());
+  if (given.is_number()) return Value::real(given.get<double>());
+  if (given.is_null()) return Value::none();
+  if (given.is_array()) {
     jinja::Items items;
-    for (const Json& item : json) items.push_back(to_value(item, where, depth + 1));
+    for (const Json& item : given) items.push_back(to_value(item, where, depth + 1));
     return Value::list(std::move(items));
   }
-  if (!json.is_object()) reject_field(where, "plain JSON", &json);
+  if (!given.is_object()) reject_field(where, "plain JSON", &given);
   Entries entries;
-  for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
+  for (const auto& [key, item] : given.get_ref<const Json::object_t&>()) {
     entries.emplace_back(quoted(key, where), to_value(item, where, depth + 1));
   }
   return Value::dict(std::move(entries));

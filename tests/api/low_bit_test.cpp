@@ -118,10 +118,12 @@ TEST(Recipes, FavourTheSameMatricesAsLlamaCpp) {
     }
     return names;
   };
-  using Names = std::map<std::string, std::string>;
-  EXPECT_EQ(favoured("gguf_q4k_s"), (Names{{"q5_k", "v0 d0 v1 d1 v2 v3 "}, {"q6_k", "head "}}));
-  EXPECT_EQ(favoured("gguf_q4k_m"),
-            (Names{{"q6_k", "v0 d0 v1 d1 v4 d4 v7 d7 v10 d10 v13 d13 v14 d14 v15 d15 head "}}));
+  using TypeByName = std::map<std::string, std::string>;
+  EXPECT_EQ(favoured("gguf_q4k_s"),
+            (TypeByName{{"q5_k", "v0 d0 v1 d1 v2 v3 "}, {"q6_k", "head "}}));
+  EXPECT_EQ(
+      favoured("gguf_q4k_m"),
+      (TypeByName{{"q6_k", "v0 d0 v1 d1 v4 d4 v7 d7 v10 d10 v13 d13 v14 d14 v15 d15 head "}}));
 }
 
 TEST(Recipes, MixedTypesTakeWhatErrsLess) {

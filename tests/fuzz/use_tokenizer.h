@@ -16,7 +16,8 @@ namespace nybble::fuzz {
 
 // Encodes and decodes in every way, and checks what holds for any tokenizer.
 inline void use_tokenizer(const text::Tokenizer& tokenizer) {
-  const std::string sample = "<s> aab  Ab's\t12 \xC3\xA9 e\xCC\x81\xEF\xAC\x81\xE4\xBD\xA0 [L]\n</s> ";
+  const std::string sample =
+      "<s> aab  Ab's\t12 \xC3\xA9 e\xCC\x81\xEF\xAC\x81\xE4\xBD\xA0 [L]\n</s> ";
   std::vector<std::int32_t> ids = tokenizer.encode(sample, true);
   const auto add = [&](const std::vector<std::int32_t>& more) {
     ids.insert(ids.end(), more.begin(), more.end());

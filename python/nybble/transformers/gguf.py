@@ -58,7 +58,7 @@ class GgufTokenizer(transformers.PreTrainedTokenizer):
         return {name: value for name, value in vars(self).items() if name != "_core"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         with tempfile.TemporaryDirectory() as folder:
             self._core = _core.Tokenizer.load(self.save_vocabulary(folder)[0], load_options({}))
 

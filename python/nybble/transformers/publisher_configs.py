@@ -24,7 +24,7 @@ class PublisherConfig(PretrainedConfig):
         # The engine reads it from the file. transformers would want it in a newer form.
         scaling = settings.pop("rope_scaling", None)
         super().__init__(**{"use_cache": True, **settings})
-        vars(self)["rope_scaling"] = scaling
+        self.__dict__["rope_scaling"] = scaling
 
 
 @functools.cache

@@ -9,8 +9,9 @@ namespace nybble::openvino {
 namespace {
 
 std::string_view type_name(Type type) {
-  constexpr std::array<std::string_view, 7> kNames = {"i4", "i8", "f16", "f32", "i64", "u4", "u8"};
-  return kNames.at(static_cast<std::size_t>(type));
+  constexpr std::array<std::string_view, 7> kTypeNames = {"i4",  "i8", "f16", "f32",
+                                                          "i64", "u4", "u8"};
+  return kTypeNames.at(static_cast<std::size_t>(type));
 }
 
 std::string shape_attribute(const Shape& shape, Sizes sizes = {}) {
