@@ -30,8 +30,7 @@ bool is_settings_file(std::string_view name) {
   if (slash == std::string_view::npos) return std::ranges::count(kSettings, name) > 0;
   const std::string_view folder = name.substr(0, slash);
   const std::string_view file = name.substr(slash + 1);
-  if (folder == kNamedTemplates)
-    return file.ends_with(".jinja") && file.find('/') == std::string_view::npos;
+  if (folder == kNamedTemplates) return file.ends_with(".jinja");
   return is_settings_folder(folder) && std::ranges::count(kModuleFiles, file) > 0;
 }
 

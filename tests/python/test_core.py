@@ -27,7 +27,9 @@ def tiny(tmp_path):
     return tiny_folder(tmp_path / "tiny")
 
 
-def test_chat_answers_and_says_where_it_ran(model):
+def test_chat_answers_and_says_where_it_ran():
+    # In 4 bits it is a near tie whether the answer stops after one sentence.
+    model = nybble.load(SMOLLM2, low_bit="sym_int8", context=512)
     reply = model.chat("What is the capital of France?", max_tokens=20)
     assert "Paris" in str(reply)
     assert (reply.finish_reason, reply.token_ids[-1]) == ("stop", model.info.stop_tokens[0])

@@ -68,7 +68,7 @@ def test_wrong_usage_is_named(nybble, words, named):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        (["-p", "a", "--image", "cat.png"], "--image"),
+        (["-p", "a", "--image", "cat.png"], "cat.png"),
         (["-p", "a", "--low-bit", "int3"], "int3"),
         (["-p", "a", "--device", "tpu"], "tpu"),
         (["-p", os.fsdecode(b"caf\xe9")], "UTF-8"),

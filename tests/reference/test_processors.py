@@ -40,7 +40,7 @@ def test_an_unknown_cap_is_refused(nybble):
 def test_wide_instruction_sets_share_no_function_with_the_program(bin_dir):
     """The linker keeps one copy of a weak function, and it could be one full of AVX-512."""
     objects = list((bin_dir.parent / "src").rglob("*avx*.cpp.o"))
-    assert len(objects) == 4
+    assert len(objects) == 5
     for file in objects:
         symbols = output_of("nm", "--demangle", file).stdout.splitlines()
         assert [line for line in symbols if " W " in line] == [], file.name

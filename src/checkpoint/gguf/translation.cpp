@@ -64,7 +64,7 @@ std::vector<Taken> take_all(Tensors& tensors, std::string_view pattern) {
 }
 
 void put(Translation& model, const std::string& name, Tensor tensor) {
-  if (model.tensors.try_emplace(name, std::move(tensor)).second) return;
+  if (model.tensors.emplace(name, std::move(tensor)).second) return;
   fail(ErrorKind::bad_file, "{} holds two tensors that both stand for {}",
        model.file.metadata.source(), name);
 }

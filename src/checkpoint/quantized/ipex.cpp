@@ -75,7 +75,7 @@ struct Shapeless {
 };
 
 template <typename Read>
-Tensor deferred(Shapeless stored, Read read) {
+Tensor deferred(Shapeless stored, const Read& read) {
   Tensor tensor{.type = stored.tensor.type};
   tensor.with_shape = [stored = std::move(stored), read](int rows, int columns) {
     SharedRows source = read(stored, rows, columns);

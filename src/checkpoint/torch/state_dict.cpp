@@ -157,11 +157,14 @@ const Value* find_entry(const Value& dictionary, std::string_view key) {
 }
 
 const Value& find_state_dict(const Value& root) {
+  const Value* found = &root;
   for (const std::string_view key : {"state_dict", "model_state_dict", "model", "module"}) {
     const Value* inner = find_entry(root, key);
-    if (inner != nullptr && inner->kind == Kind::dictionary) return *inner;
+    if (inner == nullptr || inner->kind != Kind::dictionary) continue;
+    found = inner;
+    break;
   }
-  return root;
+  return *found;
 }
 
 bool is_contiguous(std::span<const std::size_t> shape, std::span<const std::size_t> strides) {

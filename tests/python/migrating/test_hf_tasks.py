@@ -1,5 +1,7 @@
 """The Auto classes of the tasks that stay in PyTorch, over Nybble's linear layers."""
 
+from contextlib import nullcontext
+
 import nybble.transformers
 import pytest
 import torch
@@ -64,7 +66,8 @@ def test_a_task_follows_transformers_and_saves(task, padded, tmp_path):
     expected = theirs(**inputs)[0]
 
     auto = getattr(nybble.transformers, f"AutoModelFor{task}")
-    with pytest.warns(NybbleWarning, match="linear layers"):
+    in_pytorch = task == "SpeechSeq2Seq"  # a BERT's layers run in the engine
+    with pytest.warns(NybbleWarning, match="linear layers") if in_pytorch else nullcontext():
         model = auto.from_pretrained(tmp_path / "float", load_in_low_bit="sym_int8")
     assert isinstance(model, type(theirs))
     linear = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
