@@ -2,7 +2,7 @@
 # Compiles each folder's files a dozen at a time, since most of a small file's cost is the headers
 # that they share. A file with flags of its own stays apart.
 function(nybble_unity target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${NYBBLE_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD "${NYBBLE_UNITY}" UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
