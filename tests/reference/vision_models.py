@@ -14,6 +14,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 
+VERSION_4 = transformers.__version__.startswith("4.")
 TEXT = {
     "hidden_size": 64,
     "intermediate_size": 96,
@@ -100,11 +101,15 @@ def write_folder(folder, config, tensors, renamings=()):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
+def pillow_class(name):
+    return getattr(transformers, name if VERSION_4 else f"{name}Pil")
+
+
 def _image_processor(name, folder, **settings):
     (folder / "preprocessor_config.json").write_text(
         json.dumps({"image_processor_type": name, **settings})
     )
-    return getattr(transformers, f"{name}Pil")(**settings)
+    return pillow_class(name)(**settings)
 
 
 def user(text, images):
@@ -199,7 +204,7 @@ class OriginalLlava(Llava):
         old_settings = json.dumps({"size": side, "crop_size": side})
         (folder / "clip/preprocessor_config.json").write_text(old_settings)
         self.tokenizer = _tokenizer(folder, [], adds_first=True)
-        self.image_processor = transformers.LlavaImageProcessorPil(do_pad=True, **self.preparation)
+        self.image_processor = pillow_class("LlavaImageProcessor")(do_pad=True, **self.preparation)
 
     def prompt(self, text, images):
         opening = (
@@ -283,6 +288,8 @@ class Qwen2Vl(Native):
 
     def inputs(self, ids, images):
         inputs = super().inputs(ids, images)
+        if VERSION_4:
+            return inputs
         return {**inputs, "mm_token_type_ids": (inputs["input_ids"] == 258).int()}
 
 

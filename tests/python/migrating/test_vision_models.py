@@ -12,7 +12,7 @@ from nybble.transformers import AutoModel, AutoModelForCausalLM, AutoModelForIma
 
 sys.path.append(str(Path(__file__).parents[2] / "reference"))
 import vision_models
-from vision_models import picture
+from vision_models import VERSION_4, picture, pillow_class
 
 IMAGES = [picture(70, 45, 1), picture(19, 37, 2)]
 GREEDY = {"max_new_tokens": 5, "do_sample": False, "pad_token_id": 257}
@@ -35,13 +35,15 @@ def padded_batch(reference):
     mask = torch.tensor([[0] * (length - len(row)) + [1] * len(row) for row in rows])
     nested = isinstance(reference, vision_models.SmolVlm)
     inputs = reference.pixels([[image] for image in IMAGES] if nested else IMAGES)
-    if "image_grid_thw" in inputs:
+    if "image_grid_thw" in inputs and not VERSION_4:
         inputs["mm_token_type_ids"] = (ids == 258).int()
     return {"input_ids": ids, "attention_mask": mask, **inputs}
 
 
 @pytest.mark.parametrize("family", ["llava", "smolvlm", "qwen2.5-vl"])
 def test_pixel_values_give_what_they_do_in_transformers(family, tmp_path):
+    if VERSION_4 and family == "smolvlm":
+        pytest.skip("transformers 4.57 gives its patches the positions of their neighbours")
     reference = written(family, tmp_path)
     model = AutoModelForImageTextToText.from_pretrained(tmp_path, threads=1)
     assert model.engine.info.vision_low_bit == "f32"
@@ -76,7 +78,7 @@ class Tower(torch.nn.Module):
     def __init__(self, reference):
         super().__init__()
         self.vision_tower = copy.deepcopy(reference.model.model.vision_tower)
-        self.image_processor = transformers.CLIPImageProcessorPil(**reference.preparation)
+        self.image_processor = pillow_class("CLIPImageProcessor")(**reference.preparation)
 
 
 class OlderLlava(transformers.LlamaForCausalLM):
@@ -131,6 +133,7 @@ def test_the_original_llavas_class_generates_from_images(tmp_path):
         assert torch.equal(loaded.generate(marked, images=images, **GREEDY), expected)
 
 
+@pytest.mark.skipif(VERSION_4, reason="transformers 4 has no MiniCPM-V to compare with")
 def test_minicpm_v_chats_as_its_publishers_code_does(tmp_path):
     reference = vision_models.MiniCpmV(tmp_path)
     model = AutoModel.from_pretrained(tmp_path, trust_remote_code=True)
