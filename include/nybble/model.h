@@ -44,7 +44,7 @@ struct LoadOptions {
   // A matrix stays as the file has it if its module's dotted path contains one of these. A tied
   // embedding and head are one matrix, which "lm_head" names too.
   std::vector<std::string> keep_float;
-  bool mixed_precision = false;  // the output head gets at least 8 bits, as under `auto`
+  bool mixed_precision = false;  // an 8-bit head under `auto`, or a type of under 6 bits
   int threads = 0;               // 0 takes one for each core that this process may use
   int context = 0;               // tokens per sequence; 0 takes the model's own, up to 8,192
   int cache_tokens = 0;          // shared by all running sequences; 0 takes `context`

@@ -6,13 +6,14 @@
 
 #include "api/device_context.h"
 #include "api/encoder_device.h"
+#include "api/memory_fit.h"
 #include "base/error.h"
 #include "base/machine.h"
 
 namespace nybble {
 namespace {
 
-// Short texts share a step, up to this many tokens. More would only fall out of the caches.
+// Short texts share a step, up to this many tokens. More is no faster.
 constexpr int kRowsPerStep = 256;
 
 void refuse_options_for_generating(const LoadOptions& options, std::string_view family) {
@@ -48,12 +49,7 @@ void place_encoder(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   ModelInfo& info = plan.info;
   refuse_options_for_generating(options, info.family);
-  if (options.context > info.trained_context) {
-    fail(ErrorKind::invalid_argument,
-         "a context of {} tokens is beyond the {} positions that this model has; ask for at most "
-         "that many",
-         options.context, info.trained_context);
-  }
+  check_context(graph, info.trained_context, options);
   const int longest = read_sentence_modules(plan).longest_text().value_or(info.trained_context);
   info.context = options.context > 0 ? options.context : std::min(longest, info.trained_context);
   info.vocabulary = graph.token_table().rows();

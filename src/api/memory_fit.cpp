@@ -107,7 +107,7 @@ void check_capacity_options(const LoadOptions& options) {
   }
 }
 
-Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options) {
+void check_context(const Graph& graph, int trained_context, const LoadOptions& options) {
   if (options.context > trained_context && position_table(graph) != nullptr) {
     fail(ErrorKind::invalid_argument,
          "a context of {} tokens is beyond the {} positions that this model has; ask for at most "
@@ -119,6 +119,10 @@ Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOpti
                               "for; its output gets worse past those",
                               options.context, trained_context));
   }
+}
+
+Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options) {
+  check_context(graph, trained_context, options);
   int usual = std::min(trained_context, kDefaultContext);
   if (options.cache_tokens > 0) usual = std::min(usual, options.cache_tokens);
   const bool exact = options.kv_cache == "auto" ? main_encoding(graph) == Encoding::f32

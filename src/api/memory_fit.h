@@ -23,6 +23,9 @@ struct Capacity {
 // Throws if the options' context, cache_tokens or kv_cache cannot be right for any model.
 void check_capacity_options(const LoadOptions& options);
 
+// A context past the trained one throws if the positions are a table, and else warns.
+void check_context(const Graph& graph, int trained_context, const LoadOptions& options);
+
 // The graph's encodings must have been chosen.
 Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options);
 

@@ -20,6 +20,13 @@ def add_mixin(module: nn.Module, mixin: type) -> None:
         module.__class__ = _mixed_class(mixin, original)
 
 
+def become(module: Any, other: nn.Module) -> None:
+    """In place, so that its weights are freed whoever else holds the module."""
+    module.__dict__.clear()
+    module.__dict__.update(other.__dict__)
+    module.__class__ = type(other)
+
+
 @functools.cache
 def _mixed_class(mixin: type, original: type) -> type:
     # transformers looks things up by a model's class name and module, so both are kept.

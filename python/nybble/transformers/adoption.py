@@ -11,6 +11,7 @@ from torch import nn
 
 from nybble import _core
 from nybble.errors import InvalidArgumentError, UnsupportedError
+from nybble.optimize.layers import become
 from nybble.optimize.packed_weight import as_array
 from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization
 from nybble.options import LoadOptions
@@ -55,12 +56,9 @@ def open_folder(
 
 
 def _become(model: nn.Module, other: EngineModel) -> None:
-    """In place, so that the float weights are freed whoever else holds the model."""
     if isinstance(other, llava.LlavaModel):
         other.take_after(model)
-    model.__dict__.clear()
-    model.__dict__.update(other.__dict__)
-    model.__class__ = type(other)
+    become(model, other)
 
 
 def _why_not_stock(model: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from nybble.optimize.layers import add_mixin
+from nybble.optimize.layers import add_mixin, become
 from nybble.optimize.settings import warn
 
 _ALWAYS_IN_THE_ENGINE = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
@@ -35,9 +35,7 @@ class LeavesEngine:
             if getattr(self.config, name, False):
                 other.set_attn_implementation("eager")
                 setattr(other.config, name, True)
-        self.__dict__.clear()
-        self.__dict__.update(other.__dict__)
-        self.__class__ = type(other)
+        become(self, other)
 
     def _lacks(self, options: Mapping[str, Any], *settings: Any) -> str:
         if options.get("pixel_values") is not None and self.config.model_type == "gemma3":
