@@ -39,14 +39,14 @@ struct LoadOptions {
   std::string prefill_device;     // empty follows `device`
   std::string decode_device;      // empty follows `device`
   std::string prefer = "speed";   // or energy: what the device `auto` saves
-  std::string kv_cache = "auto";  // auto, f16 or f32
+  std::string kv_cache = "auto";  // auto, f32, f16, int8, fp8 or int4
   std::filesystem::path chat_template;
   // A matrix stays as the file has it if its module's dotted path contains one of these. A tied
   // embedding and head are one matrix, which "lm_head" names too.
   std::vector<std::string> keep_float;
   bool mixed_precision = false;  // an 8-bit head under `auto`, or a type of under 6 bits
   int threads = 0;               // 0 takes one for each core that this process may use
-  int context = 0;               // tokens per sequence; 0 takes the model's own, up to 8,192
+  int context = 0;               // tokens per sequence; 0 takes the model's own, or what fits
   int cache_tokens = 0;          // shared by all running sequences; 0 takes `context`
 
   // Both are called on the loading thread. on_progress may throw to abandon the load.
@@ -64,6 +64,11 @@ struct LoadOptions {
   std::filesystem::path mmproj;   // a GGUF model's vision tower; empty looks beside the model
   std::string vision_device;      // encodes images; empty follows the prefill device
   int image_tokens = 0;           // the most for one image; 0 takes the model's own, up to 2,048
+
+  std::size_t max_memory = 0;  // bytes for the whole plan; 0 takes what is free
+  std::string draft;           // a small model with the same tokens, to guess ahead
+  bool speculative = false;    // a 4-bit copy of the model guesses ahead
+  bool coarse_head = false;    // scores all tokens roughly, and only the likeliest exactly
 };
 
 struct ModelInfo {
@@ -102,6 +107,17 @@ struct ModelInfo {
   // Only from convert(): KL(original || saved) in nats per token, on about 250 built-in tokens.
   // Empty if it was skipped, for an encoder, and without a tokenizer.
   std::optional<double> kl_divergence;
+
+  int cache_tokens = 0;           // shared by all running sequences
+  std::size_t memory_budget = 0;  // what the plan had to fit
+  std::string draft;              // the model that guesses ahead; empty if there is none
+};
+
+// What the engine is doing, as of its last step.
+struct Activity {
+  int running_requests = 0;
+  int waiting_requests = 0;   // for a place in the steps, or for the cache
+  int used_cache_tokens = 0;  // in the pages that running requests hold
 };
 
 struct DeviceInfo {
@@ -140,6 +156,8 @@ class Model {
 
   // Returns at once, or throws if the request cannot be right. The stream keeps the model alive.
   Stream submit(Request request) const;
+
+  Activity activity() const;
 
   struct State;
 

@@ -290,7 +290,7 @@ typedef struct nybble_request {
 // `size` is sizeof *request.
 nybble_status nybble_request_init(nybble_request* request, size_t size);
 
-enum { NYBBLE_FINISH_STOP = 0, NYBBLE_FINISH_LENGTH = 1 };
+enum { NYBBLE_FINISH_STOP = 0, NYBBLE_FINISH_LENGTH = 1, NYBBLE_FINISH_TOOL_CALLS = 2 };
 
 typedef struct nybble_summary {
   size_t struct_size;

@@ -23,6 +23,15 @@ struct Sampling {
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;  // on every token of the prompt and the reply
   std::optional<std::uint64_t> seed;        // unset draws one
+  // Taken from the logit of a token that the reply has had: once, and for each time.
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+};
+
+// A token, and a bias for its logit or its log-probability.
+struct TokenScore {
+  TokenId token = 0;
+  float value = 0;
 };
 
 // Rows that take the place of the embeddings of prompt[first], prompt[first + 1] and so on.
@@ -47,9 +56,27 @@ struct Request {
   // One for each kImageToken, in order. The model's own placeholder token marks a place too, and
   // with no marks the images go first. Positions, here and in events, count the images' tokens.
   std::vector<Image> images;
+
+  // SnapKV: once the prompt is read, each key head keeps only so many of its tokens. 0 keeps all.
+  int compress_cache = 0;
+  // The most tokens that one step guesses ahead, from the text so far or by the draft model. Unset
+  // lets the engine choose, and 0 guesses none. Guesses never change the reply's distribution.
+  std::optional<int> lookahead;
+  std::optional<int> lookup_ngram;  // the most tokens that a guess from the text is matched on
+
+  std::vector<TokenScore> logit_bias;
+  int top_logprobs = 0;  // with `logprobs`: so many of the likeliest tokens at each place
+
+  std::string json_schema;  // the reply's text is JSON that fits it; "{}" allows any
+  // The JSON list that the chat template was given, or a part of it. Calls then come as
+  // Event::tool_calls, and not as text.
+  std::string tools;
+  bool require_tool_call = false;
+  bool parallel_tool_calls = true;  // false ends the reply after its first call
+  bool split_reasoning = false;     // a model's thinking comes as Event::reasoning
 };
 
-enum class FinishReason : std::uint8_t { stop, length };
+enum class FinishReason : std::uint8_t { stop, length, tool_calls };
 
 // Seconds count from the call that submitted the request.
 struct Summary {
@@ -68,6 +95,16 @@ struct Summary {
 
   int encoded_images = 0;    // of the request's, those that the model had not kept from before
   double image_seconds = 0;  // until they were encoded; part of first_token_seconds
+
+  int drafted_tokens = 0;   // guessed ahead
+  int accepted_tokens = 0;  // of those, the ones that became output
+};
+
+// The pieces of one index join to a call. Only the first has the name.
+struct ToolCallPiece {
+  int index = 0;
+  std::string name;
+  std::string arguments;  // joined, a JSON object
 };
 
 struct Event {
@@ -88,6 +125,12 @@ struct Event {
   std::vector<float> logits;
 
   Summary summary;  // finished
+
+  std::vector<TokenScore> top_logprobs;  // token: the likeliest first
+
+  // token and finished, if the request asks. What comes here is not in `text`.
+  std::string reasoning;
+  std::vector<ToolCallPiece> tool_calls;
 };
 
 namespace detail {
@@ -108,6 +151,9 @@ class Stream {
 
   // True once next() would not block; false if that takes longer than `seconds`.
   bool wait(double seconds);
+
+  // Ends the request, so that next() throws as cancelled. Safe while another thread reads.
+  void cancel();
 
  private:
   std::shared_ptr<detail::Channel> channel_;

@@ -50,6 +50,8 @@ class Tokenizer {
   // As Hugging Face's tokenizer(text, add_special_tokens=...).
   std::vector<TokenId> encode(std::string_view text, bool add_special = true) const;
   std::string decode(std::span<const TokenId> ids, bool skip_special = true) const;
+  // The bytes that a token adds within a text. They may be a part of a character.
+  std::string token_bytes(TokenId id) const;
 
   bool has_chat_template() const;
 

@@ -125,6 +125,8 @@ ImageEncoder& Model::State::image_encoder() const {
 
 const ModelInfo& Model::info() const { return state_->info; }
 
+Activity Model::activity() const { return state_->engine->activity(); }
+
 bool Model::has_tokenizer() const { return state_->tokenizer.tokenizer.has_value(); }
 
 const Tokenizer& Model::tokenizer() const {

@@ -90,6 +90,8 @@ std::int32_t reason_of(FinishReason reason) {
   switch (reason) {
     case FinishReason::stop:
       return NYBBLE_FINISH_STOP;
+    case FinishReason::tool_calls:
+      return NYBBLE_FINISH_TOOL_CALLS;
     case FinishReason::length:
       break;
   }

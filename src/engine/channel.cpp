@@ -26,6 +26,7 @@ void Channel::send(Event event, std::string_view text) {
   event.seconds = seconds();
   {
     const std::scoped_lock lock(mutex_);
+    if (ended_) return;
     ended_ = event.kind == Event::Kind::finished;
     text_ += text;
     entries_.push_back({std::move(event), text.size()});
@@ -36,7 +37,7 @@ void Channel::send(Event event, std::string_view text) {
 void Channel::fail(std::exception_ptr error) {
   {
     const std::scoped_lock lock(mutex_);
-    ended_ = true;
+    if (std::exchange(ended_, true)) return;
     error_ = std::move(error);
   }
   changed_.notify_all();
@@ -74,6 +75,11 @@ void Channel::close() {
   keep_alive_.reset();
 }
 
+void Channel::cancel() {
+  closed_ = true;
+  fail(std::make_exception_ptr(Error(ErrorKind::cancelled, "the request was cancelled")));
+}
+
 }  // namespace detail
 
 std::exception_ptr current_error() {
@@ -103,5 +109,9 @@ Stream::~Stream() {
 std::optional<Event> Stream::next() { return channel_ ? channel_->receive() : std::nullopt; }
 
 bool Stream::wait(double seconds) { return !channel_ || channel_->wait(seconds); }
+
+void Stream::cancel() {
+  if (channel_) channel_->cancel();
+}
 
 }  // namespace nybble

@@ -31,6 +31,7 @@ class Channel {
   std::optional<Event> receive();
   bool wait(double seconds);
   void close();
+  void cancel();  // from any thread
 
  private:
   struct Entry {

@@ -117,6 +117,13 @@ class Engine::Loop {
     return profile.get();
   }
 
+  Activity activity() {
+    const std::scoped_lock lock(mutex_);
+    Activity now = activity_;
+    now.waiting_requests += static_cast<int>(arrived_.size());
+    return now;
+  }
+
   void forget_cache() {
     post([&] { forgetting_ = true; });
   }
@@ -148,6 +155,7 @@ class Engine::Loop {
   // Sleeps until there is work, and takes in what was posted. False when it is time to stop.
   bool collect() {
     std::unique_lock lock(mutex_);
+    note_activity();
     posted_.wait(lock, [&] {
       return stopping_ || !active_.empty() || !arrived_.empty() || !profile_readers_.empty();
     });
@@ -158,7 +166,14 @@ class Engine::Loop {
       active_.splice(active_.end(), arrived_, arrived_.begin());
       scheduler_.add(active_.back());
     }
+    note_activity();
     return !stopping_;
+  }
+
+  void note_activity() {
+    activity_ = {.running_requests = scheduler_.running(),
+                 .waiting_requests = static_cast<int>(active_.size()) - scheduler_.running(),
+                 .used_cache_tokens = (limits_.pages - scheduler_.unused_pages()) * kPageTokens};
   }
 
   void step() {
@@ -207,7 +222,8 @@ class Engine::Loop {
   Buffer logits_;  // picked rows x logits_width
   std::list<Generation> active_;
 
-  std::mutex mutex_;  // guards the next four
+  std::mutex mutex_;  // guards all below but the thread
+  Activity activity_;
   std::list<Generation> arrived_;
   std::vector<std::promise<std::vector<OpTime>>> profile_readers_;
   bool forgetting_ = false;
@@ -243,6 +259,8 @@ Stream Engine::resume(Request request, int generated) {
 }
 
 std::vector<OpTime> Engine::take_profile() { return loop_->take_profile(); }
+
+Activity Engine::activity() const { return loop_->activity(); }
 
 void Engine::forget_cache() { loop_->forget_cache(); }
 

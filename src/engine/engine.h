@@ -9,7 +9,7 @@
 
 #include "engine/spliced_rows.h"
 #include "graph/backend.h"
-#include "nybble/request.h"
+#include "nybble/model.h"
 #include "text/detokenizer.h"
 
 namespace nybble {
@@ -64,6 +64,8 @@ class Engine {
   // submit() of a prompt whose last `generated` tokens an earlier request made, so that executors
   // take their rows for decode steps.
   Stream resume(Request request, int generated);
+
+  Activity activity() const;
 
   // Executor::take_profile(), between two steps.
   std::vector<OpTime> take_profile();

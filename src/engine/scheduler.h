@@ -60,6 +60,7 @@ class Scheduler {
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
   bool idle() const { return sequences_.empty(); }
+  int running() const { return running_; }
 
   // Decodes first, then prompt chunks, oldest first. When pages run out the youngest sequence gives
   // up its own and is computed again later. The result is valid until the next call.
