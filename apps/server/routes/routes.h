@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "nybble/encoder.h"
+#include "nybble/model.h"
+
+// The OpenAI and Ollama APIs, from an HTTP request to its response, with no sockets.
+namespace nybble::server {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;  // names in any case
+
+struct HttpRequest {
+  std::string method;
+  std::string target;  // the path and any query, still percent-encoded
+  Headers headers;
+  std::string body;
+};
+
+// Content-Length and Transfer-Encoding are the transport's to add.
+struct ResponseHead {
+  int status = 200;
+  Headers headers;
+  bool streamed = false;  // otherwise the body is one piece, and is ready
+};
+
+// One request and its response. The work runs inside head() and read(), which one thread calls at
+// a time. Dropping the exchange cancels it.
+class Exchange {
+ public:
+  struct State;
+  explicit Exchange(std::unique_ptr<State> state);
+  Exchange(Exchange&&) noexcept;
+  Exchange& operator=(Exchange&&) noexcept;
+  ~Exchange();
+
+  // Blocks until the status is known: for a reply that is not streamed, until it is whole. A
+  // failure is a response too, in the error shape of its API.
+  const ResponseHead& head();
+
+  // Blocks for the next piece of the body. Empty at the end.
+  std::optional<std::string> read();
+
+  // Stops the work and makes both return soon. Safe from any thread, at any time.
+  void cancel();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+struct ServedModel {
+  std::string name;
+  std::variant<Model, Encoder> engine;
+};
+
+struct RouteOptions {
+  std::string api_key;  // empty asks for none
+  // What a Host header may name besides localhost and IP addresses; "*" allows all.
+  std::vector<std::string> allowed_hosts;
+  // Web pages that may call, such as "https://chat.example", besides the server's own; "*" allows
+  // all.
+  std::vector<std::string> allowed_origins;
+  int max_requests = 64;  // running or waiting; more get 429
+  std::size_t max_body_bytes = std::size_t{32} << 20;
+  bool drop_old_turns = false;  // for a chat that outgrows the context, unless its request says
+  // One line for each finished request, with none of its text. Called on the exchange's thread.
+  std::function<void(std::string_view)> on_log;
+};
+
+// Loads chat, vision and encoder models within one memory budget. Each of `models` is what
+// Model::load() takes, perhaps after "NAME=". An option that none of them can take is refused.
+std::vector<ServedModel> load_models(const std::vector<std::string>& models,
+                                     const LoadOptions& options);
+
+// Copies share the models and the counters; safe from several threads.
+class Routes {
+ public:
+  Routes(std::vector<ServedModel> models, RouteOptions options);
+
+  const std::vector<ServedModel>& models() const;
+  const RouteOptions& options() const;
+
+  // Returns at once, and does no work.
+  Exchange open(HttpRequest request) const;
+
+  // For a transport, and neither blocks. The refusal, if any, that a request earns by its head
+  // alone, which spares reading its body; and a fault that the transport found itself.
+  std::optional<Exchange> screen(const HttpRequest& head) const;
+  Exchange refuse(const HttpRequest& head, int status, std::string_view message) const;
+
+  // From now on /health and new work get 503. Work that has begun goes on.
+  void drain() const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace nybble::server
