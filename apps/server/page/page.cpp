@@ -13,7 +13,7 @@ std::string_view page_content_type(std::string_view name) {
 
 }  // namespace
 
-std::optional<PageFile> find_page_file(std::string_view path) {
+std::optional<PageFile> page_file(std::string_view path) {
   if (!path.starts_with('/')) return std::nullopt;
   const std::string_view wanted = path == "/" ? "index.html" : path.substr(1);
   for (const auto& [name, bytes] : kEmbeddedFiles) {

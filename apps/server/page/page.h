@@ -14,7 +14,7 @@ struct PageFile {
 };
 
 // For "/" and the files that it names. They hold no secret, so they need no API key.
-std::optional<PageFile> find_page_file(std::string_view path);
+std::optional<PageFile> page_file(std::string_view path);
 
 // Sent with each file. The page can run only its own scripts, cannot turn a string into markup,
 // reaches only its own server, and shows only the images that its user chose.
