@@ -8,7 +8,6 @@
 #include "api/encoder_device.h"
 #include "api/memory_fit.h"
 #include "base/error.h"
-#include "base/machine.h"
 
 namespace nybble {
 namespace {
@@ -26,6 +25,10 @@ void refuse_options_for_generating(const LoadOptions& options, std::string_view 
         {!options.chat_template.empty(), "chat_template"},
         {options.calibrate || !options.calibration_text.empty(), "calibrate"},
         {!options.mmproj.empty(), "mmproj"},
+        {options.image_tokens != 0, "image_tokens"},
+        {!options.draft.empty(), "draft"},
+        {options.speculative, "speculative"},
+        {options.coarse_head, "coarse_head"},
         {!options.vision_device.empty(), "vision_device"}}) {
     if (!given) continue;
     fail(ErrorKind::invalid_argument,
@@ -73,11 +76,12 @@ void place_encoder(LoadPlan& plan, const LoadOptions& options) {
       EncoderDevice(device.prefill, plan.identity, device.pool, options).plan(graph, plan.compile);
   info.weight_bytes = memory.weights;
   info.scratch_bytes = memory.scratch + sizeof(float) * rows * graph.output_width();
-  if (const std::size_t available = available_memory(); memory.total() > available) {
+  const MemoryBudget budget = MemoryBudget::of(options);
+  info.memory_budget = budget.bytes;
+  if (memory.total() > budget.bytes) {
     plan.memory_refusal = fmt::format(
-        "the model needs {} MB of memory, but only {} MB are available; try a smaller context or "
-        "low-bit type",
-        memory.total() / 1'000'000, available / 1'000'000);
+        "the model needs {} MB of memory, but {}; try a smaller context or low-bit type",
+        memory.total() / 1'000'000, budget.describe());
   }
 }
 

@@ -60,25 +60,28 @@ void describe_weights(LoadPlan& plan) {
   info.trained_context = plan.network.trained_context;
 }
 
+// What runs beside the decoder. The last call decides how much each part holds.
+MemoryPlan plan_companions(LoadPlan& plan, const CompileOptions& decoder) {
+  return plan.vision ? plan.vision->fit(decoder.limits) : MemoryPlan{};
+}
+
 void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   DeviceRequest& device = plan.device;
-  if (device.prefill != "cpu" || device.decode != "cpu" || !device.candidates.empty()) {
+  const bool only_cpu =
+      device.prefill == "cpu" && device.decode == "cpu" && device.candidates.empty();
+  if (!only_cpu) {
     plan.identity =
         model_identity(plan.info.folder, graph, plan.adapter) + recipe_identity(options);
   }
   plan.backend = std::make_unique<PlacedBackend>(device, plan.identity, options);
   Capacity wanted = choose_capacity(graph, plan.network.trained_context, options);
   if (device.needs_f16_cache()) wanted.cache = CacheType::f16;
-  const std::size_t available = available_memory();
-  const std::size_t for_vision =
-      plan.vision ? plan.vision->fit(wanted.compile_options().limits).total() : 0;
-  MemoryFit fit =
-      fit_memory(*plan.backend, graph, wanted, available - std::min(available, for_vision));
-  for (std::string* note : {&fit.warning, &fit.refusal}) {
-    if (for_vision == 0 || note->empty()) continue;
-    *note += fmt::format(" (the vision tower takes {} MB besides)", for_vision / 1'000'000);
-  }
+  if (!only_cpu) wanted.may_grow_to = 0;
+  const MemoryBudget budget = MemoryBudget::of(options);
+  const MemoryFit fit = fit_memory(
+      *plan.backend, graph, wanted, budget,
+      [&](const CompileOptions& decoder) { return plan_companions(plan, decoder).total(); });
   plan.compile = fit.capacity.compile_options();
   plan.memory_warning = fit.warning;
   plan.memory_refusal = fit.refusal;
@@ -86,14 +89,22 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const placement::Choice choice = expect_placement(plan);
 
   ModelInfo& info = plan.info;
-  MemoryPlan memory = placement::combined(plan.backend->plan(graph, plan.compile), choice.memory);
+  const MemoryPlan memory = placement::combined(
+      placement::combined(plan.backend->plan(graph, plan.compile), choice.memory),
+      plan_companions(plan, plan.compile));
+  if (const std::size_t free = budget.given ? available_memory() : budget.bytes;
+      fit.refusal.empty() && memory.total() > free) {
+    warn(options, fmt::format("max_memory lets the model take {} MB, but only {} MB are free",
+                              memory.total() / 1'000'000, free / 1'000'000));
+  }
   if (plan.vision) {
-    memory = placement::combined(memory, plan.vision->fit(plan.compile.limits));
     info.vision_device = plan.vision->device;
     info.vision_low_bit = plan.vision->low_bit;
     info.image_tokens = plan.vision->tower->most_tokens;
   }
   info.context = fit.capacity.context;
+  info.cache_tokens = plan.compile.limits.pages * kPageTokens;
+  info.memory_budget = budget.bytes;
   info.kv_cache = fit.capacity.cache == CacheType::f32 ? "f32" : "f16";
   info.weight_bytes = memory.weights;
   info.cache_bytes = memory.cache;

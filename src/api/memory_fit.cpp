@@ -7,12 +7,17 @@
 #include "api/callbacks.h"
 #include "api/low_bit.h"
 #include "base/checked.h"
+#include "base/machine.h"
 #include "engine/engine.h"
 
 namespace nybble {
 namespace {
 
-constexpr int kDefaultContext = 8192;
+// A default context is at least this long, or there is a warning. It is longer only on the CPU,
+// where a page costs nothing until it is used.
+constexpr int kUsualContext = 8192;
+// Cached prefixes fill the whole pool in time, so a default leaves some of what is free to others.
+constexpr double kShareOfFreeMemory = 0.75;
 constexpr int kMaxTokens = 1 << 24;
 constexpr int kLeastUsefulContext = 512;
 
@@ -31,10 +36,13 @@ void check_tokens(std::string_view setting, int tokens) {
 struct Budget {
   const Backend& backend;
   const Graph& graph;
+  const CompanionBytes& companions;
   std::size_t available;
 
   std::size_t needed(const Capacity& capacity) const {
-    return backend.plan(graph, capacity.compile_options()).total() + kUnplannedBytes;
+    const CompileOptions options = capacity.compile_options();
+    return backend.plan(graph, options).total() + (companions ? companions(options) : 0) +
+           kUnplannedBytes;
   }
 
   // The longest context up to wanted's that fits with a cache of its own size; 0 if no useful one.
@@ -60,13 +68,13 @@ struct Budget {
     std::vector<Encoding> chosen;
     for (const Weight& weight : weights) chosen.push_back(weight.encoding());
 
-    wanted.cache = CacheType::f16;
+    if (wanted.cache == CacheType::f32) wanted.cache = CacheType::f16;
     std::string advice;
     for (const Encoding encoding : {Encoding::sym_int8, Encoding::sym_int4}) {
       choose_encodings(graph, encoding);
       const int context = longest_context(wanted);
       if (context == 0) continue;
-      advice = fmt::format("the low-bit type {} with an f16 cache and a context of {} would fit",
+      advice = fmt::format("the low-bit type {} and a context of {} would fit",
                            encoding_name(encoding), context);
       if (context == wanted.context) break;
     }
@@ -80,7 +88,7 @@ struct Budget {
                          wanted.cache_tokens > 0 ? " and a cache" : "", context);
     }
     if (std::string advice = smaller_type(wanted); !advice.empty()) return advice;
-    return "it would not fit even in 4 bits, so free some memory or use a smaller model";
+    return "it would not fit even in 4 bits, so give it more memory or use a smaller model";
   }
 };
 
@@ -123,41 +131,62 @@ void check_context(const Graph& graph, int trained_context, const LoadOptions& o
 
 Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options) {
   check_context(graph, trained_context, options);
-  int usual = std::min(trained_context, kDefaultContext);
-  if (options.cache_tokens > 0) usual = std::min(usual, options.cache_tokens);
+  const int longest =
+      std::min(trained_context, options.cache_tokens > 0 ? options.cache_tokens : kMaxTokens);
   const bool exact = options.kv_cache == "auto" ? main_encoding(graph) == Encoding::f32
                                                 : options.kv_cache == "f32";
-  return {.context = options.context > 0 ? options.context : usual,
+  return {.context = options.context > 0 ? options.context : std::min(longest, kUsualContext),
           .cache_tokens = options.cache_tokens,
           .cache = exact ? CacheType::f32 : CacheType::f16,
           .recurrent_bytes = graph.recurrent_bytes(),
           .may_shrink = options.context == 0 && options.cache_tokens == 0,
-          .whole_prompts = graph.blank_filling.has_value()};
+          .whole_prompts = graph.blank_filling.has_value(),
+          .may_grow_to = options.context > 0 ? 0 : longest};
+}
+
+MemoryBudget MemoryBudget::of(const LoadOptions& options) {
+  const bool given = options.max_memory > 0;
+  return {.bytes = given ? options.max_memory : available_memory(), .given = given};
+}
+
+std::string MemoryBudget::describe() const {
+  return given ? fmt::format("max_memory is {} MB", bytes / 1'000'000)
+               : fmt::format("only {} MB are available", bytes / 1'000'000);
 }
 
 MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity& wanted,
-                     std::size_t available) {
-  const Budget budget{.backend = backend, .graph = graph, .available = available};
+                     const MemoryBudget& memory, const CompanionBytes& companions) {
+  const Budget budget{backend, graph, companions, memory.bytes};
   const std::size_t needed = budget.needed(wanted);
   MemoryFit fit{.capacity = wanted};
-  if (needed <= available) {
-    fit.spare_bytes = available - needed;
+  if (needed <= memory.bytes) {
+    Budget roomy = budget;
+    if (!memory.given && wanted.cache_tokens == 0) {
+      roomy.available =
+          static_cast<std::size_t>(kShareOfFreeMemory * static_cast<double>(memory.bytes));
+    }
+    Capacity grown = wanted;
+    if (wanted.may_grow_to > wanted.context) {
+      grown.context = wanted.may_grow_to;
+      grown.context = std::max(wanted.context, roomy.longest_context(grown));
+    }
+    if (budget.needed(grown) <= memory.bytes) fit.capacity = grown;
+    fit.spare_bytes = memory.bytes - budget.needed(fit.capacity);
     return fit;
   }
 
   if (const int context = budget.longest_context(wanted); wanted.may_shrink && context > 0) {
     fit.capacity.context = context;
-    fit.warning = fmt::format(
-        "the context is {} tokens rather than {}, to fit the {} MB of memory that are available",
-        context, wanted.context, available / 1'000'000);
+    fit.warning = fmt::format("the context is {} tokens rather than {}, since {}", context,
+                              std::max(wanted.context, wanted.may_grow_to), memory.describe());
     return fit;
   }
   const MemoryPlan plan = backend.plan(graph, wanted.compile_options());
   fit.refusal = fmt::format(
       "the model needs {} MB of memory ({} for weights and {} for the cache, at a context of {} "
-      "tokens), but only {} MB are available; {}",
+      "tokens), but {}; {}",
       megabytes(needed), megabytes(plan.weights), megabytes(plan.cache), wanted.context,
-      available / 1'000'000, budget.what_would_fit(wanted));
+      memory.describe(), budget.what_would_fit(wanted));
   return fit;
 }
 

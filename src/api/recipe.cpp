@@ -10,8 +10,8 @@
 
 #include "api/calibration_text.h"
 #include "api/callbacks.h"
+#include "api/memory_fit.h"
 #include "base/error.h"
-#include "base/machine.h"
 #include "calibration/balance.h"
 #include "calibration/calibrate.h"
 #include "calibration/extra_bits.h"
@@ -107,11 +107,11 @@ void calibrate(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
   const Graph& graph = plan.network.decoder;
   const std::size_t needed =
       graph.weight_bytes() + calibration::working_bytes(graph, kCalibrationTokens);
-  if (const std::size_t available = available_memory(); needed > available) {
+  if (const MemoryBudget budget = MemoryBudget::of(options); needed > budget.bytes) {
     fail(ErrorKind::out_of_memory,
-         "calibrating this model needs {} MB of memory, and {} MB are available; close other "
-         "programs, or do without calibrate",
-         needed / 1'000'000, available / 1'000'000);
+         "calibrating this model needs {} MB of memory, but {}; give it more, or do without "
+         "calibrate",
+         needed / 1'000'000, budget.describe());
   }
   calibration::calibrate(
       graph, calibration_sequences(plan, tokenizer, options), plan.device.pool,

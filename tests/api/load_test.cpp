@@ -129,10 +129,30 @@ TEST_F(Load, ChecksTheContextAgainstTheModel) {
   EXPECT_EQ(inspect({.context = 129}).context, 129);
   EXPECT_NE(warnings_.find("128"), std::string::npos);
   model_.config["max_position_embeddings"] = "131072";
-  EXPECT_EQ(inspect().context, 8192);
+  EXPECT_EQ(inspect({.device = "cpu"}).context, 131072);
+  EXPECT_EQ(inspect({.device = "cpu", .cache_tokens = 20000}).context, 20000);
   EXPECT_EQ(inspect({.cache_tokens = 1000}).context, 1000);
   model_ = tiny_gpt2();
   EXPECT_TRUE(refuses([&] { inspect({.context = 33}); }, kInvalid, {"33", "32 positions"}));
+}
+
+TEST_F(Load, TakesTheLongestContextThatFitsMaxMemory) {
+  model_.config["max_position_embeddings"] = "10000000";
+  const auto total = [](const ModelInfo& info) {
+    return info.weight_bytes + info.cache_bytes + info.scratch_bytes;
+  };
+  const ModelInfo info = inspect({.device = "cpu", .max_memory = 150'000'000});
+  EXPECT_EQ(warnings_, "");
+  EXPECT_GT(info.context, 8192);
+  EXPECT_EQ(info.cache_tokens, info.context);
+  EXPECT_EQ(info.memory_budget, 150'000'000U);
+  EXPECT_LT(total(info), info.memory_budget);
+  EXPECT_TRUE(refuses(
+      [&] { load({.device = "cpu", .context = info.context + 64, .max_memory = 150'000'000}); },
+      ErrorKind::out_of_memory, {"max_memory is 150 MB", std::to_string(info.context)}));
+
+  const ModelInfo by_default = inspect({.device = "cpu"});
+  EXPECT_LT(total(by_default), by_default.memory_budget / 4 * 3);
 }
 
 TEST_F(Load, RefusesABadOptionByName) {
@@ -213,7 +233,7 @@ TEST(MemoryFit, ShrinksADefaultContextAndOtherwiseSaysWhatWouldFit) {
   const auto backend = make_reference_backend(std::make_shared<ThreadPool>(1));
   const Graph graph = graph_of(tiny_llama(), Encoding::f32);
   const auto fit = [&](const Capacity& wanted, std::size_t bytes) {
-    return fit_memory(*backend, graph, wanted, bytes);
+    return fit_memory(*backend, graph, wanted, {.bytes = bytes});
   };
   const auto least_bytes = [&](int context) {
     return *std::ranges::partition_point(
