@@ -1,0 +1,58 @@
+"""Runs `nybble serve` on a free port of the loopback interface."""
+
+import json
+import re
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_until(condition, seconds=120):
+    """Gives the condition's first true value. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+@dataclass
+class Server:
+    url: str
+    process: subprocess.Popen
+    key: str = ""
+
+    def metric(self, name):
+        """The sum over all its labels."""
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        request = urllib.request.Request(f"{self.url}/metrics", headers=headers)
+        with _without_proxy.open(request) as response:
+            text = response.read().decode()
+        values = re.findall(rf"^{re.escape(name)}(?:{{.*}})? (\S+)$", text, re.MULTILINE)
+        assert values, f"there is no {name} in:\n{text}"
+        return sum(map(float, values))
+
+
+@contextmanager
+def serve(nybble, *arguments, key=""):
+    """Afterwards the server must drain and exit cleanly."""
+    flags = ["--port", "0", "--json", "--threads", "1", *(["--api-key", key] if key else [])]
+    command = [nybble.path, "serve", *map(str, arguments), *flags]
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
+    ):
+        try:
+            if ready := process.stdout.readline():
+                yield Server(json.loads(ready)["url"], process, key)
+                process.terminate()
+            process.wait(120)
+        finally:
+            process.kill()
+        log.seek(0)
+        assert process.returncode == 0, log.read()
