@@ -151,6 +151,12 @@ text::ChatTemplate llava_template() {
       .value();
 }
 
+int count_image_parts(const Json& message) {
+  const auto content = message.find("content");
+  if (content == message.end() || !content->is_array()) return 0;
+  return static_cast<int>(std::count_if(content->begin(), content->end(), is_image_part));
+}
+
 ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHabits& habits,
                        const text::Tokenizer& vocabulary, Json conversation) {
   const std::vector<Json*> contents = contents_of(conversation);

@@ -27,6 +27,8 @@ struct TemplateHabits {
 // The original LLaVA has its chat format only in Python.
 text::ChatTemplate llava_template();
 
+int count_image_parts(const nlohmann::ordered_json& message);
+
 // The prompt, with one kImageToken for each image part. A placeholder that a message quotes is
 // text.
 ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHabits& habits,

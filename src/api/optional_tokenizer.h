@@ -13,9 +13,14 @@
 
 namespace nybble {
 
+nlohmann::ordered_json parse_conversation(std::string_view text);
+
 struct Tokenizer::State {
   static std::shared_ptr<const State> load(const std::filesystem::path& folder,
                                            const std::filesystem::path& template_file);
+
+  // Throws if there is no chat template.
+  ChatPrompt chat(nlohmann::ordered_json conversation) const;
 
   std::filesystem::path folder;
   text::Tokenizer vocabulary;

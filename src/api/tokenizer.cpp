@@ -18,23 +18,6 @@ namespace {
 
 using nlohmann::ordered_json;
 
-ChatPrompt render(const Tokenizer::State& state, const ordered_json& conversation) {
-  if (!state.chat_template) {
-    fail(ErrorKind::unsupported,
-         "{} has no chat template; give the model raw text, or name a template file",
-         state.folder.string());
-  }
-  return render_chat(*state.chat_template, state.habits, state.vocabulary, conversation);
-}
-
-ordered_json parse_conversation(std::string_view text) {
-  try {
-    return parse_ordered_json(text, "the conversation");
-  } catch (const Error& error) {
-    throw Error(ErrorKind::invalid_argument, error.what());
-  }
-}
-
 Tokenizer::State read_state(const std::filesystem::path& folder,
                             const std::filesystem::path& template_file) {
   const std::filesystem::path path = find_gguf_vocabulary(folder);
@@ -55,6 +38,23 @@ Tokenizer::State read_state(const std::filesystem::path& folder,
 }
 
 }  // namespace
+
+ordered_json parse_conversation(std::string_view text) {
+  try {
+    return parse_ordered_json(text, "the conversation");
+  } catch (const Error& error) {
+    throw Error(ErrorKind::invalid_argument, error.what());
+  }
+}
+
+ChatPrompt Tokenizer::State::chat(ordered_json conversation) const {
+  if (!chat_template) {
+    fail(ErrorKind::unsupported,
+         "{} has no chat template; give the model raw text, or name a template file",
+         folder.string());
+  }
+  return render_chat(*chat_template, habits, vocabulary, std::move(conversation));
+}
 
 std::shared_ptr<const Tokenizer::State> Tokenizer::State::load(
     const std::filesystem::path& folder, const std::filesystem::path& template_file) {
@@ -132,13 +132,13 @@ ChatPrompt Tokenizer::chat(std::span<const Message> messages) const {
     }
     parts.push_back({{"type", "text"}, {"text", message.content}});
   }
-  ChatPrompt prompt = render(*state_, conversation);
+  ChatPrompt prompt = state_->chat(std::move(conversation));
   prompt.images = std::move(images);
   return prompt;
 }
 
 ChatPrompt Tokenizer::chat_json(std::string_view conversation) const {
-  return render(*state_, parse_conversation(conversation));
+  return state_->chat(parse_conversation(conversation));
 }
 
 }  // namespace nybble

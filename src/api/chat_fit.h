@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <vector>
+
+#include "nybble/conversation.h"
+
+namespace nybble {
+
+FittedChat fit_parsed_chat(const Model& model, nlohmann::ordered_json conversation,
+                           std::vector<Image> images, std::optional<int> reply_tokens);
+
+}  // namespace nybble
