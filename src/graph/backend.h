@@ -24,6 +24,16 @@ struct Snapshot {
   CellId cell = 0;
 };
 
+// SnapKV, at the end of a step that holds a sequence's last kObservedRows rows. Each key head of
+// each state in the ordinary pages keeps those rows, and the earlier ones that they attend to most.
+inline constexpr int kObservedRows = 32;
+struct Compaction {
+  int kept = 0;  // slots per key head, from above kObservedRows to below all; 0 for no compaction
+  // Where they go, in order. Each is a spare page, or the sequence's own that lies as far from the
+  // end of its list.
+  std::span<const PageId> pages;
+};
+
 // The rows of one sequence in a step. They go to slots cached, cached + 1 and so on.
 struct BatchSequence {
   int first_row = 0;
@@ -38,6 +48,12 @@ struct BatchSequence {
   CellId start_cell = 0;
   CellId end_cell = 0;
   std::span<const Snapshot> snapshots;  // by ascending rows
+
+  // As `pages`, in the window pool. An entry that no row of the step sees may be any page.
+  std::span<const PageId> window_pages;
+  // Of the cached rows, those that a compaction took from `pages`, where later ones so lie earlier.
+  int dropped = 0;
+  Compaction compaction;
 };
 
 // Rows of a batch, and the rows whose keys they see.
@@ -85,7 +101,28 @@ struct Limits {
   int context = 0;      // slots per sequence
   int pages = 0;
   int cells = 0;  // for a graph with recurrent state, at least 2
+
+  // States whose window is at most this long lie in a pool of their own, of so many pages. Only for
+  // the CPU and reference back ends; with 0 they lie in the ordinary pages.
+  int window = 0;
+  int window_pages = 0;
 };
+
+inline bool in_window_pool(const StateSpec& state, const Limits& limits) {
+  return state.kind == StateKind::windowed && state.window <= limits.window;
+}
+
+// The sequence as the states of one pool have it: `pages` are theirs, and `cached` counts slots.
+inline BatchSequence in_pool(BatchSequence sequence, bool window_pool) {
+  if (window_pool) {
+    sequence.pages = sequence.window_pages;
+    sequence.compaction = {};
+  } else {
+    sequence.cached -= sequence.dropped;
+  }
+  sequence.dropped = 0;
+  return sequence;
+}
 
 enum class CacheType : std::uint8_t { f16, f32, int8, fp8, int4 };
 
@@ -135,8 +172,12 @@ class Executor {
   // `logits` receives batch.picked.size() rows of the graph's output.
   virtual void run(const Batch& batch, std::span<float> logits) = 0;
 
-  // Copies the first `count` slots of a page, in every state.
+  // Copies the first `count` slots of a page, in every state of its pool.
   virtual void copy_page(PageId from, PageId to, int count) = 0;
+  virtual void copy_window_page(PageId /*from*/, PageId /*to*/, int /*count*/) {}
+
+  // Whether run() carries out BatchSequence::compaction, and heeds `dropped`.
+  virtual bool compacts() const { return false; }
 
   virtual void read_state(int state, const Slice& slice, StateRows out) const = 0;
   virtual void write_state(int state, const Slice& slice, ConstStateRows in) = 0;
