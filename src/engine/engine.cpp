@@ -13,6 +13,8 @@
 #include "engine/generation.h"
 #include "engine/placement/staged_executor.h"
 #include "engine/request_check.h"
+#include "engine/speculation/speculator.h"
+#include "graph/row_error.h"
 
 namespace nybble {
 namespace {
@@ -39,7 +41,8 @@ EngineSpec engine_spec(const Graph& graph) {
                   .embedding_rows = graph.token_table().rows(),
                   .embedding_width = graph.token_table().columns(),
                   .emitted_tokens = graph.output_width(),
-                  .blank_filling = graph.blank_filling};
+                  .blank_filling = graph.blank_filling,
+                  .costs = speculation::Costs::of(graph, nullptr)};
   for (const Node& node : graph.nodes) {
     const auto* rotate = std::get_if<Rotate>(&node.op);
     if (rotate != nullptr && std::ranges::count(spec.rotaries, rotate->rotary) == 0) {
@@ -73,12 +76,13 @@ int stepping_cache_tokens(int sequences, int context, std::size_t recurrent_byte
 
 class Engine::Loop {
  public:
-  Loop(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec)
+  Loop(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec, DraftModel draft)
       : executor_(std::move(executor)),
         spec_(std::move(spec)),
         limits_(executor_->limits()),
         scheduler_(limits_, spec_.rotaries),
         sampler_(spec_.logits_width),
+        speculator_(scheduler_, sampler_, spec_, std::move(draft)),
         logits_(sizeof(float) * limits_.picked_rows * spec_.logits_width),
         thread_([this] { run(); }) {}
   Loop(const Loop&) = delete;
@@ -161,7 +165,7 @@ class Engine::Loop {
     });
     for (auto& reader : profile_readers_) reader.set_value(executor_->take_profile());
     profile_readers_.clear();
-    if (std::exchange(forgetting_, false) && active_.empty()) scheduler_.reset();
+    if (std::exchange(forgetting_, false) && active_.empty()) start_afresh();
     while (!arrived_.empty()) {
       active_.splice(active_.end(), arrived_, arrived_.begin());
       scheduler_.add(active_.back());
@@ -177,11 +181,16 @@ class Engine::Loop {
   }
 
   void step() {
-    const Scheduler::Step step = scheduler_.plan();
-    for (const PageCopy& copy : step.copies) executor_->copy_page(copy.from, copy.to, copy.count);
+    // Only the CPU's costs are known. An NPU runs two rows, or 64, as it would 256.
+    speculator_.guess(active_, executor_->decode_device() == "cpu");
+    const Scheduler::Step step = scheduler_.plan(executor_->prefill_device() == "cpu");
     const auto width = static_cast<std::size_t>(spec_.logits_width);
     const std::span logits(logits_.as<float>(), step.owners.size() * width);
-    executor_->run(step.batch, logits);
+    try {
+      step.run(*executor_, logits);
+    } catch (const RowError& error) {
+      return fail_alone(step, error.row());
+    }
     scheduler_.commit();
     for (std::size_t index = 0; index < step.sequences.size(); ++index) {
       static_cast<Generation&>(*step.sequences[index])
@@ -190,26 +199,55 @@ class Engine::Loop {
     }
     for (std::size_t index = 0; index < step.owners.size(); ++index) {
       auto& generation = static_cast<Generation&>(*step.owners[index]);
+      const int row = step.batch.picked[index];
+      const int position = step.batch.positions[row];
+      // A guessed row counts only if the row before it has just given that very token.
+      if (generation.over() || position >= generation.length() ||
+          generation.tokens[position] != step.batch.tokens[row]) {
+        continue;
+      }
       try {
-        generation.accept(step.batch.positions[step.batch.picked[index]],
-                          logits.subspan(index * width, width), sampler_);
+        generation.accept(position, logits.subspan(index * width, width), sampler_);
       } catch (const Error&) {
         generation.fail(std::current_exception());
       }
     }
+    for (Generation& generation : active_) scheduler_.settle(generation);
+  }
+
+  // Only inside the catch block. The step broke off halfway, so the others are computed again.
+  void fail_alone(const Scheduler::Step& step, int row) {
+    const auto& parts = step.batch.sequences;
+    const auto after = std::ranges::upper_bound(parts, row, {}, &BatchSequence::first_row);
+    auto& culprit = static_cast<Generation&>(*step.sequences[after - parts.begin() - 1]);
+    if (step.batch.positions[row] < culprit.length()) {
+      culprit.fail(std::current_exception());
+    } else {
+      culprit.guesser().lookahead = 0;  // the row was only a guess
+    }
+    start_afresh();
+    for (Generation& generation : active_) scheduler_.add(generation);
+  }
+
+  // Takes every sequence out of the schedule, and forgets all that is cached.
+  void start_afresh() {
+    for (Generation& generation : active_) speculator_.leave(generation);
+    speculator_.reset();
+    scheduler_.reset();
   }
 
   void drop_ended() {
     active_.remove_if([&](Generation& generation) {
-      const bool over = generation.over();
-      if (over) scheduler_.remove(generation);
-      return over;
+      if (!generation.over()) return false;
+      speculator_.leave(generation);
+      scheduler_.remove(generation);
+      return true;
     });
   }
 
   // After a failed step nothing is known about the cache, so the engine starts afresh.
   void fail_all(const std::exception_ptr& error) {
-    scheduler_.reset();
+    start_afresh();
     for (Generation& generation : active_) generation.fail(error);
     active_.clear();
   }
@@ -219,6 +257,7 @@ class Engine::Loop {
   const Limits limits_;
   Scheduler scheduler_;
   Sampler sampler_;
+  speculation::Speculator speculator_;
   Buffer logits_;  // picked rows x logits_width
   std::list<Generation> active_;
 
@@ -232,11 +271,12 @@ class Engine::Loop {
   std::thread thread_;
 };
 
-Engine::Engine(std::unique_ptr<Executor> executor, EngineSpec spec)
-    : Engine(placement::single_stage(std::move(executor)), std::move(spec)) {}
+Engine::Engine(std::unique_ptr<Executor> executor, EngineSpec spec, DraftModel draft)
+    : Engine(placement::single_stage(std::move(executor)), std::move(spec), std::move(draft)) {}
 
-Engine::Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec)
-    : loop_(std::make_unique<Loop>(std::move(executor), std::move(spec))) {}
+Engine::Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec,
+               DraftModel draft)
+    : loop_(std::make_unique<Loop>(std::move(executor), std::move(spec), std::move(draft))) {}
 
 Engine::~Engine() = default;
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/speculation/bet.h"
 #include "engine/spliced_rows.h"
 #include "graph/backend.h"
 #include "nybble/model.h"
@@ -30,6 +31,14 @@ struct EngineSpec {
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;
+  speculation::Costs costs;
+};
+
+// A model that guesses the tokens of another. Its executor runs on the engine's thread.
+struct DraftModel {
+  std::unique_ptr<Executor> executor;  // null if there is none
+  EngineSpec spec;
+  bool is_copy = false;  // of the same weights, so it can read the same spliced rows
 };
 
 // The fields that follow from the graph, with every row of the head emitted.
@@ -45,9 +54,10 @@ int stepping_cache_tokens(int sequences, int context, std::size_t recurrent_byte
 // The one generation loop, on a thread of its own. Safe from several threads.
 class Engine {
  public:
-  Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec);
+  Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec,
+         DraftModel draft = {});
   // On one device, which summaries leave unnamed.
-  Engine(std::unique_ptr<Executor> executor, EngineSpec spec);
+  Engine(std::unique_ptr<Executor> executor, EngineSpec spec, DraftModel draft = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   // Requests still running fail as cancelled.

@@ -28,7 +28,8 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
       stop_tokens_(std::move(request.stop_tokens)),
       stop_filter_(std::move(request.stop)),
       detokenizer_(spec.detokenizer ? spec.detokenizer(request.prompt) : nullptr),
-      channel_(std::move(channel)) {
+      channel_(std::move(channel)),
+      guesser_(request) {
   tokens = std::move(request.prompt);
   keys.assign(tokens.begin(), tokens.end());
   prompt_length = length();
@@ -112,7 +113,9 @@ void Generation::finish(FinishReason reason) {
                   .first_token_seconds = first_token_seconds_,
                   .total_seconds = channel_->seconds(),
                   .encoded_images = supplement_.encoded_images,
-                  .image_seconds = supplement_.image_seconds};
+                  .image_seconds = supplement_.image_seconds,
+                  .drafted_tokens = drafted + static_cast<int>(guesses.tokens.size()),
+                  .accepted_tokens = accepted + guesses.right(tokens)};
   work_log_.describe(summary);
   channel_->send({.kind = Event::Kind::finished, .summary = std::move(summary)}, shown_);
 }

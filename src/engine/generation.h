@@ -11,6 +11,7 @@
 #include "engine/placement/work_log.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/guesser.h"
 #include "engine/stop_filter.h"
 
 namespace nybble {
@@ -26,6 +27,12 @@ class Generation : public Sequence {
              std::shared_ptr<detail::Channel> channel);
 
   placement::WorkLog& work_log() { return work_log_; }
+
+  // For guessing what it will pick.
+  speculation::Guesser& guesser() { return guesser_; }
+  const SamplingRule& rule() const { return rule_; }
+  const std::mt19937_64& random() const { return random_; }
+  int tokens_left() const { return prompt_length + max_tokens_ - length(); }
 
   // Takes the logits of the row at `position`, and may overwrite them.
   void accept(int position, std::span<float> logits, Sampler& sampler);
@@ -51,6 +58,7 @@ class Generation : public Sequence {
   std::unique_ptr<text::Detokenizer> detokenizer_;
   std::shared_ptr<detail::Channel> channel_;
   placement::WorkLog work_log_;
+  speculation::Guesser guesser_;
 
   std::vector<float> unpenalized_;  // the logits as they came, for logprobs under a penalty
   std::string piece_;

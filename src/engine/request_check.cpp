@@ -58,6 +58,8 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
   const Sampling& sampling = request.sampling;
   check(request.max_tokens, "max_tokens", "0 or more", not_negative);
   check(request.logits_from, "logits_from", "0 or more", not_negative);
+  check(request.lookahead, "lookahead", "0 or more", not_negative);
+  check(request.lookup_ngram, "lookup_ngram", "1 or more", [](int x) { return x > 0; });
   check(sampling.temperature, "temperature", "0 or more", not_negative);
   check(sampling.top_k, "top_k", "0 or more", not_negative);
   check(sampling.top_p, "top_p", "from 0 to 1", fraction);

@@ -8,6 +8,11 @@
 namespace nybble {
 namespace {
 
+// While others decode, a step fills one band of the CPU's products. It then takes a quarter of the
+// time of a whole step, and still multiplies at nine tenths of the rate.
+constexpr int kShortStepRows = 64;
+constexpr int kLeastPromptRows = 32;
+
 int pages_for(const Sequence& sequence) { return divide_up(sequence.length(), kPageTokens); }
 
 // The length that chooses the frequencies of its earlier rows.
@@ -19,7 +24,24 @@ bool is_likely_branch(const Sequence& sequence, int length) {
   return length == sequence.branch || length == sequence.prompt_length - kPromptTail;
 }
 
+// The cell for the recurrent state after so many rows, which are all its own or end in guesses.
+CellId cell_after(const Sequence& sequence, int length) {
+  const int guessed = length - sequence.length();
+  return guessed > 0 && sequence.cell != kNoCell ? sequence.guesses.cells[guessed - 1]
+                                                 : sequence.cell;
+}
+
 }  // namespace
+
+int Guesses::right(std::span<const std::int32_t> text) const {
+  if (tokens.empty()) return 0;
+  return static_cast<int>(std::ranges::mismatch(tokens, text.subspan(first)).in1 - tokens.begin());
+}
+
+void Scheduler::Step::run(Executor& executor, std::span<float> logits) const {
+  for (const PageCopy& copy : copies) executor.copy_page(copy.from, copy.to, copy.count);
+  executor.run(batch, logits);
+}
 
 Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
     : limits_(limits), rotaries_(std::move(rotaries)), table_(limits.pages), cells_(limits.cells) {
@@ -37,6 +59,8 @@ Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
 
 void Scheduler::add(Sequence& sequence) {
   sequence.pages.reserve(divide_up(limits_.context, kPageTokens));
+  sequence.guesses.tokens.reserve(limits_.picked_rows);
+  sequence.guesses.cells.reserve(limits_.picked_rows);
   sequences_.push_back(&sequence);
 }
 
@@ -53,7 +77,7 @@ void Scheduler::reset() {
   cells_.forget();
 }
 
-Scheduler::Step Scheduler::plan() {
+Scheduler::Step Scheduler::plan(bool short_steps) {
   tokens_.clear();
   positions_.clear();
   coordinates_.clear();
@@ -67,33 +91,139 @@ Scheduler::Step Scheduler::plan() {
 
   restart_switched();
   make_room();
-  for (const bool decoding : {true, false}) {
-    for (Sequence* sequence : std::span(sequences_).first(running_)) {
-      if ((sequence->length() - sequence->computed == 1) == decoding) schedule(*sequence);
-    }
+  for (Sequence* sequence : std::span(sequences_).first(running_)) {
+    if (sequence->length() - sequence->computed <= 1) schedule(*sequence, limits_.rows);
   }
-  // A sequence is admitted only once the step has rows for it: by then it may find its prefix
-  // computed by an older one.
-  while (running_ < std::min<int>(limits_.sequences, static_cast<int>(sequences_.size())) &&
-         std::ssize(tokens_) < limits_.rows && admit(*sequences_[running_])) {
-    schedule(*sequences_[running_++]);
-  }
+  const int decoded = static_cast<int>(tokens_.size());
+  const int short_end = std::max(kShortStepRows, decoded + kLeastPromptRows);
+  schedule_prompts(short_steps && decoded > 0 ? std::min(short_end, limits_.rows) : limits_.rows);
   return {.batch = {tokens_, positions_, spliced_, parts_, picked_, coordinates_},
           .sequences = part_owners_,
           .owners = owners_,
           .copies = copies_};
 }
 
-void Scheduler::restart_switched() {
-  for (const Rotary& rotary : rotaries_) {
-    const auto* switched = std::get_if<SwitchedFrequencies>(&rotary.frequencies);
-    if (switched == nullptr || !switched->restarts) continue;
-    for (Sequence* sequence : sequences_) {
-      if (rotary.regime(basis(*sequence)) == rotary.regime(sequence->length())) continue;
-      sequence->restarted_at = sequence->length();
-      sequence->computed = 0;
-      table_.release(sequence->pages);
+void Scheduler::schedule_prompts(int end_row) {
+  const auto rows_free = [&] { return end_row - static_cast<int>(tokens_.size()); };
+  for (int index = 0; index < running_ && rows_free() > 0; ++index) {
+    Sequence& sequence = *sequences_[index];
+    if (!awaits_rows(&sequence)) continue;
+    if (sequence.rows_left() > rows_free()) {
+      let_shorter_pass(sequence, end_row - divide_up(rows_free(), 2));
     }
+    schedule(sequence, end_row);
+  }
+  // A sequence is admitted only once the step has rows for it: by then it may find its prefix
+  // computed by an older one.
+  while (rows_free() > 0 && may_admit() && admit(*sequences_[running_])) {
+    schedule(*sequences_[running_++], end_row);
+  }
+}
+
+// The shortest first. One that is still waiting must have at most half as much to compute, so one
+// that shares the long prompt's text waits to reuse it.
+void Scheduler::let_shorter_pass(const Sequence& long_prompt, int end_row) {
+  while (std::ssize(tokens_) < end_row) {
+    const int candidates = may_admit() ? static_cast<int>(sequences_.size()) : running_;
+    int fewest = long_prompt.rows_left();
+    int chosen = -1;
+    for (int index = 0; index < candidates; ++index) {
+      const Sequence& other = *sequences_[index];
+      int rows = other.rows_left();
+      if (index >= running_) {
+        const auto reusable = std::span(other.keys).first(reusable_rows(other));
+        rows = other.length() - table_.cached_rows(reusable, regime(basis(other)));
+        if (rows > long_prompt.rows_left() / 2) continue;
+      } else if (!awaits_rows(&other)) {
+        continue;
+      }
+      if (rows >= fewest) continue;
+      fewest = rows;
+      chosen = index;
+    }
+    if (chosen < 0) return;
+    Sequence& sequence = *sequences_[chosen];
+    if (chosen >= running_) {
+      if (!admit(sequence)) return;
+      const auto place = sequences_.begin() + chosen;
+      std::rotate(sequences_.begin() + running_++, place, place + 1);
+    }
+    schedule(sequence, end_row);
+    if (awaits_rows(&sequence)) return;  // the step has no room for it
+  }
+}
+
+// Of a running sequence: it has rows left, and none in the step that is being planned.
+bool Scheduler::awaits_rows(const Sequence* sequence) const {
+  return sequence->rows_left() > 0 && std::ranges::count(part_owners_, sequence) == 0;
+}
+
+bool Scheduler::may_admit() const {
+  return running_ < std::min(limits_.sequences, static_cast<int>(sequences_.size()));
+}
+
+int Scheduler::guess_room(const Sequence& sequence) const {
+  if (sequence.computed < sequence.length() - 1 ||
+      std::ranges::count(std::span(sequences_).first(running_), &sequence) == 0) {
+    return 0;
+  }
+  const int sharing = std::min(limits_.sequences, static_cast<int>(sequences_.size()));
+  const int rows = std::min(limits_.rows, limits_.picked_rows) / sharing - 1;
+  // Each guess takes a cell from the snapshots, so two thirds are left to those.
+  return std::max(0, limits_.cells > 0 ? std::min(rows, limits_.cells / (3 * sharing)) : rows);
+}
+
+bool Scheduler::guess(Sequence& sequence, std::int32_t token) {
+  Guesses& guesses = sequence.guesses;
+  const int count = static_cast<int>(guesses.tokens.size()) + 1;
+  const int length = sequence.length() + count;
+  if (count > guess_room(sequence) || length > limits_.context || restarts(sequence, length)) {
+    return false;
+  }
+  while (std::ssize(sequence.pages) < divide_up(length, kPageTokens)) {
+    if (table_.unused_pages() < running_ || !table_.grow(sequence.pages)) return false;
+  }
+  if (sequence.cell != kNoCell) {
+    const CellId cell = length % kSnapshotInterval == 0 ? kNoCell : cells_.take();
+    if (cell == kNoCell) return false;
+    guesses.cells.push_back(cell);
+  }
+  guesses.first = sequence.length();
+  guesses.tokens.push_back(token);
+  return true;
+}
+
+void Scheduler::settle(Sequence& sequence) {
+  Guesses& guesses = sequence.guesses;
+  if (guesses.tokens.empty()) return;
+  const int right = guesses.right(sequence.tokens);
+  sequence.computed = std::min(sequence.computed, guesses.first + right);
+  if (const int kept = sequence.computed - guesses.first; kept > 0) {
+    if (!guesses.cells.empty()) std::swap(sequence.cell, guesses.cells[kept - 1]);
+    publish_rows(sequence, guesses.first);
+  }
+  for (const CellId cell : guesses.cells) cells_.release(cell);
+  sequence.drafted += static_cast<int>(guesses.tokens.size());
+  sequence.accepted += right;
+  guesses.tokens.clear();
+  guesses.cells.clear();
+}
+
+// Whether the sequence would be computed anew at that length.
+bool Scheduler::restarts(const Sequence& sequence, int length) const {
+  return std::ranges::any_of(rotaries_, [&](const Rotary& rotary) {
+    const auto* switched = std::get_if<SwitchedFrequencies>(&rotary.frequencies);
+    return switched != nullptr && switched->restarts &&
+           rotary.regime(basis(sequence)) != rotary.regime(length);
+  });
+}
+
+void Scheduler::restart_switched() {
+  for (Sequence* sequence : sequences_) {
+    if (!restarts(*sequence, sequence->length())) continue;
+    sequence->restarted_at = sequence->length();
+    sequence->computed = 0;
+    table_.release(sequence->pages);
   }
 }
 
@@ -106,12 +236,16 @@ void Scheduler::make_room() {
   }
 }
 
+// Rows that want logits must run; rows past a change of frequencies are never shared.
+int Scheduler::reusable_rows(const Sequence& sequence) const {
+  if (!sequence.shares_prefix) return 0;
+  const int rows = std::min(sequence.length() - 1, sequence.logits_from);
+  const bool changed = regime(sequence.length()) != regime(basis(sequence));
+  return changed ? std::min(rows, basis(sequence)) : rows;
+}
+
 bool Scheduler::admit(Sequence& sequence) {
-  // Rows that want logits must run; rows past a change of frequencies are never shared.
-  int reusable = sequence.shares_prefix ? std::min(sequence.length() - 1, sequence.logits_from) : 0;
-  if (regime(sequence.length()) != regime(basis(sequence))) {
-    reusable = std::min(reusable, basis(sequence));
-  }
+  int reusable = reusable_rows(sequence);
   if (limits_.cells > 0) {
     if (!take_cells(sequence, reusable)) return false;
     reusable = cells_.length(sequence.start_cell);
@@ -145,6 +279,7 @@ bool Scheduler::take_cells(Sequence& sequence, int reusable) {
 
 // Gives up the sequence's pages and cell, with what they hold left for later ones.
 void Scheduler::vacate(Sequence& sequence) {
+  settle(sequence);
   table_.release(sequence.pages);
   if (sequence.cell != kNoCell && sequence.start_cell == kNoCell) {
     publish_cell(sequence, sequence.cell, sequence.computed, CellTable::Demand::likely);
@@ -164,25 +299,33 @@ void Scheduler::publish_cell(const Sequence& sequence, CellId cell, int length,
 }
 
 std::span<const Snapshot> Scheduler::plan_snapshots(const Sequence& sequence, int rows) {
-  if (sequence.cell == kNoCell || !sequence.shares_prefix) return {};
+  if (sequence.cell == kNoCell) return {};
   const std::size_t first = snapshots_.size();
   for (int row = 1; row <= rows; ++row) {
     const int length = sequence.computed + row;
-    if (length % kSnapshotInterval != 0 && !is_likely_branch(sequence, length)) continue;
-    if (const CellId cell = cells_.take(); cell != kNoCell) snapshots_.push_back({row, cell});
+    if (sequence.shares_prefix &&
+        (length % kSnapshotInterval == 0 || is_likely_branch(sequence, length))) {
+      if (const CellId cell = cells_.take(); cell != kNoCell) snapshots_.push_back({row, cell});
+    }
+    // A guess follows, and the state may have to come back here.
+    if (length >= sequence.length() && row < rows) {
+      snapshots_.push_back({row, cell_after(sequence, length)});
+    }
   }
   return std::span(snapshots_).subspan(first);
 }
 
-void Scheduler::schedule(Sequence& sequence) {
+void Scheduler::schedule(Sequence& sequence, int end_row) {
   const int first_row = static_cast<int>(tokens_.size());
   // Rows that see one another run together: again and again, if more want logits than a step gives.
   const int two_way = sequence.layout.two_way;
   if (first_row + two_way - sequence.computed > limits_.rows) return;
+  end_row = std::max(end_row, first_row + two_way - sequence.computed);
   sequence.repeats = false;
-  for (int position = sequence.computed;
-       position < sequence.length() && std::ssize(tokens_) < limits_.rows; ++position) {
-    if (position >= sequence.logits_from || position == sequence.length() - 1) {
+  const int end = sequence.computed + std::min(sequence.rows_left(), end_row - first_row);
+  for (int position = sequence.computed; position < end; ++position) {
+    const int ahead = position - sequence.length();
+    if (position >= sequence.logits_from || ahead >= -1) {
       if (std::ssize(picked_) < limits_.picked_rows) {
         picked_.push_back(static_cast<std::int32_t>(tokens_.size()));
         owners_.push_back(&sequence);
@@ -192,7 +335,7 @@ void Scheduler::schedule(Sequence& sequence) {
         break;
       }
     }
-    tokens_.push_back(sequence.tokens[position]);
+    tokens_.push_back(ahead < 0 ? sequence.tokens[position] : sequence.guesses.tokens[ahead]);
     positions_.push_back(position);
     coordinates_.push_back(sequence.layout.at(position));
     spliced_.push_back(position < std::ssize(sequence.spliced) ? sequence.spliced[position]
@@ -207,8 +350,9 @@ void Scheduler::schedule(Sequence& sequence) {
        .prompt_length = std::max(sequence.prompt_length - sequence.resumed, sequence.restarted_at),
        .pages = sequence.pages,
        .two_way = two_way,
-       .start_cell = sequence.start_cell != kNoCell ? sequence.start_cell : sequence.cell,
-       .end_cell = sequence.cell,
+       .start_cell = sequence.start_cell != kNoCell ? sequence.start_cell
+                                                    : cell_after(sequence, sequence.computed),
+       .end_cell = cell_after(sequence, sequence.computed + rows),
        .snapshots = plan_snapshots(sequence, rows)});
   part_owners_.push_back(&sequence);
 }
@@ -223,15 +367,21 @@ void Scheduler::commit() {
     for (const auto& [rows, cell] : parts_[index].snapshots) {
       using enum CellTable::Demand;
       const int length = first + rows;
+      if (cell == cell_after(sequence, length)) continue;
       publish_cell(sequence, cell, length, is_likely_branch(sequence, length) ? likely : possible);
       cells_.release(cell);
     }
-    if (!sequence.shares_prefix) continue;
-    const std::int64_t prompt_regime = regime(basis(sequence));
-    int end = sequence.computed;
-    while (end > std::max(first, basis(sequence)) && regime(end) != prompt_regime) --end;
-    table_.publish(sequence.pages, std::span(sequence.keys).first(end), first, prompt_regime);
+    publish_rows(sequence, first);
   }
+}
+
+// Offers the computed rows from `first` on to later sequences, but for those of guesses.
+void Scheduler::publish_rows(Sequence& sequence, int first) {
+  if (!sequence.shares_prefix) return;
+  const std::int64_t prompt_regime = regime(basis(sequence));
+  int end = std::min(sequence.computed, sequence.length());
+  while (end > std::max(first, basis(sequence)) && regime(end) != prompt_regime) --end;
+  table_.publish(sequence.pages, std::span(sequence.keys).first(end), first, prompt_regime);
 }
 
 // No regime falls as the length grows, so two sums are equal only if all their terms are.

@@ -18,6 +18,17 @@ inline constexpr int kPromptTail = 16;
 // and every so many rows, which bounds what a rewind or a preemption computes again.
 inline constexpr int kSnapshotInterval = 512;
 
+// Tokens that may follow a sequence's own. They are run as further rows, and only those that prove
+// right are kept.
+struct Guesses {
+  int first = 0;  // the position of the first
+  std::vector<std::int32_t> tokens;
+  std::vector<CellId> cells;  // the recurrent state after each
+
+  // How many agree, from the first on, with the tokens that `text` has gained since.
+  int right(std::span<const std::int32_t> text) const;
+};
+
 // A list of tokens and a count already computed: prefill and decode differ only in the rows left.
 struct Sequence {
   std::vector<std::int32_t> tokens;
@@ -30,7 +41,7 @@ struct Sequence {
   int resumed = 0;  // of the prompt's last tokens, those that an earlier request generated
 
   // The scheduler's.
-  int computed = 0;
+  int computed = 0;      // with the rows of guesses, until those are settled
   bool repeats = false;  // its rows of the planned step will be run again
   int restarted_at = 0;  // its length when its frequencies switched and it began again
   int reused = -1;       // rows found in the cache when it first ran
@@ -38,8 +49,12 @@ struct Sequence {
   CellId cell = kNoCell;        // its own recurrent state
   CellId start_cell = kNoCell;  // the snapshot that it goes on from, until it has run
   int branch = 0;               // where it left a cached sequence that had no snapshot near
+  Guesses guesses;
+  int drafted = 0;   // the guesses that were settled
+  int accepted = 0;  // of those, the right ones
 
   int length() const { return static_cast<int>(tokens.size()); }
+  int rows_left() const { return length() + static_cast<int>(guesses.tokens.size()) - computed; }
 };
 
 // Decides which rows each step computes. It has no threads, clocks, tensors or text, and only
@@ -51,23 +66,38 @@ class Scheduler {
     std::span<Sequence* const> sequences;  // one for each of the batch's
     std::span<Sequence* const> owners;     // one for each picked row
     std::span<const PageCopy> copies;      // to carry out first, in order
+
+    void run(Executor& executor, std::span<float> logits) const;
   };
 
   Scheduler(const Limits& limits, std::vector<Rotary> rotaries);
 
-  // The sequence must fit the context, have a row left to compute at each step, and stay where it
-  // is until it is removed.
+  // The sequence must fit the context, and stay where it is until it is removed.
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
   bool idle() const { return sequences_.empty(); }
   int running() const { return running_; }
 
-  // Decodes first, then prompt chunks, oldest first. When pages run out the youngest sequence gives
-  // up its own and is computed again later. The result is valid until the next call.
-  Step plan();
+  // Decodes first, then prompt chunks, oldest first; but a long prompt leaves half of each step to
+  // shorter ones. `short_steps` keeps the prompts' rows few while others decode. When pages run out
+  // the youngest sequence gives up its own and is computed again later. The result is valid until
+  // the next call.
+  Step plan(bool short_steps = true);
 
   // Records that the planned step ran.
   void commit();
+
+  // The most guesses that the sequence may have, which is its share of a step; 0 unless it is
+  // decoding.
+  int guess_room(const Sequence& sequence) const;
+
+  // Adds a guess, whose row is picked in the next step. False if that would take a page or a cell
+  // that a real row may need, or pass a length at which more must happen.
+  bool guess(Sequence& sequence, std::int32_t token);
+
+  // Ends the sequence's guesses, once it has gained the true tokens and before the next plan. The
+  // rows of wrong ones are forgotten, and were never offered to other sequences.
+  void settle(Sequence& sequence);
 
   // Drops every sequence and all that is cached, after a step that failed.
   void reset();
@@ -76,14 +106,21 @@ class Scheduler {
   int unused_cells() const { return cells_.unused_cells(); }
 
  private:
+  bool restarts(const Sequence& sequence, int length) const;
   void restart_switched();
   void make_room();
   bool admit(Sequence& sequence);
   bool take_cells(Sequence& sequence, int reusable);
   void vacate(Sequence& sequence);
   void release_cells(Sequence& sequence);
-  void schedule(Sequence& sequence);
+  bool may_admit() const;
+  int reusable_rows(const Sequence& sequence) const;
+  void schedule_prompts(int end_row);
+  void let_shorter_pass(const Sequence& long_prompt, int end_row);
+  bool awaits_rows(const Sequence* sequence) const;
+  void schedule(Sequence& sequence, int end_row);
   std::span<const Snapshot> plan_snapshots(const Sequence& sequence, int rows);
+  void publish_rows(Sequence& sequence, int first);
   void publish_cell(const Sequence& sequence, CellId cell, int length, CellTable::Demand demand);
   std::int64_t regime(int length) const;
 

@@ -6,14 +6,10 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "graph/row_error.h"
 
 namespace nybble::placement {
 namespace {
-
-// A caller that picks its own tokens sends each as the one new row of a prompt.
-bool is_decoding(const BatchSequence& sequence) {
-  return sequence.rows == 1 && sequence.cached > 0 && sequence.cached + 1 >= sequence.prompt_length;
-}
 
 // Calls visit() on each page's part of the sequence's slots [begin, end).
 template <typename Visit>
@@ -80,7 +76,8 @@ void StagedExecutor::run(const Batch& batch, std::span<float> logits) {
 }
 
 void StagedExecutor::run_sides(const Batch& batch, std::span<float> logits) {
-  const auto decoding = static_cast<int>(std::ranges::count_if(batch.sequences, is_decoding));
+  const auto decoding = static_cast<int>(std::ranges::count_if(
+      batch.sequences, [&](const BatchSequence& each) { return is_decoding(each); }));
   chosen_.clear();
   work_.clear();
   for (const BatchSequence& sequence : batch.sequences) {
@@ -90,8 +87,19 @@ void StagedExecutor::run_sides(const Batch& batch, std::span<float> logits) {
   // Neighbours on one side run together. The scheduler puts decodes first, so parts are few.
   for (std::size_t begin = 0, end = 0; begin < chosen_.size(); begin = end) {
     while (end < chosen_.size() && chosen_[end] == chosen_[begin]) ++end;
-    run_part(batch, begin, end, logits);
+    try {
+      run_part(batch, begin, end, logits);
+    } catch (const RowError& error) {
+      throw RowError(batch.sequences[begin].first_row + error.row(), error.what());
+    }
   }
+}
+
+// A caller that picks its own tokens sends each as the one new row of a prompt. Guesses follow as
+// further rows, which all want logits.
+bool StagedExecutor::is_decoding(const BatchSequence& sequence) const {
+  return sequence.rows <= limits_.picked_rows && sequence.cached > 0 &&
+         sequence.cached + 1 >= sequence.prompt_length;
 }
 
 int StagedExecutor::choose_side(const BatchSequence& sequence, int decoding) const {

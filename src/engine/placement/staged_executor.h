@@ -50,6 +50,10 @@ class StagedExecutor final : public Executor {
   // From any thread. Whether an offered stage failed, and the CPU took its work.
   bool fell_back() const { return fell_back_; }
 
+  // Where the route has each phase, as of the last step.
+  std::string_view prefill_device() const { return sides_[route_.prefill].device; }
+  std::string_view decode_device() const { return sides_[route_.decode].device; }
+
   struct Work {
     std::string_view device;
     double handover_seconds = 0;
@@ -72,6 +76,7 @@ class StagedExecutor final : public Executor {
   std::vector<Side> make_sides(std::vector<Stage> stages) const;
   void accept_offer();
 
+  bool is_decoding(const BatchSequence& sequence) const;
   int choose_side(const BatchSequence& sequence, int decoding) const;
   double estimate_prompt(int side, const BatchSequence& sequence, int rows) const;
   int missing_slots(int side, const BatchSequence& sequence) const;

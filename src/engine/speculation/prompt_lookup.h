@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "engine/page_table.h"
+#include "engine/speculation/odds.h"
+
+namespace nybble::speculation {
+
+inline constexpr int kUsualNgram = 16;
+
+// Guesses that a text goes on as it did where its last tokens occurred before. It checks each
+// prediction against the tokens that came, whether or not a step tried it, so it learns for free
+// how far to trust a match of each length in this text.
+class PromptLookup {
+ public:
+  struct Guess {
+    std::int32_t token = 0;
+    float odds = 0;  // if the guesses before it are right
+  };
+
+  // Matches at most the last `ngram` tokens.
+  explicit PromptLookup(int ngram) : ngram_(ngram) {}
+
+  // Finds the longest match, and of those the latest, in one scan. `keys` only ever grow.
+  void search(std::span<const RowKey> keys);
+
+  // The token `ahead` places after the keys of the last search. Unset where there is no match, or
+  // it runs into an image.
+  std::optional<Guess> guess(std::span<const RowKey> keys, int ahead) const;
+
+ private:
+  RowKey predicted(std::span<const RowKey> keys, int ahead) const;
+  int kind(int ahead) const;
+
+  int ngram_;
+  int length_ = 0;   // of the keys that were searched
+  int source_ = 0;   // the position after the match
+  int matched_ = 0;  // its tokens
+  // For matches of 1, 2, 3, 4 to 5, 6 to 8, 9 to 15 and more tokens.
+  std::array<Odds, 7> odds_{Odds(0.15F), Odds(0.25F), Odds(0.4F), Odds(0.5F),
+                            Odds(0.65F), Odds(0.8F),  Odds(0.92F)};
+};
+
+}  // namespace nybble::speculation
