@@ -106,6 +106,8 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) c
   return state_->vocabulary.decode(ids, skip_special);
 }
 
+std::string Tokenizer::token_bytes(TokenId id) const { return state_->vocabulary.token_bytes(id); }
+
 bool Tokenizer::has_chat_template() const { return state_->chat_template.has_value(); }
 
 ChatPrompt Tokenizer::chat(std::span<const Message> messages) const {

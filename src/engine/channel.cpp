@@ -11,11 +11,13 @@ namespace detail {
 
 // Four times the average. Only a reader that is far behind on unusual text makes the buffer grow.
 constexpr std::size_t kTextBytesPerToken = 16;
+constexpr int kReservedTokens = 4096;  // 160 kB, however long the reply may get
 
 Channel::Channel(int max_tokens, std::shared_ptr<void> keep_alive)
     : keep_alive_(std::move(keep_alive)) {
-  entries_.reserve(static_cast<std::size_t>(max_tokens) + 1);
-  text_.reserve(1024 + kTextBytesPerToken * max_tokens);
+  const auto tokens = static_cast<std::size_t>(std::min(max_tokens, kReservedTokens));
+  entries_.reserve(tokens + 1);
+  text_.reserve(1024 + kTextBytesPerToken * tokens);
 }
 
 double Channel::seconds() const {
@@ -23,13 +25,20 @@ double Channel::seconds() const {
 }
 
 void Channel::send(Event event, std::string_view text) {
-  event.seconds = seconds();
+  const Entry entry{.seconds = seconds(),
+                    .token = event.token,
+                    .logprob = event.logprob,
+                    .text_bytes = static_cast<std::uint32_t>(text.size()),
+                    .plain = event.kind == Event::Kind::token && event.top_logprobs.empty() &&
+                             event.reasoning.empty() && event.tool_calls.empty()};
   {
     const std::scoped_lock lock(mutex_);
     if (ended_) return;
-    ended_ = event.kind == Event::Kind::finished;
+    const bool last = event.kind == Event::Kind::finished;
+    if (!entry.plain) larger_.push_back(std::move(event));
     text_ += text;
-    entries_.push_back({std::move(event), text.size()});
+    entries_.push_back(entry);
+    ended_ = last;
   }
   changed_.notify_all();
 }
@@ -50,8 +59,13 @@ std::optional<Event> Channel::receive() {
     if (error_) std::rethrow_exception(error_);
     return std::nullopt;
   }
-  Entry& entry = entries_[read_entries_++];
-  Event event = std::move(entry.event);
+  const Entry entry = entries_[read_entries_++];
+  Event event{.token = entry.token, .logprob = entry.logprob};
+  if (!entry.plain) {
+    event = std::move(larger_.front());
+    larger_.pop_front();
+  }
+  event.seconds = entry.seconds;
   event.text.assign(text_, read_bytes_, entry.text_bytes);
   read_bytes_ += entry.text_bytes;
   if (read_entries_ == entries_.size()) {

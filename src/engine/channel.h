@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -15,8 +17,9 @@
 
 namespace nybble::detail {
 
-// Carries one request's events from the engine's thread to its reader. It has room for the whole
-// reply from the start, so the engine neither waits for a slow reader nor allocates for a token.
+// Carries one request's events from the engine's thread to its reader. The engine never waits for a
+// slow reader, and allocates for a plain token only when the reader is thousands behind. Unread
+// events are all kept: one with logits holds a float for each row of the head.
 class Channel {
  public:
   Channel(int max_tokens, std::shared_ptr<void> keep_alive);
@@ -34,9 +37,13 @@ class Channel {
   void cancel();  // from any thread
 
  private:
+  // A plain token's whole event, with its text in text_. Any other has the rest in larger_.
   struct Entry {
-    Event event;  // with its text still in text_
-    std::size_t text_bytes = 0;
+    double seconds = 0;
+    TokenId token = 0;
+    float logprob = 0;
+    std::uint32_t text_bytes = 0;
+    bool plain = true;
   };
 
   bool ready() const { return read_entries_ < entries_.size() || ended_; }
@@ -49,6 +56,7 @@ class Channel {
   std::condition_variable changed_;
   std::vector<Entry> entries_;
   std::string text_;
+  std::deque<Event> larger_;
   std::size_t read_entries_ = 0;
   std::size_t read_bytes_ = 0;
   bool ended_ = false;

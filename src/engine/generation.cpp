@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/request_check.h"
-
 namespace nybble {
 namespace {
 
@@ -21,10 +19,7 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
                        std::shared_ptr<detail::Channel> channel)
     : supplement_(std::move(supplement)),
       max_tokens_(reply_limit(request, context)),
-      emitted_tokens_(spec.emitted_tokens),
-      logprobs_(request.logprobs),
-      rule_(resolve_sampling(request.sampling, spec.sampling)),
-      random_(request.sampling.seed ? *request.sampling.seed : draw_seed()),
+      picker_(request, spec),
       stop_tokens_(std::move(request.stop_tokens)),
       stop_filter_(std::move(request.stop)),
       detokenizer_(spec.detokenizer ? spec.detokenizer(request.prompt) : nullptr),
@@ -48,7 +43,6 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
   keys.reserve(prompt_length + max_tokens_);
   piece_.reserve(kPieceBytes);
   shown_.reserve(2 * kPieceBytes);
-  if (logprobs_ && rule_.repetition_penalty != 1) unpenalized_.resize(spec.logits_width);
 }
 
 void Generation::splice_rows(std::vector<Splice> splices, int width) {
@@ -81,19 +75,17 @@ void Generation::accept(int position, std::span<float> logits, Sampler& sampler)
 }
 
 void Generation::emit_token(std::span<float> logits, Sampler& sampler) {
-  std::copy_n(logits.begin(), unpenalized_.size(), unpenalized_.begin());
-  const TokenId token = sampler.pick(logits.first(emitted_tokens_), rule_, tokens, random_);
+  Event event = picker_.pick(logits, tokens, sampler);
+  const TokenId token = event.token;
   tokens.push_back(token);
   keys.push_back(token);
 
-  const std::span<const float> raw = unpenalized_.empty() ? logits : unpenalized_;
-  const float logprob = logprobs_ ? raw[token] - sampler.log_normalizer(raw) : 0;
   const bool is_stop_token = std::ranges::find(stop_tokens_, token) != stop_tokens_.end();
   piece_.clear();
   shown_.clear();
   if (detokenizer_ && !is_stop_token) detokenizer_->push(token, piece_);
   met_stop_string_ = stop_filter_.push(piece_, shown_);
-  channel_->send({.kind = Event::Kind::token, .token = token, .logprob = logprob}, shown_);
+  channel_->send(std::move(event), shown_);
   if (is_stop_token || met_stop_string_) finish(FinishReason::stop);
 }
 

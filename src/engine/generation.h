@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <random>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "engine/scheduler.h"
 #include "engine/speculation/guesser.h"
 #include "engine/stop_filter.h"
+#include "engine/token_picker.h"
 
 namespace nybble {
 
@@ -49,10 +49,7 @@ class Generation : public Sequence {
 
   Supplement supplement_;  // with the request's own splices
   int max_tokens_;
-  int emitted_tokens_;
-  bool logprobs_;
-  SamplingRule rule_;
-  std::mt19937_64 random_;
+  TokenPicker picker_;
   std::vector<TokenId> stop_tokens_;
   StopFilter stop_filter_;
   std::unique_ptr<text::Detokenizer> detokenizer_;
@@ -60,7 +57,6 @@ class Generation : public Sequence {
   placement::WorkLog work_log_;
   speculation::Guesser guesser_;
 
-  std::vector<float> unpenalized_;  // the logits as they came, for logprobs under a penalty
   std::string piece_;
   std::string shown_;
   bool met_stop_string_ = false;

@@ -8,6 +8,8 @@
 namespace nybble {
 namespace {
 
+constexpr int kMostTopLogprobs = 100;
+
 template <typename T, typename Test>
 void check(const std::optional<T>& value, std::string_view name, std::string_view wanted,
            Test test) {
@@ -40,6 +42,17 @@ void check_splices(const Request& request, int width) {
   }
 }
 
+void check_bias(std::span<const TokenScore> biases, int tokens) {
+  std::vector<bool> seen(biases.empty() ? 0 : tokens);
+  for (const auto& [token, bias] : biases) {
+    check_tokens({&token, 1}, "logit_bias", tokens);
+    check(std::optional(bias), "a value of logit_bias", "from -100 to 100",
+          [](float x) { return std::abs(x) <= 100; });
+    if (seen[token]) fail(ErrorKind::invalid_argument, "logit_bias has token id {} twice", token);
+    seen[token] = true;
+  }
+}
+
 }  // namespace
 
 void check_request(const Request& request, const EngineSpec& spec, int context) {
@@ -66,6 +79,16 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
   check(sampling.min_p, "min_p", "from 0 to 1", fraction);
   check(sampling.repetition_penalty, "repetition_penalty", "above 0",
         [](float x) { return x > 0; });
+  const auto within_two = [](float x) { return std::abs(x) <= 2; };
+  check(sampling.presence_penalty, "presence_penalty", "from -2 to 2", within_two);
+  check(sampling.frequency_penalty, "frequency_penalty", "from -2 to 2", within_two);
+  check_bias(request.logit_bias, spec.logits_width);
+  check(std::optional(request.top_logprobs), "top_logprobs",
+        fmt::format("from 0 to {}", kMostTopLogprobs),
+        [](int x) { return x >= 0 && x <= kMostTopLogprobs; });
+  if (request.top_logprobs > 0 && !request.logprobs) {
+    fail(ErrorKind::invalid_argument, "top_logprobs needs logprobs");
+  }
 
   for (const std::string& stop : request.stop) {
     if (stop.empty()) fail(ErrorKind::invalid_argument, "a stop string is empty");

@@ -16,6 +16,7 @@ namespace {
 constexpr int kBlock = 64;
 constexpr int kLanes = 16;
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
+constexpr float kLowestFinite = std::numeric_limits<float>::lowest();
 
 template <typename T>
 std::span<T> block_of(std::span<T> values, std::size_t block) {
@@ -79,6 +80,26 @@ float Sampler::log_normalizer(std::span<const float> logits) {
   return top + static_cast<float>(std::log(weigh(logits, top, kLowest, 1)));
 }
 
+std::vector<TokenScore> Sampler::likeliest(std::span<const float> logits, int count) {
+  find_block_maxima(logits);
+  const float floor = std::max(kth_largest(logits, count), kLowestFinite);
+  std::vector<TokenScore> best;
+  best.reserve(count + 1);
+  for (std::size_t block = 0; block < block_maxima_.size(); ++block) {
+    if (block_maxima_[block] < floor) continue;
+    auto token = static_cast<TokenId>(block * kBlock);
+    for (const float logit : block_of(logits, block)) {
+      if (logit >= floor) {
+        best.insert(std::ranges::upper_bound(best, logit, std::greater(), &TokenScore::value),
+                    {token, logit});
+        if (std::ssize(best) > count) best.pop_back();
+      }
+      ++token;
+    }
+  }
+  return best;
+}
+
 void Sampler::penalize(std::span<float> logits, std::span<const TokenId> history, float penalty) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   for (const TokenId token : history) {
@@ -118,7 +139,7 @@ float Sampler::kth_largest(std::span<const float> logits, int k) {
   };
   // At least k logits reach the k-th largest of the blocks' maxima.
   candidates_.assign(block_maxima_.begin(), block_maxima_.end());
-  const float floor = kth_candidate();
+  const float floor = std::max(kth_candidate(), kLowestFinite);
   candidates_.clear();
   for (std::size_t block = 0; block < block_maxima_.size(); ++block) {
     if (block_maxima_[block] < floor) continue;

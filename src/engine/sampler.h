@@ -19,7 +19,7 @@ struct SamplingRule {
 };
 
 // Picks tokens as Hugging Face defines it: penalty, temperature, top-k, top-p, min-p. It takes
-// linear time, never sorts the vocabulary, and allocates only when it is made.
+// linear time, never sorts the vocabulary, and allocates only when it is made and for likeliest().
 class Sampler {
  public:
   explicit Sampler(int vocabulary);
@@ -31,8 +31,13 @@ class Sampler {
   // log(sum(exp(logits)))
   float log_normalizer(std::span<const float> logits);
 
- private:
+  // The `count` largest finite logits, the largest first; of equal ones, the lowest token.
+  std::vector<TokenScore> likeliest(std::span<const float> logits, int count);
+
+  // The repetition penalty alone.
   void penalize(std::span<float> logits, std::span<const TokenId> history, float penalty);
+
+ private:
   float find_block_maxima(std::span<const float> logits);
   float kth_largest(std::span<const float> logits, int k);
   double weigh(std::span<const float> logits, float top, float floor, float temperature);

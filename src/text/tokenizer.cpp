@@ -109,17 +109,19 @@ std::vector<std::string_view> spell_all(const Vocabulary& vocabulary, std::span<
 
 class ReplyDetokenizer final : public Detokenizer {
  public:
-  ReplyDetokenizer(Tokenizer owner, TextAssembler assembler)
-      : owner_(std::move(owner)), assembler_(assembler) {}
+  ReplyDetokenizer(Tokenizer owner, TextAssembler assembler, std::vector<std::int32_t> spelled)
+      : owner_(std::move(owner)), assembler_(assembler), spelled_(std::move(spelled)) {}
 
   void push(std::int32_t token, std::string& out) override {
-    if (!owner_.is_special(token)) assembler_.push(token, out);
+    if (owner_.is_special(token) && std::ranges::count(spelled_, token) == 0) return;
+    assembler_.push(token, out);
   }
   void finish(std::string& out) override { assembler_.finish(out); }
 
  private:
   Tokenizer owner_;  // keeps the assembler's tables alive
   TextAssembler assembler_;
+  std::vector<std::int32_t> spelled_;
 };
 
 }  // namespace
@@ -252,9 +254,17 @@ std::string Tokenizer::decode(std::span<const std::int32_t> ids, bool skip_speci
   return text;
 }
 
-std::unique_ptr<Detokenizer> Tokenizer::detokenizer(std::span<const std::int32_t> prompt) const {
+std::unique_ptr<Detokenizer> Tokenizer::detokenizer(std::span<const std::int32_t> prompt,
+                                                    std::vector<std::int32_t> spelled) const {
   const bool continues = !prompt.empty() && !is_special(prompt.back());
-  return std::make_unique<ReplyDetokenizer>(*this, TextAssembler(parts_->token_bytes, continues));
+  return std::make_unique<ReplyDetokenizer>(*this, TextAssembler(parts_->token_bytes, continues),
+                                            std::move(spelled));
+}
+
+std::string Tokenizer::token_bytes(std::int32_t id) const {
+  const TokenBytes& tokens = parts_->token_bytes;
+  if (!tokens.has(id)) return {};
+  return std::string(tokens.spec().join_with_spaces ? " " : "").append(tokens.bytes(id, false));
 }
 
 std::size_t Tokenizer::size() const { return parts_->special.size(); }

@@ -57,7 +57,13 @@ class Tokenizer {
 
   // For the tokens that follow `prompt`. A SentencePiece word keeps its leading space when it
   // continues text, and loses it at the start or after a special token.
-  std::unique_ptr<Detokenizer> detokenizer(std::span<const std::int32_t> prompt) const;
+  // Of the special tokens, only the `spelled` ones give text.
+  std::unique_ptr<Detokenizer> detokenizer(std::span<const std::int32_t> prompt,
+                                           std::vector<std::int32_t> spelled = {}) const;
+
+  // What the token adds within a text: perhaps a part of a character, and a special token's
+  // spelling. Empty if no token has this id.
+  std::string token_bytes(std::int32_t id) const;
 
   // The largest id plus one.
   std::size_t size() const;

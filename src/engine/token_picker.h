@@ -1,0 +1,39 @@
+#pragma once
+
+#include <random>
+#include <span>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/sampler.h"
+
+namespace nybble {
+
+// Chooses one reply's tokens, one after another: logit_bias, the repetition penalty, the presence
+// and frequency penalties, then the sampler.
+class TokenPicker {
+ public:
+  TokenPicker(const Request& request, const EngineSpec& spec);
+
+  // The event of the token that follows `history`, which then counts as part of the reply. May
+  // overwrite `logits`. Allocates only for top_logprobs.
+  Event pick(std::span<float> logits, std::span<const TokenId> history, Sampler& sampler);
+
+ private:
+  void adjust(std::span<float> logits, std::span<const TokenId> history, Sampler& sampler) const;
+  void count(TokenId token);
+
+  int emitted_tokens_;
+  bool logprobs_;
+  int top_logprobs_;
+  SamplingRule rule_;
+  float repetition_penalty_;  // taken out of the rule, to come before the other two
+  float presence_penalty_;
+  float frequency_penalty_;
+  std::vector<TokenScore> bias_;
+  std::vector<TokenScore> penalties_;  // of the reply's distinct tokens, sorted by token
+  std::vector<float> unadjusted_;      // the logits as they came, if logprobs need a copy
+  std::mt19937_64 random_;
+};
+
+}  // namespace nybble
