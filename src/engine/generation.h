@@ -30,8 +30,8 @@ class Generation : public Sequence {
 
   // For guessing what it will pick.
   speculation::Guesser& guesser() { return guesser_; }
-  const SamplingRule& rule() const { return rule_; }
-  const std::mt19937_64& random() const { return random_; }
+  const SamplingRule& rule() const { return picker_.rule(); }
+  const std::mt19937_64& random() const { return picker_.random(); }
   int tokens_left() const { return prompt_length + max_tokens_ - length(); }
 
   // Takes the logits of the row at `position`, and may overwrite them.

@@ -1,7 +1,6 @@
 #include "engine/token_picker.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "engine/request_check.h"
 
@@ -12,7 +11,6 @@ TokenPicker::TokenPicker(const Request& request, const EngineSpec& spec)
       logprobs_(request.logprobs),
       top_logprobs_(request.top_logprobs),
       rule_(resolve_sampling(request.sampling, spec.sampling)),
-      repetition_penalty_(std::exchange(rule_.repetition_penalty, 1.0F)),
       presence_penalty_(request.sampling.presence_penalty.value_or(0)),
       frequency_penalty_(request.sampling.frequency_penalty.value_or(0)),
       bias_(request.logit_bias),
@@ -21,7 +19,7 @@ TokenPicker::TokenPicker(const Request& request, const EngineSpec& spec)
   if (counts) {
     penalties_.reserve(std::min(emitted_tokens_, request.max_tokens.value_or(emitted_tokens_)));
   }
-  if (logprobs_ && (counts || repetition_penalty_ != 1 || !bias_.empty())) {
+  if (logprobs_ && (counts || rule_.repetition_penalty != 1 || !bias_.empty())) {
     unadjusted_.resize(spec.logits_width);
   }
 }
@@ -30,6 +28,7 @@ Event TokenPicker::pick(std::span<float> logits, std::span<const TokenId> histor
                         Sampler& sampler) {
   std::copy_n(logits.begin(), unadjusted_.size(), unadjusted_.begin());
   adjust(logits, history, sampler);
+  // With no history, the sampler does not apply the repetition penalty again.
   Event event{.token = sampler.pick(logits.first(emitted_tokens_), rule_, {}, random_)};
   count(event.token);
   if (!logprobs_) return event;
@@ -47,7 +46,7 @@ Event TokenPicker::pick(std::span<float> logits, std::span<const TokenId> histor
 void TokenPicker::adjust(std::span<float> logits, std::span<const TokenId> history,
                          Sampler& sampler) const {
   for (const auto& [token, bias] : bias_) logits[token] += bias;
-  if (repetition_penalty_ != 1) sampler.penalize(logits, history, repetition_penalty_);
+  if (rule_.repetition_penalty != 1) sampler.penalize(logits, history, rule_.repetition_penalty);
   for (const auto& [token, penalty] : penalties_) logits[token] -= penalty;
 }
 

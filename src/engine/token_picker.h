@@ -19,6 +19,9 @@ class TokenPicker {
   // overwrite `logits`. Allocates only for top_logprobs.
   Event pick(std::span<float> logits, std::span<const TokenId> history, Sampler& sampler);
 
+  const SamplingRule& rule() const { return rule_; }
+  const std::mt19937_64& random() const { return random_; }
+
  private:
   void adjust(std::span<float> logits, std::span<const TokenId> history, Sampler& sampler) const;
   void count(TokenId token);
@@ -27,7 +30,6 @@ class TokenPicker {
   bool logprobs_;
   int top_logprobs_;
   SamplingRule rule_;
-  float repetition_penalty_;  // taken out of the rule, to come before the other two
   float presence_penalty_;
   float frequency_penalty_;
   std::vector<TokenScore> bias_;
