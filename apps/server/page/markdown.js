@@ -5,7 +5,7 @@ import { renderInline } from "./inline.js";
 
 const MOST_DEPTH = 12; // quotes and lists below this are plain paragraphs
 
-const FENCE = /^( *)(`{3,}(?!.*`)|~{3,})\s*(\S*)/;
+const FENCE = /^( *)(`{3,}(?!.*`)|~{3,})(.*)/;
 const HEADING = /^ {0,3}(#{1,6}) +(\S.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -30,7 +30,7 @@ function readCode(lines, start) {
   const closing = new RegExp(`^\\s*${fence[0]}{${fence.length},}\\s*$`);
   const end = endOfRun(lines, start + 1, (line) => !closing.test(line));
   const text = lines.slice(start + 1, end).map((line) => outdent(line, indent.length)).join("\n");
-  const caption = element("figcaption", {}, element("span", {}, language), copyButton("Copy the code", () => text));
+  const caption = element("figcaption", {}, element("span", {}, language.trim()), copyButton("Copy the code", () => text));
   return [element("figure", {}, caption, element("pre", { tabIndex: 0 }, element("code", {}, text))), end + 1];
 }
 

@@ -43,7 +43,10 @@ async function loadModels() {
     return report(error);
   }
   const chosen = byId("model").value;
-  byId("model").replaceChildren(...models.map(({ id }) => element("option", { value: id, selected: id === chosen }, id)));
+  const labels = models.map(({ id }) => id.split("/").pop()); // without a hub id's owner
+  const distinct = new Set(labels).size === labels.length;
+  const option = ({ id }, index) => element("option", { value: id, selected: id === chosen }, distinct ? labels[index] : id);
+  byId("model").replaceChildren(...models.map(option));
   byId("model").hidden = !models.length;
   showChosenModel();
   showProblem(models.length ? "" : "None of this server's models can chat. Serve one that has a chat template.");
