@@ -43,7 +43,10 @@ EngineSpec engine_spec(const Graph& graph) {
                   .emitted_tokens = graph.output_width(),
                   .blank_filling = graph.blank_filling,
                   .costs = speculation::Costs::of(graph, nullptr)};
+  spec.states = graph.states;
   for (const Node& node : graph.nodes) {
+    const auto* attention = std::get_if<Attention>(&node.op);
+    if (attention != nullptr && !attention->slopes.empty()) spec.has_slopes = true;
     const auto* rotate = std::get_if<Rotate>(&node.op);
     if (rotate != nullptr && std::ranges::count(spec.rotaries, rotate->rotary) == 0) {
       spec.rotaries.push_back(rotate->rotary);
@@ -80,6 +83,7 @@ class Engine::Loop {
       : executor_(std::move(executor)),
         spec_(std::move(spec)),
         limits_(executor_->limits()),
+        compression_obstacle_(compression_obstacle(spec_, *executor_)),
         scheduler_(limits_, spec_.rotaries),
         sampler_(spec_.logits_width),
         speculator_(scheduler_, sampler_, spec_, std::move(draft)),
@@ -95,6 +99,9 @@ class Engine::Loop {
 
   std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive) {
     check_request(request, spec_, limits_.context);
+    if (request.compress_cache > 0 && !compression_obstacle_.empty()) {
+      fail(ErrorKind::unsupported, "compress_cache cannot be used: {}", compression_obstacle_);
+    }
     return std::make_shared<detail::Channel>(reply_limit(request, limits_.context),
                                              std::move(keep_alive));
   }
@@ -255,6 +262,7 @@ class Engine::Loop {
   std::unique_ptr<placement::StagedExecutor> executor_;
   const EngineSpec spec_;
   const Limits limits_;
+  const std::string compression_obstacle_;
   Scheduler scheduler_;
   Sampler sampler_;
   speculation::Speculator speculator_;

@@ -32,6 +32,8 @@ struct EngineSpec {
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;
   speculation::Costs costs;
+  std::vector<StateSpec> states;
+  bool has_slopes = false;  // ALiBi
 };
 
 // A model that guesses the tokens of another. Its executor runs on the engine's thread.

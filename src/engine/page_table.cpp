@@ -4,11 +4,17 @@
 
 namespace nybble {
 
-PageTable::PageTable(int pages) : pages_(pages) {}
+PageTable::PageTable(const Limits& limits) : pages_(limits.pages), windows_(limits) {}
 
 std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys,
                                                     std::int64_t regime, int count,
-                                                    std::vector<PageId>& pages) {
+                                                    std::vector<PageId>& pages,
+                                                    HeldWindow& window) {
+  if (windows_.exists()) {
+    const Cached cached = find(keys, regime);
+    keys = keys.first(cached.with_window);
+    window.branch = cached.in_pages;
+  }
   Prefix prefix;
   Match match;
   while (true) {
@@ -18,20 +24,25 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
     pages.push_back(match.page);
     prefix.rows += kPageTokens;
   }
-  if (unused_pages() < count - std::ssize(pages)) {
+  if (unused_pages() < count - std::ssize(pages) ||
+      !windows_.acquire(window, pages, prefix.rows + match.rows, count)) {
     release(pages);
     return std::nullopt;
   }
 
   if (match.rows > 0) {
     Page& source = pages_[match.page];
-    if (source.users == 0 && source.filled == match.rows) {
-      source.users = 1;  // the usual next turn of a chat: go on where it ended
+    // The usual next turn of a chat goes on where it ended.
+    const bool in_place =
+        source.users == 0 && source.filled == match.rows && !windows_.in_use(match.page);
+    prefix.window_copy = windows_.go_on_from(window, match.page, match.rows, in_place);
+    if (in_place) {
+      source.users = 1;
       pages.push_back(match.page);
     } else {
       grow(pages);  // in a full cache this may take the source itself, whose bytes then stay
       if (pages.back() != match.page) prefix.copy = {match.page, pages.back(), match.rows};
-      publish(pages, keys.first(prefix.rows + match.rows), prefix.rows, regime);
+      publish(pages, window, keys.first(prefix.rows + match.rows), prefix.rows, regime);
     }
     prefix.rows += match.rows;
   }
@@ -40,13 +51,21 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
 }
 
 int PageTable::cached_rows(std::span<const RowKey> keys, std::int64_t regime) const {
+  return find(keys, regime).with_window;
+}
+
+PageTable::Cached PageTable::find(std::span<const RowKey> keys, std::int64_t regime) const {
+  Cached cached;
+  int unbroken_from = 0;  // the pages from this index on have their window pages
   Match match = best_child(parent_of({}, 0, regime), keys);
-  int rows = match.rows;
-  while (match.rows == kPageTokens) {
-    match = best_child(parent_of({&match.page, 1}, 1, regime), keys.subspan(rows));
-    rows += match.rows;
+  while (match.rows > 0) {
+    if (!windows_.holds(match.page)) unbroken_from = cached.in_pages / kPageTokens + 1;
+    cached.in_pages += match.rows;
+    if (unbroken_from <= windows_.first_seen(cached.in_pages)) cached.with_window = cached.in_pages;
+    if (match.rows < kPageTokens) break;
+    match = best_child(parent_of({&match.page, 1}, 1, regime), keys.subspan(cached.in_pages));
   }
-  return rows;
+  return cached;
 }
 
 bool PageTable::grow(std::vector<PageId>& pages) {
@@ -57,17 +76,39 @@ bool PageTable::grow(std::vector<PageId>& pages) {
     if (page.users == 0 && (best == nullptr || worth(page) < worth(*best))) best = &page;
   }
   if (best == nullptr) return false;
-  best->users = 1;
-  best->filled = 0;
-  best->serial = ++counter_;
   pages.push_back(static_cast<PageId>(best - pages_.data()));
+  take(pages.back(), false);
   return true;
 }
 
-void PageTable::publish(std::span<const PageId> pages, std::span<const RowKey> keys, int first,
-                        std::int64_t regime) {
+void PageTable::take(PageId id, bool compacted) {
+  Page& page = pages_[id];
+  ++page.users;
+  page.filled = 0;
+  page.compacted = compacted;
+  page.serial = ++counter_;
+  windows_.detach(id);
+}
+
+bool PageTable::take_for_compaction(std::span<const PageId> pages, int count,
+                                    std::vector<PageId>& target) {
+  const int spare = std::min(count, unused_pages());
+  const std::span<const PageId> own = pages.last(count - spare);
+  if (std::ranges::any_of(own, [&](PageId id) { return pages_[id].users > 1; })) return false;
+  while (std::ssize(target) < spare) grow(target);
+  for (const PageId id : own) {
+    take(id, true);
+    target.push_back(id);
+  }
+  return true;
+}
+
+void PageTable::publish(std::span<const PageId> pages, const HeldWindow& window,
+                        std::span<const RowKey> keys, int first, std::int64_t regime) {
   for (int row = first; row < std::ssize(keys); ++row) {
     Page& page = pages_[pages[row / kPageTokens]];
+    if (page.compacted) return;
+    windows_.attach(window, row / kPageTokens, pages[row / kPageTokens]);
     page.parent = parent_of(pages, row / kPageTokens, regime);
     page.keys[row % kPageTokens] = keys[row];
     page.filled = row % kPageTokens + 1;
@@ -94,6 +135,7 @@ void PageTable::release(std::vector<PageId>& pages) {
 
 void PageTable::forget() {
   for (Page& page : pages_) page.filled = 0;
+  windows_.forget();
 }
 
 int PageTable::unused_pages() const {
@@ -107,7 +149,8 @@ PageTable::Match PageTable::best_child(std::int64_t parent, std::span<const RowK
     if (page.parent != parent) continue;
     const auto held = std::span(page.keys).first(page.filled);
     const auto rows = static_cast<int>(std::ranges::mismatch(held, keys).in1 - held.begin());
-    if (rows > best.rows) best = {id, rows};
+    // Rows that were computed again for their window have a twin without one.
+    if (rows > best.rows || (rows == best.rows && !windows_.holds(best.page))) best = {id, rows};
   }
   return best;
 }

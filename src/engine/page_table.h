@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/window_pool.h"
 #include "graph/backend.h"
 
 namespace nybble {
@@ -13,28 +14,28 @@ namespace nybble {
 // What a cache slot was computed from: a token's id, or a negative hash of a spliced row.
 using RowKey = std::int64_t;
 
-struct PageCopy {
-  PageId from = 0;
-  PageId to = 0;
-  int count = 0;
-};
-
 // Knows which page holds which rows. Pages form a tree of prefixes: full pages are shared between
-// sequences, and a page that nobody uses keeps its rows until its place is needed. Nothing
-// allocates after construction.
+// sequences, and a page that nobody uses keeps its rows until its place is needed. With a window
+// pool, a prefix counts as cached only where that still has its window. Nothing allocates after
+// construction.
 class PageTable {
  public:
   struct Prefix {
     int rows = 0;                  // already computed
     std::optional<PageCopy> copy;  // to carry out before the next step
+    std::optional<PageCopy> window_copy;
   };
 
-  explicit PageTable(int pages);
+  explicit PageTable(const Limits& limits);
+
+  WindowPool& windows() { return windows_; }
+  const WindowPool& windows() const { return windows_; }
 
   // Fills the empty `pages` with `count` pages that start with the longest cached prefix of `keys`
-  // under the same rotary `regime`. Takes nothing if that many cannot be had.
+  // under the same rotary `regime`, and the empty `window` with that prefix's. Takes nothing if
+  // that many cannot be had, or the window pages to compute them.
   std::optional<Prefix> acquire(std::span<const RowKey> keys, std::int64_t regime, int count,
-                                std::vector<PageId>& pages);
+                                std::vector<PageId>& pages, HeldWindow& window);
 
   // The rows that acquire() would find.
   int cached_rows(std::span<const RowKey> keys, std::int64_t regime) const;
@@ -42,9 +43,14 @@ class PageTable {
   // Appends one page, if there is one to be had.
   bool grow(std::vector<PageId>& pages);
 
+  // Fills the empty `target` with `count` pages for a Compaction of `pages`: unused ones, so that
+  // the whole prompt stays cached, and then the last of `pages`, which are no longer offered. Takes
+  // nothing if another sequence uses one of those.
+  bool take_for_compaction(std::span<const PageId> pages, int count, std::vector<PageId>& target);
+
   // Offers rows `first` and on of `keys`, now computed, to later sequences.
-  void publish(std::span<const PageId> pages, std::span<const RowKey> keys, int first,
-               std::int64_t regime);
+  void publish(std::span<const PageId> pages, const HeldWindow& window,
+               std::span<const RowKey> keys, int first, std::int64_t regime);
 
   void release(std::vector<PageId>& pages);
 
@@ -57,6 +63,7 @@ class PageTable {
   struct Page {
     int users = 0;
     int filled = 0;
+    bool compacted = false;    // its slots differ from head to head, so it is never offered
     std::uint64_t serial = 0;  // new each time the page is taken, which orphans its old children
     std::int64_t parent = 0;   // the serial of the page before, or for a first page -1 - regime
     std::uint64_t released_at = 0;
@@ -68,11 +75,19 @@ class PageTable {
     int rows = 0;
   };
 
+  struct Cached {
+    int in_pages = 0;
+    int with_window = 0;
+  };
+
+  Cached find(std::span<const RowKey> keys, std::int64_t regime) const;
+  void take(PageId id, bool compacted);
   Match best_child(std::int64_t parent, std::span<const RowKey> keys) const;
   std::int64_t parent_of(std::span<const PageId> pages, std::size_t index,
                          std::int64_t regime) const;
 
   std::vector<Page> pages_;
+  WindowPool windows_;
   std::uint64_t counter_ = 0;
 };
 

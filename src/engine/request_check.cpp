@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "engine/placement/staged_executor.h"
 
 namespace nybble {
 namespace {
@@ -71,6 +72,9 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
   const Sampling& sampling = request.sampling;
   check(request.max_tokens, "max_tokens", "0 or more", not_negative);
   check(request.logits_from, "logits_from", "0 or more", not_negative);
+  check(std::optional(request.compress_cache), "compress_cache",
+        fmt::format("above the last {} tokens, which always stay, or 0 to keep all", kObservedRows),
+        [](int x) { return x == 0 || x > kObservedRows; });
   check(request.lookahead, "lookahead", "0 or more", not_negative);
   check(request.lookup_ngram, "lookup_ngram", "1 or more", [](int x) { return x > 0; });
   check(sampling.temperature, "temperature", "0 or more", not_negative);
@@ -99,6 +103,25 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
       fail(ErrorKind::invalid_argument, "a stop string needs a tokenizer, and this model has none");
     }
   }
+}
+
+std::string compression_obstacle(const EngineSpec& spec,
+                                 const placement::StagedExecutor& executor) {
+  if (spec.has_slopes) return "this model's attention (ALiBi) needs every token in its own place";
+  if (spec.blank_filling) return "this model reads its prompt in both directions";
+  if (!executor.compacts()) {
+    return fmt::format(
+        "it runs only on the device cpu, and this model has {} for prefill and {} for decode",
+        executor.prefill_device(), executor.decode_device());
+  }
+  const Limits limits = executor.limits();
+  for (const StateSpec& state : spec.states) {
+    if (state.window > 0 && state.window < limits.context && !in_window_pool(state, limits)) {
+      return "this model has sliding windows and may move to another device; load it on the device "
+             "cpu";
+    }
+  }
+  return {};
 }
 
 SamplingRule resolve_sampling(const Sampling& asked, const Sampling& defaults) {

@@ -13,7 +13,17 @@ namespace {
 constexpr int kShortStepRows = 64;
 constexpr int kLeastPromptRows = 32;
 
-int pages_for(const Sequence& sequence) { return divide_up(sequence.length(), kPageTokens); }
+// The rows that need pages now. Those after a prompt wait for its compaction.
+int paged_length(const Sequence& sequence) {
+  return sequence.compacts_at() > 0 ? sequence.compacts_at() : sequence.length();
+}
+
+int pages_for(const Sequence& sequence) {
+  return divide_up(paged_length(sequence) - sequence.dropped, kPageTokens);
+}
+
+// What is computed from a compacted cache is of no use to others.
+bool offers(const Sequence& sequence) { return sequence.shares_prefix && sequence.dropped == 0; }
 
 // The length that chooses the frequencies of its earlier rows.
 int basis(const Sequence& sequence) {
@@ -40,11 +50,12 @@ int Guesses::right(std::span<const std::int32_t> text) const {
 
 void Scheduler::Step::run(Executor& executor, std::span<float> logits) const {
   for (const PageCopy& copy : copies) executor.copy_page(copy.from, copy.to, copy.count);
+  for (const auto& [from, to, count] : window_copies) executor.copy_window_page(from, to, count);
   executor.run(batch, logits);
 }
 
 Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
-    : limits_(limits), rotaries_(std::move(rotaries)), table_(limits.pages), cells_(limits.cells) {
+    : limits_(limits), rotaries_(std::move(rotaries)), table_(limits), cells_(limits.cells) {
   tokens_.reserve(limits.rows);
   positions_.reserve(limits.rows);
   coordinates_.reserve(limits.rows);
@@ -54,11 +65,15 @@ Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
   parts_.reserve(limits.sequences);
   part_owners_.reserve(limits.sequences);
   copies_.reserve(limits.sequences);
+  window_copies_.reserve(limits.sequences);
   snapshots_.reserve(limits.cells);
 }
 
 void Scheduler::add(Sequence& sequence) {
-  sequence.pages.reserve(divide_up(limits_.context, kPageTokens));
+  const int most = divide_up(limits_.context, kPageTokens);
+  sequence.pages.reserve(most);
+  if (table_.windows().exists()) sequence.window.pages.reserve(most);
+  if (sequence.compress_cache > 0) sequence.compacted_pages.reserve(most);
   sequence.guesses.tokens.reserve(limits_.picked_rows);
   sequence.guesses.cells.reserve(limits_.picked_rows);
   sequences_.push_back(&sequence);
@@ -87,7 +102,9 @@ Scheduler::Step Scheduler::plan(bool short_steps) {
   parts_.clear();
   part_owners_.clear();
   copies_.clear();
+  window_copies_.clear();
   snapshots_.clear();
+  held_up_ = false;
 
   restart_switched();
   make_room();
@@ -100,7 +117,8 @@ Scheduler::Step Scheduler::plan(bool short_steps) {
   return {.batch = {tokens_, positions_, spliced_, parts_, picked_, coordinates_},
           .sequences = part_owners_,
           .owners = owners_,
-          .copies = copies_};
+          .copies = copies_,
+          .window_copies = window_copies_};
 }
 
 void Scheduler::schedule_prompts(int end_row) {
@@ -159,7 +177,7 @@ bool Scheduler::awaits_rows(const Sequence* sequence) const {
 }
 
 bool Scheduler::may_admit() const {
-  return running_ < std::min(limits_.sequences, static_cast<int>(sequences_.size()));
+  return !held_up_ && running_ < std::min(limits_.sequences, static_cast<int>(sequences_.size()));
 }
 
 int Scheduler::guess_room(const Sequence& sequence) const {
@@ -180,9 +198,11 @@ bool Scheduler::guess(Sequence& sequence, std::int32_t token) {
   if (count > guess_room(sequence) || length > limits_.context || restarts(sequence, length)) {
     return false;
   }
-  while (std::ssize(sequence.pages) < divide_up(length, kPageTokens)) {
+  while (std::ssize(sequence.pages) < divide_up(length - sequence.dropped, kPageTokens)) {
     if (table_.unused_pages() < running_ || !table_.grow(sequence.pages)) return false;
   }
+  if (!table_.windows().cover(sequence.window, sequence.computed, length, running_ - 1))
+    return false;
   if (sequence.cell != kNoCell) {
     const CellId cell = length % kSnapshotInterval == 0 ? kNoCell : cells_.take();
     if (cell == kNoCell) return false;
@@ -223,52 +243,86 @@ void Scheduler::restart_switched() {
     if (!restarts(*sequence, sequence->length())) continue;
     sequence->restarted_at = sequence->length();
     sequence->computed = 0;
-    table_.release(sequence->pages);
+    release_pages(*sequence);
   }
 }
 
 void Scheduler::make_room() {
+  for (Sequence* sequence : std::span(sequences_).first(running_)) {
+    table_.windows().slide(sequence->window, std::min(sequence->computed, sequence->length()),
+                           sequence->prompt_length);
+  }
   for (int index = 0; index < running_; ++index) {
-    Sequence& sequence = *sequences_[index];
-    while (index < running_ && std::ssize(sequence.pages) < pages_for(sequence)) {
-      if (!table_.grow(sequence.pages)) vacate(*sequences_[--running_]);
-    }
+    while (index < running_ && !take_pages(*sequences_[index])) vacate(*sequences_[--running_]);
   }
 }
 
-// Rows that want logits must run; rows past a change of frequencies are never shared.
+// All that the sequence's next step can need. It keeps what it got, even if that is too little.
+bool Scheduler::take_pages(Sequence& sequence) {
+  while (std::ssize(sequence.pages) < pages_for(sequence)) {
+    if (!table_.grow(sequence.pages)) return false;
+  }
+  const int end = std::min(paged_length(sequence), sequence.computed + limits_.rows);
+  if (!table_.windows().cover(sequence.window, sequence.computed, end)) return false;
+  return sequence.computed + kObservedRows != sequence.compacts_at() ||
+         take_compacted_pages(sequence);
+}
+
+bool Scheduler::take_compacted_pages(Sequence& sequence) {
+  return !sequence.compacted_pages.empty() ||
+         table_.take_for_compaction(sequence.pages, divide_up(sequence.compress_cache, kPageTokens),
+                                    sequence.compacted_pages);
+}
+
+// Rows that want logits must run, as must those that a compaction observes. Rows past a change of
+// frequencies are never shared.
 int Scheduler::reusable_rows(const Sequence& sequence) const {
   if (!sequence.shares_prefix) return 0;
-  const int rows = std::min(sequence.length() - 1, sequence.logits_from);
+  int rows = std::min(sequence.length() - 1, sequence.logits_from);
+  if (sequence.compacts_at() > 0) rows = std::min(rows, sequence.compacts_at() - kObservedRows);
   const bool changed = regime(sequence.length()) != regime(basis(sequence));
   return changed ? std::min(rows, basis(sequence)) : rows;
 }
 
 bool Scheduler::admit(Sequence& sequence) {
+  // It may share all its pages with a running sequence, and so be unable to compact into them.
+  if (sequence.compacts_at() > 0 && unused_pages() * kPageTokens < sequence.compress_cache) {
+    return false;
+  }
   int reusable = reusable_rows(sequence);
   if (limits_.cells > 0) {
     if (!take_cells(sequence, reusable)) return false;
     reusable = cells_.length(sequence.start_cell);
   }
-  const auto prefix = table_.acquire(std::span(sequence.keys).first(reusable),
-                                     regime(basis(sequence)), pages_for(sequence), sequence.pages);
+  const auto prefix =
+      table_.acquire(std::span(sequence.keys).first(reusable), regime(basis(sequence)),
+                     pages_for(sequence), sequence.pages, sequence.window);
   if (!prefix) {
     release_cells(sequence);
     return false;
   }
   if (prefix->copy) copies_.push_back(*prefix->copy);
+  if (prefix->window_copy) window_copies_.push_back(*prefix->window_copy);
   sequence.computed = prefix->rows < sequence.layout.two_way ? 0 : prefix->rows;
   if (sequence.reused < 0) sequence.reused = sequence.computed;
+  take_pages(sequence);  // acquire() saw to it that the window can grow
   return true;
 }
 
-// A snapshot is of use only as far as the pages have the same prefix.
+// A snapshot is of use only as far as the pages have the same prefix, and where they have its
+// window.
 bool Scheduler::take_cells(Sequence& sequence, int reusable) {
   const std::int64_t prompt_regime = regime(basis(sequence));
   const std::span keys(sequence.keys);
   const int cached = table_.cached_rows(keys.first(reusable), prompt_regime);
   sequence.start_cell = cells_.acquire(keys.first(cached), prompt_regime);
-  const int start = cells_.length(sequence.start_cell);
+  int start = cells_.length(sequence.start_cell);
+  while (table_.windows().exists() &&
+         table_.cached_rows(keys.first(start), prompt_regime) < start) {
+    cells_.release(sequence.start_cell);
+    sequence.start_cell = cells_.acquire(keys.first(start - 1), prompt_regime);
+    start = cells_.length(sequence.start_cell);
+  }
   sequence.branch = cached - start > kPromptTail ? cached : 0;
   // A caller that adds a token at a time is about to leave a better snapshot.
   if (start > 0 && sequence.length() - start >= kPromptTail) cells_.renew(sequence.start_cell);
@@ -280,11 +334,18 @@ bool Scheduler::take_cells(Sequence& sequence, int reusable) {
 // Gives up the sequence's pages and cell, with what they hold left for later ones.
 void Scheduler::vacate(Sequence& sequence) {
   settle(sequence);
-  table_.release(sequence.pages);
   if (sequence.cell != kNoCell && sequence.start_cell == kNoCell) {
     publish_cell(sequence, sequence.cell, sequence.computed, CellTable::Demand::likely);
   }
+  release_pages(sequence);
   release_cells(sequence);
+}
+
+void Scheduler::release_pages(Sequence& sequence) {
+  table_.release(sequence.pages);
+  table_.release(sequence.compacted_pages);
+  table_.windows().release(sequence.window);
+  sequence.dropped = 0;
 }
 
 void Scheduler::release_cells(Sequence& sequence) {
@@ -294,7 +355,7 @@ void Scheduler::release_cells(Sequence& sequence) {
 
 void Scheduler::publish_cell(const Sequence& sequence, CellId cell, int length,
                              CellTable::Demand demand) {
-  if (!sequence.shares_prefix || length == 0) return;
+  if (!offers(sequence) || length == 0) return;
   cells_.publish(cell, std::span(sequence.keys).first(length), regime(basis(sequence)), demand);
 }
 
@@ -303,7 +364,7 @@ std::span<const Snapshot> Scheduler::plan_snapshots(const Sequence& sequence, in
   const std::size_t first = snapshots_.size();
   for (int row = 1; row <= rows; ++row) {
     const int length = sequence.computed + row;
-    if (sequence.shares_prefix &&
+    if (offers(sequence) &&
         (length % kSnapshotInterval == 0 || is_likely_branch(sequence, length))) {
       if (const CellId cell = cells_.take(); cell != kNoCell) snapshots_.push_back({row, cell});
     }
@@ -315,6 +376,21 @@ std::span<const Snapshot> Scheduler::plan_snapshots(const Sequence& sequence, in
   return std::span(snapshots_).subspan(first);
 }
 
+// About `wanted`. The rows that a compaction observes come all together, and end the sequence's
+// part of the step.
+int Scheduler::rows_to_run(Sequence& sequence, int wanted) {
+  const int end = sequence.compacts_at();
+  if (end == 0) return std::min(sequence.rows_left(), wanted);
+  const int rows = end - sequence.computed;
+  const int picked = std::max(1, end - std::max(sequence.computed, sequence.logits_from));
+  if (rows <= std::max(wanted, kObservedRows) && std::ssize(tokens_) + rows <= limits_.rows &&
+      std::ssize(picked_) + picked <= limits_.picked_rows && take_compacted_pages(sequence)) {
+    return rows;
+  }
+  if (rows == kObservedRows) held_up_ = true;
+  return std::min(rows - kObservedRows, wanted);
+}
+
 void Scheduler::schedule(Sequence& sequence, int end_row) {
   const int first_row = static_cast<int>(tokens_.size());
   // Rows that see one another run together: again and again, if more want logits than a step gives.
@@ -322,7 +398,7 @@ void Scheduler::schedule(Sequence& sequence, int end_row) {
   if (first_row + two_way - sequence.computed > limits_.rows) return;
   end_row = std::max(end_row, first_row + two_way - sequence.computed);
   sequence.repeats = false;
-  const int end = sequence.computed + std::min(sequence.rows_left(), end_row - first_row);
+  const int end = sequence.computed + rows_to_run(sequence, end_row - first_row);
   for (int position = sequence.computed; position < end; ++position) {
     const int ahead = position - sequence.length();
     if (position >= sequence.logits_from || ahead >= -1) {
@@ -353,7 +429,12 @@ void Scheduler::schedule(Sequence& sequence, int end_row) {
        .start_cell = sequence.start_cell != kNoCell ? sequence.start_cell
                                                     : cell_after(sequence, sequence.computed),
        .end_cell = cell_after(sequence, sequence.computed + rows),
-       .snapshots = plan_snapshots(sequence, rows)});
+       .snapshots = plan_snapshots(sequence, rows),
+       .window_pages = sequence.window.pages,
+       .dropped = sequence.dropped});
+  if (sequence.computed + rows == sequence.compacts_at()) {
+    parts_.back().compaction = {sequence.compress_cache, sequence.compacted_pages};
+  }
   part_owners_.push_back(&sequence);
 }
 
@@ -372,16 +453,22 @@ void Scheduler::commit() {
       cells_.release(cell);
     }
     publish_rows(sequence, first);
+    if (const int kept = parts_[index].compaction.kept; kept > 0) {
+      table_.release(sequence.pages);
+      sequence.pages.swap(sequence.compacted_pages);
+      sequence.dropped = sequence.computed - kept;
+    }
   }
 }
 
 // Offers the computed rows from `first` on to later sequences, but for those of guesses.
 void Scheduler::publish_rows(Sequence& sequence, int first) {
-  if (!sequence.shares_prefix) return;
+  if (!offers(sequence)) return;
   const std::int64_t prompt_regime = regime(basis(sequence));
   int end = std::min(sequence.computed, sequence.length());
   while (end > std::max(first, basis(sequence)) && regime(end) != prompt_regime) --end;
-  table_.publish(sequence.pages, std::span(sequence.keys).first(end), first, prompt_regime);
+  table_.publish(sequence.pages, sequence.window, std::span(sequence.keys).first(end), first,
+                 prompt_regime);
 }
 
 // No regime falls as the length grows, so two sums are equal only if all their terms are.

@@ -39,6 +39,9 @@ struct Sequence {
   int logits_from = INT_MAX;  // rows from here on are picked, and so is the last
   bool shares_prefix = true;
   int resumed = 0;  // of the prompt's last tokens, those that an earlier request generated
+  // Compaction::kept, for the prompt before those. A step must then have room for kObservedRows
+  // rows, and for the logits of as many.
+  int compress_cache = 0;
 
   // The scheduler's.
   int computed = 0;      // with the rows of guesses, until those are settled
@@ -46,15 +49,24 @@ struct Sequence {
   int restarted_at = 0;  // its length when its frequencies switched and it began again
   int reused = -1;       // rows found in the cache when it first ran
   std::vector<PageId> pages;
-  CellId cell = kNoCell;        // its own recurrent state
-  CellId start_cell = kNoCell;  // the snapshot that it goes on from, until it has run
-  int branch = 0;               // where it left a cached sequence that had no snapshot near
+  HeldWindow window;
+  std::vector<PageId> compacted_pages;  // taken for the compaction, until it has run
+  int dropped = 0;                      // by the compaction
+  CellId cell = kNoCell;                // its own recurrent state
+  CellId start_cell = kNoCell;          // the snapshot that it goes on from, until it has run
+  int branch = 0;                       // where it left a cached sequence that had no snapshot near
   Guesses guesses;
   int drafted = 0;   // the guesses that were settled
   int accepted = 0;  // of those, the right ones
 
   int length() const { return static_cast<int>(tokens.size()); }
   int rows_left() const { return length() + static_cast<int>(guesses.tokens.size()) - computed; }
+
+  // The length at which it is still to be compacted, or 0.
+  int compacts_at() const {
+    const int prompt = prompt_length - resumed;
+    return compress_cache > 0 && prompt > compress_cache && dropped == 0 ? prompt : 0;
+  }
 };
 
 // Decides which rows each step computes. It has no threads, clocks, tensors or text, and only
@@ -66,6 +78,7 @@ class Scheduler {
     std::span<Sequence* const> sequences;  // one for each of the batch's
     std::span<Sequence* const> owners;     // one for each picked row
     std::span<const PageCopy> copies;      // to carry out first, in order
+    std::span<const PageCopy> window_copies;
 
     void run(Executor& executor, std::span<float> logits) const;
   };
@@ -103,21 +116,26 @@ class Scheduler {
   void reset();
 
   int unused_pages() const { return table_.unused_pages(); }
+  int unused_window_pages() const { return table_.windows().unused_pages(); }
   int unused_cells() const { return cells_.unused_cells(); }
 
  private:
   bool restarts(const Sequence& sequence, int length) const;
   void restart_switched();
   void make_room();
+  bool take_pages(Sequence& sequence);
+  bool take_compacted_pages(Sequence& sequence);
   bool admit(Sequence& sequence);
   bool take_cells(Sequence& sequence, int reusable);
   void vacate(Sequence& sequence);
+  void release_pages(Sequence& sequence);
   void release_cells(Sequence& sequence);
   bool may_admit() const;
   int reusable_rows(const Sequence& sequence) const;
   void schedule_prompts(int end_row);
   void let_shorter_pass(const Sequence& long_prompt, int end_row);
   bool awaits_rows(const Sequence* sequence) const;
+  int rows_to_run(Sequence& sequence, int wanted);
   void schedule(Sequence& sequence, int end_row);
   std::span<const Snapshot> plan_snapshots(const Sequence& sequence, int rows);
   void publish_rows(Sequence& sequence, int first);
@@ -141,7 +159,9 @@ class Scheduler {
   std::vector<BatchSequence> parts_;
   std::vector<Sequence*> part_owners_;
   std::vector<PageCopy> copies_;
+  std::vector<PageCopy> window_copies_;
   std::vector<Snapshot> snapshots_;
+  bool held_up_ = false;  // rows that must run together found no room, so nobody else is let in
 };
 
 }  // namespace nybble

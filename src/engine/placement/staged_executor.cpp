@@ -27,6 +27,7 @@ void for_slices(const BatchSequence& sequence, int begin, int end, const Visit& 
 StagedExecutor::StagedExecutor(std::vector<Stage> stages, Route route,
                                std::optional<HandOver> handover)
     : limits_(stages.front().executor->limits()),
+      compacts_(stages.size() == 1 && stages.front().executor->compacts()),
       sides_(make_sides(std::move(stages))),
       route_(std::move(route)),
       handover_(std::move(handover)) {
@@ -103,6 +104,7 @@ bool StagedExecutor::is_decoding(const BatchSequence& sequence) const {
 }
 
 int StagedExecutor::choose_side(const BatchSequence& sequence, int decoding) const {
+  if (sequence.compaction.kept > 0 || sequence.dropped > 0) return 0;
   const std::vector<Speed>& speeds = route_.speeds;
   if (is_decoding(sequence)) {
     // The CPU decodes many sequences in one pass over the weights; other devices were timed on one.
@@ -149,7 +151,8 @@ int StagedExecutor::holder(PageId page) const {
 }
 
 double StagedExecutor::fetch_missing(int side, const BatchSequence& sequence) {
-  if (!handover_ || sides_.size() == 1 || missing_slots(side, sequence) == 0) return 0;
+  if (!handover_ || sides_.size() == 1 || sequence.dropped > 0) return 0;
+  if (missing_slots(side, sequence) == 0) return 0;
   const double start = steady_seconds();
   std::vector<int>& held = sides_[side].held;
   for (int source = 0; source < std::ssize(sides_); ++source) {
@@ -191,6 +194,7 @@ void StagedExecutor::run_part(const Batch& batch, std::size_t begin, std::size_t
        part(batch.coordinates)},
       logits.subspan((first_picked - batch.picked.begin()) * width, picked_.size() * width));
   for (const BatchSequence& sequence : sequences_) {
+    if (sequence.dropped > 0) continue;  // nobody else reads its pages before writing them anew
     for_slices(sequence, sequence.cached, sequence.cached + sequence.rows,
                [&](const Slice& slice) { note_written(side, slice); });
   }
@@ -207,6 +211,10 @@ void StagedExecutor::copy_page(PageId from, PageId to, int count) {
     side.held[to] = std::min(side.held[from], count);
     if (side.held[to] > 0) side.executor->copy_page(from, to, side.held[to]);
   }
+}
+
+void StagedExecutor::copy_window_page(PageId from, PageId to, int count) {
+  sides_.front().executor->copy_window_page(from, to, count);
 }
 
 void StagedExecutor::read_state(int state, const Slice& slice, StateRows out) const {

@@ -64,6 +64,8 @@ class StagedExecutor final : public Executor {
   Limits limits() const override { return limits_; }
   void run(const Batch& batch, std::span<float> logits) override;
   void copy_page(PageId from, PageId to, int count) override;
+  void copy_window_page(PageId from, PageId to, int count) override;
+  bool compacts() const override { return compacts_; }
   void read_state(int state, const Slice& slice, StateRows out) const override;
   void write_state(int state, const Slice& slice, ConstStateRows in) override;
   std::vector<OpTime> take_profile() override;
@@ -88,6 +90,9 @@ class StagedExecutor final : public Executor {
   void note_written(int side, const Slice& slice);
 
   const Limits limits_;
+  // Only a model that starts on one device has a window pool or compacts. If stages join it, the
+  // first keeps the compacted sequences.
+  const bool compacts_;
   std::vector<Side> sides_;
   Route route_;
   std::optional<HandOver> handover_;
