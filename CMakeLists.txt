@@ -5,7 +5,11 @@ option(NYBBLE_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(NYBBLE_UNITY "Compile several files at once: quicker in all, slower after an edit" ON)
 
 include(cmake/Compiler.cmake)
-include(cmake/Dependencies.cmake)
+if(MINGW AND CMAKE_CROSSCOMPILING)
+  include(cmake/windows/Dependencies.cmake)
+else()
+  include(cmake/Dependencies.cmake)
+endif()
 include(cmake/Layers.cmake)
 
 # In dependency order. docs/architecture.md says what each layer may use.
@@ -17,6 +21,12 @@ foreach(folder
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(CMAKE_BUILD_TYPE STREQUAL "Quick")  # the code that computes is as released, the rest at -O0
+  foreach(name base quant cpu portable avx2 avx_vnni avx512_vnni reference calibration)
+    target_compile_options(nybble_${name} BEFORE PRIVATE -O2)
+  endforeach()
+endif()
 
 set(NYBBLE_PYTHON "" CACHE FILEPATH "A Python with nanobind, to build the package for")
 if(SKBUILD OR EXISTS "${NYBBLE_PYTHON}")

@@ -13,11 +13,24 @@ function(nybble_unity target)
   endforeach()
 endfunction()
 
+# nybble_sources(VARIABLE PATTERN)
+# The files below the current folder, less those in the other system's posix/ or windows/.
+function(nybble_sources variable pattern)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${pattern})
+  if(WIN32)
+    list(FILTER sources EXCLUDE REGEX "^posix/")
+  else()
+    list(FILTER sources EXCLUDE REGEX "^windows/")
+  endif()
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 # nybble_layer(NAME [USES targets...] [PRIVATE targets...])
 # Makes the static library nybble_NAME from every source file below the current folder.
 function(nybble_layer name)
   cmake_parse_arguments(ARG "" "" "USES;PRIVATE" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  nybble_sources(sources *.cpp)
   if(NOT sources)  # headers only
     add_library(nybble_${name} INTERFACE)
     target_include_directories(nybble_${name}
@@ -36,7 +49,7 @@ endfunction()
 # Makes the program NAME_tests from the current folder's *_test.cpp files.
 function(nybble_test name)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+  nybble_sources(sources *_test.cpp)
   add_executable(${name}_tests ${sources})
   nybble_unity(${name}_tests)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -17,7 +17,10 @@ packages_of() {
     fuzz) echo clang-19 libclang-rt-19-dev ;;
     lint) echo clang-format-19 clang-tidy-19 git ;;
     python) echo python3 python3-venv ;;
-    *) echo "packages.sh: no group '$1'; there are build, test, fuzz, lint and python" >&2; return 2 ;;
+    windows) echo dpkg-dev g++-mingw-w64-x86-64-posix wine wine64 ;;
+    *)
+      echo "packages.sh: no group '$1'; there are build, test, fuzz, lint, python and windows" >&2
+      return 2 ;;
   esac
 }
 

@@ -8,6 +8,7 @@
 #include "base/durable_file.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/paths.h"
 #include "base/text_file.h"
 #include "bench_record.h"
 #include "bench_table.h"
@@ -50,7 +51,7 @@ std::vector<Json> read_records(const std::string& path) {
 // Through links, so that a link stays one and two names of a file compare equal.
 fs::path resolved(const fs::path& path) {
   std::error_code error;
-  const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  const fs::path real = real_path(path, error);
   return error ? path : real;
 }
 

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <vector>
 
 #include "base/error.h"
+#include "base/process_exit.h"
 #include "base/terminal.h"
 
 namespace nybble::cli {
@@ -91,7 +91,7 @@ Model load_model(const std::string& model, const LoadOptions& options) {
 
 void abandon_background_work(int status) {
   release_settled_models();
-  if (!unsettled_models().empty()) std::quick_exit(status);
+  if (!unsettled_models().empty()) exit_at_once(status);
 }
 
 std::string describe_placement(const Placement& placement) {

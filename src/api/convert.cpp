@@ -14,6 +14,7 @@
 #include "api/recipe.h"
 #include "base/companion_files.h"
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/staged_folder.h"
 #include "base/text_file.h"
 #include "base/tokenizer_files.h"
@@ -61,7 +62,7 @@ void check_replaceable(const fs::path& folder) {
   if (folder.empty()) fail(ErrorKind::invalid_argument, "name a folder to save the model in");
   std::error_code error;
   // As StagedFolder resolves it: "absent/../full" names the folder "full".
-  const fs::path target = fs::weakly_canonical(fs::absolute(folder, error), error);
+  const fs::path target = real_path(folder, error);
   if (!fs::exists(target, error)) return;
   if (!fs::is_directory(target, error)) {
     fail(ErrorKind::invalid_argument, "{} is a file; name a new or empty folder", folder.string());
@@ -80,7 +81,7 @@ void check_replaceable(const fs::path& folder) {
 
 void check_not_source(const fs::path& folder, const fs::path& source) {
   std::error_code error;
-  if (fs::equivalent(fs::weakly_canonical(fs::absolute(folder, error), error), source, error)) {
+  if (fs::equivalent(real_path(folder, error), source, error)) {
     fail(ErrorKind::invalid_argument,
          "{} is the model that is being converted; name another folder to save it in",
          folder.string());
@@ -89,7 +90,7 @@ void check_not_source(const fs::path& folder, const fs::path& source) {
 
 void check_space(const fs::path& folder, std::size_t bytes) {
   std::error_code error;
-  fs::path existing = fs::absolute(folder, error);
+  fs::path existing = real_path(folder, error);
   while (existing.has_relative_path() && !fs::exists(existing, error)) {
     existing = existing.parent_path();
   }
@@ -205,7 +206,7 @@ SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
   SaveSource source{.files = planned_files(plan), .vectors = plan.checkpoint.used_vectors()};
   if (plan.info.folder.empty()) return source;
   std::error_code error;
-  source.folder = fs::absolute(plan.info.folder, error);
+  source.folder = absolute_path(plan.info.folder, error);
   // A pipe can be read only once, and the tokenizer needs it.
   if (fs::is_regular_file(options.chat_template, error)) {
     source.files.merge(named_template(options));

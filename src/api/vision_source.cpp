@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "base/json.h"
+#include "base/paths.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/projector.h"
@@ -128,7 +129,7 @@ fs::path find_projector_in(const fs::path& folder, const std::set<std::string>& 
 // A repository keeps large models in subfolders, and their tower at its top.
 fs::path find_projector(const fs::path& model) {
   std::error_code error;
-  const fs::path folder = fs::absolute(model, error).parent_path();
+  const fs::path folder = absolute_path(model, error).parent_path();
   const std::set<std::string> words = model_words(model.filename().string());
   const fs::path found = find_projector_in(folder, words);
   const bool nested = folder.parent_path().parent_path().filename() == "snapshots";

@@ -1,3 +1,6 @@
-nybble_layer(base
-  USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE PkgConfig::hwloc PkgConfig::libedit ${CMAKE_DL_LIBS})
+if(WIN32)
+  set(system setupapi)
+else()
+  set(system PkgConfig::hwloc PkgConfig::libedit ${CMAKE_DL_LIBS})
+endif()
+nybble_layer(base USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE ${system})

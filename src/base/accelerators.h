@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
+// What the system knows of Intel's GPUs and NPUs; no library of theirs is loaded. On Linux it comes
+// from a few small files, and `root` stands for "/".
 namespace nybble {
 
 struct IntelDevices {
@@ -9,8 +12,16 @@ struct IntelDevices {
   bool npu = false;
 };
 
-// What the kernel has a driver for, from a few small files; no library is loaded. Under WSL, whose
-// GPU shows no vendor, there may always be one. `root` stands for "/".
+// What the kernel has a driver for. Under WSL, whose GPU shows no vendor, there may always be one.
 IntelDevices find_intel_devices(const std::filesystem::path& root = "/");
+
+struct DeviceTrouble {
+  bool has_hardware = false;
+  std::string reason;
+  std::string remedy;
+};
+
+// Why OpenVINO might list no Intel GPU, or else NPU.
+DeviceTrouble diagnose_intel_device(bool gpu, const std::filesystem::path& root = "/");
 
 }  // namespace nybble

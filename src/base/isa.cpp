@@ -3,11 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <cstdlib>
+#include <bit>
 
 #include "base/error.h"
+#include "base/user_folders.h"
 
-#if defined(__x86_64__)
+#if defined(_M_X64) && !defined(__GNUC__)
+#include <intrin.h>
+#elif defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__)
 #include <asm/hwcap.h>
@@ -17,33 +20,52 @@
 namespace nybble {
 namespace {
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(_M_X64)
 constexpr std::array kCompiled = {Isa::portable, Isa::avx2, Isa::avx_vnni, Isa::avx512_vnni};
 
 struct Registers {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
 
+#if defined(__GNUC__)
 Registers cpuid(unsigned leaf, unsigned subleaf) {
   Registers r;
   __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
   return r;
 }
 
+// XCR0: which registers the system saves on a switch of threads.
+unsigned saved_registers() {
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  return saved;
+}
+#else
+Registers cpuid(unsigned leaf, unsigned subleaf) {
+  std::array<int, 4> words{};
+  __cpuidex(words.data(), static_cast<int>(leaf), static_cast<int>(subleaf));
+  return std::bit_cast<Registers>(words);
+}
+
+unsigned saved_registers() { return static_cast<unsigned>(_xgetbv(0)); }
+#endif
+
 bool has(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
 bool is_supported(Isa isa) {
+  constexpr unsigned kFmaXsaveAvxF16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
+  constexpr unsigned kAvx2 = 1U << 5;
+  constexpr unsigned kAvxVnni = 1U << 4;
+  constexpr unsigned kAvx512FDqBwVl = 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
+  constexpr unsigned kAvx512Vnni = 1U << 11;
   if (isa == Isa::portable) return true;
-  if (!has(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return false;
-  // XCR0 says which registers the system saves on a switch of threads.
-  unsigned saved = 0;
-  asm("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  if (!has(cpuid(1, 0).ecx, kFmaXsaveAvxF16c)) return false;
+  const unsigned saved = saved_registers();
   const Registers features = cpuid(7, 0);
-  if (!has(saved, 0x06) || !has(features.ebx, bit_AVX2)) return false;
-  if (isa == Isa::avx_vnni) return features.eax >= 1 && has(cpuid(7, 1).eax, 1U << 4);
+  if (!has(saved, 0x06) || !has(features.ebx, kAvx2)) return false;
+  if (isa == Isa::avx_vnni) return features.eax >= 1 && has(cpuid(7, 1).eax, kAvxVnni);
   if (isa == Isa::avx512_vnni) {
-    return has(saved, 0xE6) && has(features.ecx, bit_AVX512VNNI) &&
-           has(features.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    return has(saved, 0xE6) && has(features.ecx, kAvx512Vnni) && has(features.ebx, kAvx512FDqBwVl);
   }
   return true;
 }
@@ -76,8 +98,8 @@ std::vector<Isa> supported_isas() {
 }
 
 Isa preferred_isa() {
-  const char* cap = std::getenv("NYBBLE_ISA");
-  if (cap == nullptr || *cap == '\0') return supported_isas().back();
+  const std::string cap = environment_value("NYBBLE_ISA").value_or("");
+  if (cap.empty()) return supported_isas().back();
   Isa best = Isa::portable;
   std::vector<std::string_view> names;
   for (const Isa isa : kCompiled) {

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <functional>
+#include <optional>
 #include <string>
 
 namespace nybble {
@@ -18,15 +19,12 @@ struct InputLine {
 class LineEditor {
  public:
   LineEditor();
-  LineEditor(const LineEditor&) = delete;
-  LineEditor& operator=(const LineEditor&) = delete;
-  ~LineEditor();
 
   InputLine read(std::string prompt);
 
  private:
-  class Terminal;
-  std::unique_ptr<Terminal> terminal_;  // null if the input is a file or a pipe
+  // Null if the input is a file or a pipe.
+  std::function<std::optional<std::string>(std::string)> read_terminal_;
 };
 
 }  // namespace nybble

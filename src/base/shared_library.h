@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace nybble {
 
@@ -12,8 +13,11 @@ class SharedLibrary {
   // A path without a folder is looked for where the system keeps libraries. Throws ErrorKind::io.
   explicit SharedLibrary(const std::filesystem::path& path);
 
-  // What the system calls the library `name`: libNAME.so. A version may follow that.
+  // What the system calls the library `name`: NAME.dll, or libNAME.so and perhaps a version.
   static std::string file_name(std::string_view name);
+
+  // Folders in or below which libraries are installed: /usr and its like, or the program's own.
+  static std::vector<std::filesystem::path> usual_places();
 
   // Throws ErrorKind::unsupported if the library lacks it.
   template <typename Function>

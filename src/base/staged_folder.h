@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <system_error>
 
 namespace nybble {
 
@@ -27,7 +28,7 @@ class StagedFolder {
  private:
   void end_file();
   void replace_target();
-  [[noreturn]] void fail_to_write(int code) const;
+  void check(std::error_code error) const;
 
   std::filesystem::path target_;
   std::filesystem::path staging_;

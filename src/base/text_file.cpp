@@ -102,8 +102,11 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t most, std:
     }
   }
   if (!file.eof()) {
-    fail(errno == ENOENT ? ErrorKind::not_found : ErrorKind::io, "cannot read {}: {}",
-         path.string(), std::generic_category().message(errno));
+    const int code = errno;
+    std::error_code ignored;  // of a folder, Windows would say that permission is denied
+    fail(code == ENOENT ? ErrorKind::not_found : ErrorKind::io, "cannot read {}: {}", path.string(),
+         std::generic_category().message(std::filesystem::is_directory(path, ignored) ? EISDIR
+                                                                                      : code));
   }
   return bytes;
 }

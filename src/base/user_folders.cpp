@@ -1,25 +1,9 @@
 #include "base/user_folders.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
-#include <array>
 #include <cctype>
-#include <cstdlib>
-#include <string_view>
 
 namespace nybble {
 namespace {
-
-std::optional<std::string> home_folder() {
-  if (auto home = environment_value("HOME")) return home;
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 1 << 14> strings{};
-  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
-  if (found == nullptr) return std::nullopt;
-  return found->pw_dir;
-}
 
 // An unset variable stays as it is written.
 std::string expand_variables(std::string text) {
@@ -42,16 +26,11 @@ std::string expand_variables(std::string text) {
 
 }  // namespace
 
-std::optional<std::string> environment_value(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
-
 std::optional<std::filesystem::path> environment_path(const char* name) {
   auto text = environment_value(name);
   if (!text) return std::nullopt;
-  if (*text == "~" || text->starts_with("~/")) text->replace(0, 1, home_folder().value_or("~"));
+  if (*std::filesystem::path(*text).begin() == "~")
+    text->replace(0, 1, home_folder().value_or("~"));
   return expand_variables(*text);
 }
 

@@ -3,6 +3,7 @@
 #include "base/durable_file.h"
 #include "base/error.h"
 #include "base/gguf_names.h"
+#include "base/paths.h"
 #include "base/text_file.h"
 #include "hub/names.h"
 
@@ -96,12 +97,6 @@ fs::path ModelCache::snapshot_file(const std::string& commit, const std::string&
          printable(name));
   }
   return snapshot(commit) / name;
-}
-
-std::optional<std::uint64_t> size_on_disk(const fs::path& path) {
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  return error ? std::nullopt : std::optional<std::uint64_t>(size);
 }
 
 }  // namespace nybble::hub

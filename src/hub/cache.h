@@ -42,7 +42,4 @@ class ModelCache {
   std::filesystem::path locks_;
 };
 
-// Nothing unless `path` leads to a regular file.
-std::optional<std::uint64_t> size_on_disk(const std::filesystem::path& path);
-
 }  // namespace nybble::hub

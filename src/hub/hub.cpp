@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/durable_file.h"
+#include "base/paths.h"
 #include "hub/cache.h"
 #include "hub/client.h"
 #include "hub/selection.h"

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "base/json.h"
+#include "base/paths.h"
 #include "base/tokenizer_files.h"
 #include "hub/cache.h"
 #include "hub/names.h"

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <system_error>
 
+#include "base/this_system.h"
+
 namespace nybble::telemetry {
 namespace {
 
@@ -70,6 +72,10 @@ Counters::Counters(const fs::path& sysfs) {
 }
 
 void Counters::find_energy(const fs::path& sysfs) {
+  if (kThisSystem == System::windows) {
+    energy_problem_ = "on Windows, Nybble reads no energy, NPU or GPU counters";
+    return;
+  }
   const fs::path folder = sysfs / "class" / "powercap";
   bool denied = false;
   bool package_unread = false;

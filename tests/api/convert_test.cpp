@@ -1,10 +1,13 @@
+#if !defined(_WIN32)
 #include <sys/resource.h>
+#endif
 
 #include <csignal>
 #include <set>
 
 #include "api/run_model.h"
 #include "checkpoint/tiny_model.h"
+#include "support/link.h"
 
 namespace nybble::testing {
 namespace {
@@ -13,7 +16,8 @@ using Names = std::set<std::string>;
 
 Names names_in(const fs::path& folder) {
   Names names;
-  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  for (const auto& entry : fs::directory_iterator(folder))
+    names.insert(entry.path().filename().string());
   return names;
 }
 
@@ -66,7 +70,7 @@ TEST_F(Convert, CopiesASavedModelExactlyAndWarnsOnlyOfAnotherType) {
 
 TEST_F(Convert, TakesAlongWhatTheModelNeedsAsPlainFiles) {
   write_file(root_ / "blob", R"({"eos_token_id": 5})");
-  fs::create_symlink(root_ / "blob", root_ / "source/generation_config.json");
+  link_or_copy(root_ / "blob", root_ / "source/generation_config.json");
   write_file(root_ / "source/additional_chat_templates/tool_use.jinja", "tools");
   write_file(root_ / "source/README.md", "notes");
   Model::convert(source_, saved_);
@@ -93,13 +97,6 @@ TEST_F(Convert, ReplacesOnlyAnEmptyFolderOrAnEarlierSavedModel) {
   EXPECT_TRUE(refused(source_, "", "folder"));
   EXPECT_EQ(read_file(saved_ + "/notes.txt"), "mine");
   EXPECT_EQ(Model::inspect(other).family, "gpt2");
-
-  fs::remove(saved_ + "/notes.txt");
-  fs::create_directory_symlink(saved_, root_ / "link");
-  EXPECT_TRUE(refused(saved_ + "/config.json", root_ / "link", "being converted"));
-  Model::convert(other, root_ / "link");
-  EXPECT_TRUE(fs::is_symlink(root_ / "link"));
-  EXPECT_EQ(Model::inspect(saved_).family, "gpt2");
 }
 
 TEST_F(Convert, KeepsAFileThatAppearsMeanwhile) {
@@ -119,6 +116,17 @@ TEST_F(Convert, LeavesARunningModelAndAnotherConversionAlone) {
   Model::convert(source_, saved_, {.low_bit = "f32", .on_progress = beside});
   EXPECT_EQ(Model::inspect(saved_).low_bit, "f32");
   EXPECT_EQ(run_greedy(running).logits, before.logits);
+}
+
+#if !defined(_WIN32)  // these need links, limits on a file's size, and fork()
+TEST_F(Convert, FollowsALink) {
+  Model::convert(source_, saved_);
+  fs::create_directory_symlink(saved_, root_ / "link");
+  EXPECT_TRUE(refuses([&] { Model::convert(saved_ + "/config.json", root_ / "link"); }, kInvalid,
+                      {"being converted"}));
+  Model::convert(tiny_gpt2().write(root_ / "other"), root_ / "link");
+  EXPECT_TRUE(fs::is_symlink(root_ / "link"));
+  EXPECT_EQ(Model::inspect(saved_).family, "gpt2");
 }
 
 TEST_F(Convert, AFailedWriteLosesNothing) {
@@ -150,6 +158,7 @@ TEST_F(ConvertDeathTest, AKillLosesNothingAndItsRemainsAreCleanedUp) {
   Model::convert(source_, saved_);
   expect_only_the_earlier_model();
 }
+#endif
 
 // Never save these folders again: users' models of every version must load for ever. Their expected
 // logits are those of transformers, as tests/reference/test_saved_format.py checks.

@@ -2,6 +2,7 @@
 
 #include "checkpoint/saved_format.h"
 #include "checkpoint/tiny_model.h"
+#include "support/link.h"
 
 namespace nybble::testing {
 namespace {
@@ -151,8 +152,8 @@ TEST_F(ModelFolder, OpensFromAnyOfItsFilesAndThroughTheHubsLinks) {
   write_file(repository / "blobs" / "1", "\xEF\xBB\xBF{\r\n\"size\": 3\r\n}");
   write_file(repository / "blobs" / "2", file_with("a"));
   fs::create_directories(snapshot);
-  fs::create_symlink("../../blobs/1", snapshot / "config.json");
-  fs::create_symlink("../../blobs/2", snapshot / "model.safetensors");
+  link_or_copy("../../blobs/1", snapshot / "config.json");
+  link_or_copy("../../blobs/2", snapshot / "model.safetensors");
   for (const fs::path& path :
        {repository, snapshot, snapshot / "config.json", snapshot / "model.safetensors"}) {
     EXPECT_EQ(find_model_folder(path), snapshot);

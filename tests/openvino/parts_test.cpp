@@ -145,25 +145,6 @@ TEST(Shapes, StaticOnesAreFewAndCoverTheContext) {
   }
 }
 
-using Absence = InFolder;
-
-TEST_F(Absence, EachCauseHasItsRemedy) {
-  for (const auto& [target, entry, node, driver] :
-       {std::tuple(Target::npu, "accel/accel0", "dev/accel/accel0", "linux-npu-driver"),
-        {Target::gpu, "drm/renderD129", "dev/dri/renderD129", "intel-opencl-icd"}}) {
-    const fs::path vendor = root / "sys/class" / entry / "device/vendor";
-    replace_file(vendor, "0x10de\n");
-    EXPECT_THAT(explain_absence(target, root).reason, HasSubstr("no Intel"));
-    replace_file(vendor, "0x8086\n");
-    EXPECT_THAT(explain_absence(target, root).remedy, HasSubstr("--device"));
-    fs::create_directories(root / node);  // which not even root can open for writing
-    EXPECT_THAT(explain_absence(target, root).remedy, HasSubstr("render group"));
-    fs::remove(root / node);
-    replace_file(root / node, "");
-    EXPECT_THAT(explain_absence(target, root).remedy, HasSubstr(driver));
-  }
-}
-
 using Entries = InFolder;
 
 TEST_F(Entries, AnyChangedByteEmptiesOne) {

@@ -6,7 +6,6 @@
 #include <map>
 #include <random>
 
-#include "base/accelerators.h"
 #include "base/durable_file.h"
 #include "base/text_file.h"
 #include "engine/placement/auto_placer.h"
@@ -224,6 +223,7 @@ TEST_F(Auto, ACompileThatKeepsCrashingIsGivenUp) {
   EXPECT_EQ(npu.compiles, 0);
 }
 
+#if !defined(_WIN32)  // where the child of a death test has a folder of its own
 TEST_F(Auto, OnlyADeathLeavesAMarker) {
   const fs::path path = file().marker("npu");
   const auto end_in_a_compile = [&](bool orderly) {
@@ -239,6 +239,7 @@ TEST_F(Auto, OnlyADeathLeavesAMarker) {
   EXPECT_EXIT(end_in_a_compile(true), ::testing::ExitedWithCode(0), "");
   EXPECT_FALSE(fs::exists(path));
 }
+#endif
 
 TEST_F(Auto, EnergyChoosesAmongThoseNoSlowerThanTheCpu) {
   add("gpu", 10, 2).watts = 30;
@@ -403,18 +404,6 @@ TEST(Choice, IsNeverSlowerThanTheCpuAndAlwaysFits) {
     left_the_cpu += choice.is_cpu_alone() ? 0 : 1;
   }
   EXPECT_GT(left_the_cpu, 500);
-}
-
-TEST_F(Auto, OnlyIntelDevicesAreCandidates) {
-  EXPECT_FALSE(find_intel_devices(folder).gpu);
-  replace_file(folder / "sys/class/drm/renderD128/device/vendor", "0x10de\n");
-  replace_file(folder / "sys/class/accel/accel0/device/vendor", "0x1022\n");
-  EXPECT_FALSE(find_intel_devices(folder).gpu);
-  EXPECT_FALSE(find_intel_devices(folder).npu);
-  replace_file(folder / "sys/class/drm/renderD129/device/vendor", "0x8086\n");
-  replace_file(folder / "sys/class/accel/accel1/device/vendor", "0x8086\n");
-  EXPECT_TRUE(find_intel_devices(folder).gpu);
-  EXPECT_TRUE(find_intel_devices(folder).npu);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "backends/openvino/folders.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/paths.h"
 #include "base/text_file.h"
 
 namespace nybble::openvino {
@@ -136,8 +137,7 @@ bool CacheEntry::close() {
     replace_file(folder_ / kList, checksums());
     return false;
   }
-  std::error_code error;
-  fs::last_write_time(folder_, fs::file_time_type::clock::now(), error);
+  touch(folder_);
   return true;
 }
 

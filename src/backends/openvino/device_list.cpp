@@ -1,17 +1,14 @@
 #include "backends/openvino/device_list.h"
 
 #include <array>
-#include <fstream>
 
-#include "backends/openvino/folders.h"
 #include "backends/openvino/library.h"
 #include "backends/openvino/runtime.h"
+#include "base/accelerators.h"
 #include "base/error.h"
 
 namespace nybble::openvino {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::array kTargets = {Target::gpu, Target::npu, Target::openvino_cpu,
                                  Target::npu_emulated};
@@ -71,19 +68,6 @@ Device describe(Target target, const std::string& id) {
   return device;
 }
 
-// The device files of Intel's hardware of that kind.
-std::vector<fs::path> intel_nodes(bool gpu, const fs::path& root) {
-  std::vector<fs::path> nodes;
-  for (const fs::path& entry :
-       entries_of(root / "sys/class" / (gpu ? "drm" : "accel"), gpu ? "renderD" : "accel")) {
-    std::string vendor;
-    std::ifstream(entry / "device/vendor") >> vendor;
-    if (vendor != kIntel) continue;
-    nodes.push_back(root / "dev" / (gpu ? "dri" : "accel") / entry.filename());
-  }
-  return nodes;
-}
-
 }  // namespace
 
 std::span<const Target> all_targets() { return kTargets; }
@@ -97,49 +81,26 @@ std::optional<Target> find_target(std::string_view name) {
   return std::nullopt;
 }
 
-Availability explain_absence(Target target, const fs::path& root) {
-  const bool gpu = target == Target::gpu;
-  const std::vector<fs::path> nodes = intel_nodes(gpu, root);
-  if (nodes.empty() && gpu) {
-    return {.reason = "no Intel GPU was found",
-            .remedy =
-                "if this machine has one, enable it in the firmware and install the i915 or "
-                "xe kernel driver and Intel's OpenCL runtime (intel-opencl-icd)"};
-  }
-  if (nodes.empty()) {
-    return {.reason = "no Intel NPU was found",
-            .remedy =
-                "if this machine has one (Core Ultra), use Linux 6.8 or later, which has the "
-                "intel_vpu module, and install Intel's linux-npu-driver"};
-  }
-  const std::string node = nodes.front().string();
-  std::error_code error;
-  if (!fs::exists(node, error)) {
-    return {.reason = node + " is missing, though the kernel knows the device",
-            .remedy = "in a container, pass it in with --device " + node};
-  }
-  if (!std::fstream(node, std::ios::in | std::ios::out).is_open()) {
-    return {.reason = "this user may not open " + node,
-            .remedy = "join the render group (sudo usermod -aG render $USER) and log in again"};
-  }
-  return {.reason = node + " is there, but OpenVINO finds no driver for it",
-          .remedy = gpu ? "install Intel's OpenCL runtime (intel-opencl-icd)"
-                        : "install Intel's linux-npu-driver and the Level Zero loader (libze1)"};
-}
-
 Device find_device(Target target) {
   Device device;
   std::string runtime;
   try {
     runtime = library().version;
     const std::string id = find_id(target);
-    device = id.empty() ? Device{explain_absence(target, "/")} : describe(target, id);
+    if (id.empty()) {
+      const DeviceTrouble trouble = diagnose_intel_device(target == Target::gpu);
+      device.reason = trouble.reason;
+      device.remedy = trouble.remedy;
+    } else {
+      device = describe(target, id);
+    }
   } catch (const Error& error) {
     device.reason = error.what();
     device.remedy = kHowToInstall;
-    // Installing OpenVINO would not be enough.
-    if (!is_stand_in(target) && intel_nodes(target == Target::gpu, "/").empty()) {
-      device.reason += ", and " + explain_absence(target, "/").reason;
+    if (!is_stand_in(target)) {
+      // Without the hardware, installing OpenVINO would not be enough.
+      const DeviceTrouble trouble = diagnose_intel_device(target == Target::gpu);
+      if (!trouble.has_hardware) device.reason += ", and " + trouble.reason;
     }
   }
   device.runtime = runtime;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "backends/openvino/openvino_backend.h"
@@ -21,8 +20,5 @@ struct Device : Availability {
 };
 
 Device find_device(Target target);
-
-// Why OpenVINO lists no such `gpu` or `npu`, judging by /dev and /sys below `root`.
-Availability explain_absence(Target target, const std::filesystem::path& root);
 
 }  // namespace nybble::openvino

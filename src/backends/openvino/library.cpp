@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -33,8 +34,12 @@ Loader& loader() {
 
 // `root` may hold the libraries, or be a wheel, a Python environment or Intel's archive.
 std::optional<fs::path> find_below(const fs::path& root) {
-  std::vector<fs::path> folders = {root, root / "libs", root / "openvino/libs",
-                                   root / "runtime/lib/intel64"};
+  std::vector<fs::path> folders = {root};
+  for (const char* below :
+       {"libs", "openvino/libs", "runtime/lib/intel64",  // and on Windows:
+        "runtime/bin/intel64/Release", "Lib/site-packages/openvino/libs", "Library/bin"}) {
+    folders.push_back(root / below);
+  }
   for (const fs::path& python : entries_of(root / "lib", "python")) {
     folders.push_back(python / "site-packages/openvino/libs");
   }
@@ -54,7 +59,7 @@ std::vector<fs::path> search_roots(const fs::path& hint) {
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX", "INTEL_OPENVINO_DIR"}) {
     if (const auto folder = environment_path(variable)) roots.push_back(*folder);
   }
-  roots.insert(roots.end(), {"/usr/local", "/usr", "/usr/lib64", "/usr/lib/x86_64-linux-gnu"});
+  std::ranges::copy(SharedLibrary::usual_places(), std::back_inserter(roots));
   return roots;
 }
 
@@ -88,7 +93,7 @@ Library load(const SharedLibrary& file) {
 
 Library load(const fs::path& file) {
   try {
-    return load(SharedLibrary(fs::absolute(file)));
+    return load(SharedLibrary(file));
   } catch (const Error& error) {
     fail(ErrorKind::device, "the OpenVINO in {} cannot be used: {}", file.parent_path().string(),
          error.what());

@@ -4,12 +4,18 @@
 #include <string_view>
 
 #include "backends/openvino/c_api.h"
+#include "base/this_system.h"
 
 namespace nybble::openvino {
 
 inline constexpr std::string_view kHowToInstall =
-    "run `make openvino` in Nybble's source folder, or `pip install openvino` in the active Python "
-    "environment, or set NYBBLE_OPENVINO to the folder of OpenVINO's libraries";
+    kThisSystem == System::windows
+        ? "run `pip install --no-deps --target . openvino` in the folder of nybble.exe, or `pip "
+          "install openvino` in the active Python environment, or set NYBBLE_OPENVINO to the "
+          "folder of OpenVINO's libraries"
+        : "run `make openvino` in Nybble's source folder, or `pip install openvino` in the active "
+          "Python "
+          "environment, or set NYBBLE_OPENVINO to the folder of OpenVINO's libraries";
 
 // OpenVINO's thread library loads a part of itself in a way that makes ASan end the process.
 #ifdef __SANITIZE_ADDRESS__

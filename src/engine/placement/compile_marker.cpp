@@ -1,12 +1,12 @@
 #include "engine/placement/compile_marker.h"
 
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/process_exit.h"
 
 namespace nybble::placement {
 namespace {
@@ -45,8 +45,7 @@ CompileMarker::CompileMarker(fs::path path) : path_(std::move(path)), lock_(path
   } catch (const Error&) {
     return;
   }
-  [[maybe_unused]] static const bool kRemovedAtExit =
-      std::atexit(remove_held_markers) == 0 && std::at_quick_exit(remove_held_markers) == 0;
+  [[maybe_unused]] static const bool kRemovedAtExit = call_at_any_exit(remove_held_markers);
   const std::scoped_lock lock(held_markers().mutex);
   held_markers().paths.insert(path_);
   held_ = true;

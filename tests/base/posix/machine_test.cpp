@@ -1,16 +1,20 @@
 #include "base/machine.h"
 
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <sched.h>
 
 #include <cstdlib>
 #include <limits>
+#include <tuple>
 
+#include "base/accelerators.h"
 #include "base/durable_file.h"
 
 namespace nybble {
 namespace {
+
+using testing::HasSubstr;
 
 class Machine : public testing::Test {
  protected:
@@ -98,6 +102,35 @@ TEST_F(Machine, LeavesOutSecondThreadsAndLowPowerCores) {
   const int cores = count_fast_cores();
   unsetenv("HWLOC_FSROOT");
   EXPECT_EQ(cores, 5);
+}
+
+TEST_F(Machine, OnlyIntelDevicesAreCandidates) {
+  EXPECT_FALSE(find_intel_devices(root).gpu);
+  replace_file(root / "sys/class/drm/renderD128/device/vendor", "0x10de\n");
+  replace_file(root / "sys/class/accel/accel0/device/vendor", "0x1022\n");
+  EXPECT_FALSE(find_intel_devices(root).gpu);
+  EXPECT_FALSE(find_intel_devices(root).npu);
+  replace_file(root / "sys/class/drm/renderD129/device/vendor", "0x8086\n");
+  replace_file(root / "sys/class/accel/accel1/device/vendor", "0x8086\n");
+  EXPECT_TRUE(find_intel_devices(root).gpu);
+  EXPECT_TRUE(find_intel_devices(root).npu);
+}
+
+TEST_F(Machine, EachCauseOfAMissingDeviceHasItsRemedy) {
+  for (const auto& [gpu, entry, node, driver] :
+       {std::tuple(false, "accel/accel0", "dev/accel/accel0", "linux-npu-driver"),
+        {true, "drm/renderD129", "dev/dri/renderD129", "intel-opencl-icd"}}) {
+    const std::filesystem::path vendor = root / "sys/class" / entry / "device/vendor";
+    replace_file(vendor, "0x10de\n");
+    EXPECT_THAT(diagnose_intel_device(gpu, root).reason, HasSubstr("no Intel"));
+    replace_file(vendor, "0x8086\n");
+    EXPECT_THAT(diagnose_intel_device(gpu, root).remedy, HasSubstr("--device"));
+    std::filesystem::create_directories(root / node);  // which not even root can open for writing
+    EXPECT_THAT(diagnose_intel_device(gpu, root).remedy, HasSubstr("render group"));
+    std::filesystem::remove(root / node);
+    replace_file(root / node, "");
+    EXPECT_THAT(diagnose_intel_device(gpu, root).remedy, HasSubstr(driver));
+  }
 }
 
 TEST(MachineDeathTest, ThreadsFollowTheAffinityMask) {

@@ -15,6 +15,10 @@ std::string SharedLibrary::file_name(std::string_view name) {
   return fmt::format("lib{}.so", name);
 }
 
+std::vector<std::filesystem::path> SharedLibrary::usual_places() {
+  return {"/usr/local", "/usr", "/usr/lib64", "/usr/lib/x86_64-linux-gnu"};
+}
+
 void* SharedLibrary::address(const char* name) const {
   void* found = dlsym(handle_, name);
   if (found == nullptr) fail(ErrorKind::unsupported, "{} has no function {}", path_.string(), name);
