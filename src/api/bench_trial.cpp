@@ -44,7 +44,8 @@ class PhasedRun {
       Request request{.prompt = sequence,
                       .max_tokens = tokens,
                       .sampling = {.temperature = 0, .repetition_penalty = 1},
-                      .ignore_eos = true};
+                      .ignore_eos = true,
+                      .lookahead = 0};  // a reply to random tokens soon repeats itself
       if (&sequence == &sequences_.back()) {
         request.logits_from = static_cast<int>(sequence.size()) + tokens - 2;  // the last only
       }

@@ -31,7 +31,7 @@ thread_local bool is_test_thread = false;
 namespace nybble::testing {
 namespace {
 
-void expect_no_allocation_per_token(Engine& engine) {
+void expect_no_allocation_per_token(Engine& engine, int admitted_by = 1) {
   const auto allocations_for = [&](int tokens) {
     const long before = engine_allocations;
     read_reply(engine.submit({.prompt = {1, 2, 3},
@@ -41,7 +41,7 @@ void expect_no_allocation_per_token(Engine& engine) {
                               .logprobs = true}));
     return engine_allocations - before;
   };
-  const long for_admission = allocations_for(1);
+  const long for_admission = allocations_for(admitted_by);
   if (for_admission == 0) GTEST_SKIP() << "the sanitizer has its own allocator";
   EXPECT_LE(allocations_for(1000), for_admission);
 }
@@ -60,6 +60,19 @@ TEST(Allocation, NorDoExpertsAndSnapshots) {
   Engine engine(compile_on_cpu(graph, engine_limits(1024, 0, graph.recurrent_bytes())),
                 spec_with_letters(graph));
   expect_no_allocation_per_token(engine);
+}
+
+TEST(Allocation, NorDoGuesses) {
+  is_test_thread = true;
+  RandomSource random(1);
+  const Graph graph = hybrid_decoder(random, Encoding::sym_int4);
+  const Limits limits = engine_limits(1024, 0, graph.recurrent_bytes());
+  EngineSpec spec = spec_with_letters(graph);
+  spec.emitted_tokens = 2;  // so that lookups guess too
+  spec.costs.draft = 0.2F;
+  Engine engine(compile_on_cpu(graph, limits), spec,
+                {.executor = compile_on_cpu(graph, limits), .spec = spec});
+  expect_no_allocation_per_token(engine, 3);  // the draft model joins at the second token
 }
 
 TEST(Allocation, NorDoesAHandOver) {

@@ -15,30 +15,6 @@ constexpr int kVocabulary = RandomSource::DecoderShape().vocabulary;
 constexpr Limits kRoomy = {
     .rows = 512, .picked_rows = 32, .sequences = 8, .context = 400, .pages = 64};
 
-// Passes steps on, after showing each to a hook.
-class Watched final : public Executor {
- public:
-  Watched(std::unique_ptr<Executor> inner, std::function<void(const Batch&)> hook)
-      : inner_(std::move(inner)), hook_(std::move(hook)) {}
-
-  Limits limits() const override { return inner_->limits(); }
-  void run(const Batch& batch, std::span<float> logits) override {
-    hook_(batch);
-    inner_->run(batch, logits);
-  }
-  void copy_page(PageId from, PageId to, int count) override { inner_->copy_page(from, to, count); }
-  void read_state(int state, const Slice& slice, StateRows out) const override {
-    inner_->read_state(state, slice, out);
-  }
-  void write_state(int state, const Slice& slice, ConstStateRows in) override {
-    inner_->write_state(state, slice, in);
-  }
-
- private:
-  std::unique_ptr<Executor> inner_;
-  std::function<void(const Batch&)> hook_;
-};
-
 class EngineTest : public ::testing::Test {
  protected:
   Engine make(

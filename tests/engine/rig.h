@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/cpu_backend.h"
@@ -17,6 +20,37 @@ class Letters final : public text::Detokenizer {
     out += static_cast<char>('a' + token % 26);
   }
   void finish(std::string& /*out*/) override {}
+};
+
+// Passes steps on, after showing each to a hook.
+class Watched final : public Executor {
+ public:
+  Watched(std::unique_ptr<Executor> inner, std::function<void(const Batch&)> hook)
+      : inner_(std::move(inner)), hook_(std::move(hook)) {}
+
+  Limits limits() const override { return inner_->limits(); }
+  void run(const Batch& batch, std::span<float> logits) override {
+    hook_(batch);
+    inner_->run(batch, logits);
+    if (after) after(logits);
+  }
+  void copy_page(PageId from, PageId to, int count) override { inner_->copy_page(from, to, count); }
+  void copy_window_page(PageId from, PageId to, int count) override {
+    inner_->copy_window_page(from, to, count);
+  }
+  bool compacts() const override { return inner_->compacts(); }
+  void read_state(int state, const Slice& slice, StateRows out) const override {
+    inner_->read_state(state, slice, out);
+  }
+  void write_state(int state, const Slice& slice, ConstStateRows in) override {
+    inner_->write_state(state, slice, in);
+  }
+
+  std::function<void(std::span<float>)> after;  // may change a step's logits
+
+ private:
+  std::unique_ptr<Executor> inner_;
+  std::function<void(const Batch&)> hook_;
 };
 
 inline std::unique_ptr<Executor> compile_on_cpu(const Graph& graph, const Limits& limits) {

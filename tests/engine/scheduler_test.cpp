@@ -84,5 +84,46 @@ TEST(Scheduler, TheYoungestMakesWayAndResumesFromWhatIsLeft) {
   EXPECT_EQ(resumed.sequences[0].rows, 37);
 }
 
+TEST(Scheduler, TheRowOfAWrongGuessIsNeverOffered) {
+  Scheduler scheduler(kLimits, {});
+  Sequence first = sequence_of(61, 0, 0);
+  scheduler.add(first);
+  step(scheduler);
+  append(first);
+  for (const int token : {1, 2, 2}) ASSERT_TRUE(scheduler.guess(first, token));
+  EXPECT_FALSE(scheduler.guess(first, 2));  // a step gives four rows of logits
+  EXPECT_EQ(scheduler.plan().owners.size(), 4);
+  scheduler.commit();
+  append(first);
+  append(first);
+  scheduler.settle(first);
+  EXPECT_EQ(first.computed, 63);
+  scheduler.remove(first);
+  Sequence second = sequence_of(61, 9, 1);
+  scheduler.add(second);
+  step(scheduler);
+  EXPECT_EQ(second.reused, 63);
+}
+
+TEST(Scheduler, ALongPromptHoldsUpNeitherRepliesNorShortPrompts) {
+  Scheduler scheduler(
+      {.rows = 256, .picked_rows = 8, .sequences = 8, .context = 4096, .pages = 256}, {});
+  Sequence long_prompt = sequence_of(3000, 10, 1);
+  Sequence same_document = sequence_of(3000, 10, 2);
+  Sequence short_prompt = sequence_of(0, 100, 3);
+  for (Sequence* sequence : {&long_prompt, &same_document, &short_prompt}) scheduler.add(*sequence);
+  step(scheduler);
+  step(scheduler);
+  EXPECT_EQ(short_prompt.computed, 100);
+  EXPECT_EQ(long_prompt.computed, 2 * 256 - 100);
+  while (same_document.computed < same_document.length()) {
+    append(short_prompt);
+    ASSERT_LE(scheduler.plan().batch.tokens.size(), 64);
+    scheduler.commit();
+    ASSERT_EQ(short_prompt.rows_left(), 0);
+  }
+  EXPECT_GT(same_document.reused, 3000 - 64);
+}
+
 }  // namespace
 }  // namespace nybble
