@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <limits>
 #include <memory>
 
@@ -82,6 +83,23 @@ void add_repeated(CLI::App& command, const std::string& name, const std::string&
   command.add_option(name, target, help)->type_name(type)->allow_extra_args(false);
 }
 
+// Such as 900M, 3.5GB or 4GiB.
+std::size_t parse_bytes(std::string_view option, const std::string& text) {
+  const std::string lower = CLI::detail::to_lower(text);
+  const std::size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const std::string unit = CLI::detail::trim_copy(lower.substr(digits));
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string rest = unit.substr(power > 0 ? 1 : 0);
+  double count = 0;
+  const auto [stop, error] = std::from_chars(lower.data(), lower.data() + digits, count);
+  const double bytes = count * std::pow(rest == "ib" ? 1024 : 1000, power);
+  if (error != std::errc() || stop != lower.data() + digits || bytes < 1e6 || bytes > 1e18 ||
+      !(rest.empty() || rest == "b" || (rest == "ib" && power > 0))) {
+    throw UsageError(fmt::format("{} takes a size such as 900M or 3.5G, not \"{}\"", option, text));
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
 void add_weight_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--low-bit", "TYPE", load.low_bit,
            "auto (about 4 bits), or a type such as sym_int4, q4_k, sym_int8, fp16 or f32");
@@ -96,6 +114,8 @@ void add_weight_options(CLI::App& command, LoadOptions& load) {
   command.add_flag("--mixed-precision", load.mixed_precision, "Give the head at least 8 bits");
   add_number<int>(command, "--threads", load.threads, {1, 1024},
                   "Default: one for each usable core");
+  add_parsed(command, "--max-memory", "SIZE", "Such as 3.5G; default: what is free",
+             [&](const std::string& text) { load.max_memory = parse_bytes("--max-memory", text); });
 }
 
 void add_load_options(CLI::App& command, LoadOptions& load) {
@@ -109,6 +129,8 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
                   "The most that one image becomes");
   command.add_flag("--disk-embedding", load.disk_embedding,
                    "Leaves the token embedding in its file");
+  add_number<int>(command, "--cache-tokens", load.cache_tokens, {1},
+                  "Tokens for all sequences together; default: the context");
   add_word(command, "--prefer", "GOAL", load.prefer, "speed or energy: what --device auto saves");
   add_number<int>(command, "--context", load.context, {1}, "Tokens per sequence");
   add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f16 or f32");
@@ -157,6 +179,13 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
   for (const char* chat_only : {"--system", "--chat-template"}) {
     command.get_option(chat_only)->excludes(ids)->excludes(raw);
   }
+}
+
+void declare_chat(CLI::App& command, ChatArguments& arguments) {
+  add_reply_options(command, arguments);
+  add_word(command, "--resume", "FILE", arguments.resume, "Goes on with a saved chat")
+      ->excludes("--system");
+  add_word(command, "--save", "FILE", arguments.save, "Saves the chat and its cache at its end");
 }
 
 void declare_convert(CLI::App& command, ConvertArguments& arguments) {
@@ -252,7 +281,7 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
       .add_flag("--baseline", arguments.baseline,
                 "Runs OpenVINO's own NPUW_LLM pipeline; each MODEL is an OpenVINO IR folder")
       ->excludes("--sequences", "--profile", "--low-bit", "--threads", "--context", "--kv-cache",
-                 "--prefer");
+                 "--max-memory", "--cache-tokens", "--prefer");
   // With only --records, they would all be ignored.
   for (CLI::Option* option : command.get_options()) {
     if (option != models && option != command.get_help_ptr()) option->needs(models);
@@ -314,7 +343,7 @@ Action parse_arguments(int count, const char* const* words) {
   app.get_formatter()->column_width(32);
   Action chosen;
   add_command(app, chosen, "run", "Answers one prompt", declare_run, run);
-  add_command(app, chosen, "chat", "Holds a conversation", add_reply_options, chat);
+  add_command(app, chosen, "chat", "Holds a conversation", declare_chat, chat);
   add_command(app, chosen, "convert", "Saves the low-bit model", declare_convert, convert);
   add_command(app, chosen, "info", "Describes a model and its memory", declare_info, info);
   add_command(app, chosen, "tokenize", "Turns standard input into token ids", declare_tokenize,

@@ -8,12 +8,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/line_editor.h"
 #include "base/terminal.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
 #include "loading.h"
+#include "nybble/conversation.h"
 #include "reply.h"
 
 namespace nybble::cli {
@@ -23,6 +25,7 @@ constexpr std::string_view kHelp =
     "/clear        forgets the conversation\n"
     "/exit         leaves, as does Ctrl-D\n"
     "/image FILE   shows a picture to a vision model, with your next message\n"
+    "/save FILE    writes the conversation and its cache, for --resume FILE\n"
     "/help         shows this\n"
     "Ctrl-C stops a reply. A line that ends in \\ goes on in the next.";
 
@@ -33,10 +36,10 @@ bool is_command(std::string_view text) {
 }
 
 // A file that is dragged into a terminal comes in quotes, or with its spaces escaped.
-std::filesystem::path typed_path(std::string text) {
+std::filesystem::path typed_path(std::string_view command, std::string text) {
   text.erase(0, text.find_first_not_of(' '));
   text.erase(text.find_last_not_of(' ') + 1);
-  if (text.empty()) fail(ErrorKind::invalid_argument, "/image needs the name of a file");
+  if (text.empty()) fail(ErrorKind::invalid_argument, "{} needs the name of a file", command);
   if (std::error_code error; std::filesystem::exists(text, error)) return text;
   if (text.size() > 1 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'')) {
     return text.substr(1, text.size() - 2);
@@ -61,91 +64,131 @@ std::optional<std::string> read_message(LineEditor& editor) {
   }
 }
 
-class Conversation {
+// The whole history is kept, for --json and for saving. Each prompt has what fits of it.
+class Chat {
  public:
-  Conversation(const Model& model, const ReplyArguments& arguments)
-      : model_(model), arguments_(arguments) {
+  Chat(const Model& model, const ChatArguments& arguments) : model_(model), arguments_(arguments) {
     clear();
   }
 
-  const std::vector<Message>& messages() const { return messages_; }
+  const Json& messages() const { return history_.json.at("messages"); }
 
   void clear() {
-    messages_.clear();
-    images_.clear();
-    if (arguments_.system) messages_.push_back({.role = "system", .content = *arguments_.system});
+    history_ = {};
+    next_images_.clear();
+    dropped_turns_ = 0;
+    if (arguments_.system) history_.add("system", *arguments_.system);
   }
 
-  void add_image(const std::string& typed) {
+  void add_image(const std::filesystem::path& file) {
     require_vision("/image", arguments_.model, model_);
-    const Image& image = images_.emplace_back(Image::read(typed_path(typed)));
+    const Image& image = next_images_.emplace_back(Image::read(file));
     note(fmt::format("The image ({} x {}) goes with your next message.", image.width(),
                      image.height()));
+  }
+
+  void save(const std::filesystem::path& file) const {
+    if (messages().empty()) {
+      note("Nothing was said, so nothing is saved.");
+      return;
+    }
+    save_chat(model_, file, history_.conversation(), arguments_.request.max_tokens);
+    note(fmt::format("Saved {} messages in {}.", messages().size(), file.string()));
+  }
+
+  void resume(const std::filesystem::path& file) {
+    ResumedChat saved = resume_chat(model_, file);
+    history_ = {parse_ordered_json(saved.json, file.string()), std::move(saved.images)};
+    note(fmt::format("Resumed {} messages, with {} tokens in the cache.", messages().size(),
+                     saved.cached_tokens));
   }
 
   // A turn that throws, or is stopped before its first word, leaves the conversation as it was
   // before the turn's images.
   void take_turn(const std::string& text) {
     require_utf8("the message", text);
-    std::vector<Message> messages = messages_;
-    messages.push_back({.role = "user", .content = text, .images = std::exchange(images_, {})});
+    History history = history_;
+    history.add("user", text, std::exchange(next_images_, {}));
     Request request = arguments_.request;
-    ChatPrompt prompt = model_.tokenizer().chat(messages);
-    request.prompt = std::move(prompt.ids);
-    request.images = std::move(prompt.images);
-    if (const int context = model_.info().context;
-        request.prompt.size() >= static_cast<std::size_t>(context)) {
-      fail(ErrorKind::invalid_argument,
-           "with this message the conversation has {} tokens, and the context holds {}; shorten "
-           "it, /clear the conversation, or start again with a larger --context",
-           request.prompt.size(), context);
-    }
+    FittedChat fitted = fit_chat(model_, history.conversation(), request.max_tokens);
+    note_dropped(fitted);
+    request.prompt = std::move(fitted.prompt.ids);
+    request.images = std::move(fitted.prompt.images);
 
     const Reply reply = stream_reply(model_, request, arguments_.json ? print_aside : print);
     note_full_context(model_, request, reply);
     note(fmt::format("[{}{}]", reply.summary ? "" : "stopped; ", describe_timings(reply)));
     if (!reply.summary && reply.text.empty()) return;
-    messages.push_back({.role = "assistant", .content = reply.text});
-    messages_ = std::move(messages);
+    history.add("assistant", reply.text);
+    history_ = std::move(history);
   }
 
  private:
+  struct History {
+    Json json = {{"messages", Json::array()}};
+    std::vector<Image> images;
+
+    void add(std::string_view role, const std::string& text, const std::vector<Image>& shown = {}) {
+      Json content = text;
+      if (!shown.empty()) {
+        content = Json(shown.size(), Json{{"type", "image"}});
+        content.push_back({{"type", "text"}, {"text", text}});
+      }
+      json["messages"].push_back({{"role", role}, {"content", content}});
+      images.insert(images.end(), shown.begin(), shown.end());
+    }
+
+    Conversation conversation() const { return {json.dump(), images}; }
+  };
+
+  void note_dropped(const FittedChat& fitted) {
+    const auto first = messages().begin() + fitted.first_dropped;
+    const auto turns = std::count_if(first, first + fitted.dropped_messages,
+                                     [](const Json& message) { return message["role"] == "user"; });
+    if (std::exchange(dropped_turns_, turns) >= turns) return;
+    note(fmt::format("[the context of {} tokens is full: dropped the oldest {}{}]",
+                     model_.info().context, turns == 1 ? "turn" : fmt::format("{} turns", turns),
+                     fitted.first_dropped > 0 ? ", and kept the system prompt" : ""));
+  }
+
   const Model& model_;
-  const ReplyArguments& arguments_;
-  std::vector<Message> messages_;
-  std::vector<Image> images_;  // for the next message
+  const ChatArguments& arguments_;
+  History history_;
+  std::vector<Image> next_images_;
+  std::ptrdiff_t dropped_turns_ = 0;  // as last told
 };
 
 // False if a turn failed.
-bool respond(Conversation& conversation, const std::string& message) {
-  constexpr std::string_view kImage = "/image";
-  const bool shows = (message + ' ').starts_with("/image ");
-  if (message == "/help") {
-    note(kHelp);
-  } else if (message == "/clear") {
-    conversation.clear();
-    note("The conversation is forgotten.");
-  } else if (is_command(message) && !shows) {
-    report_error(fmt::format("{} is not a command; /help lists them", message));
-  } else if (!message.empty()) {
-    try {
-      if (shows) {
-        conversation.add_image(message.substr(kImage.size()));
-      } else {
-        conversation.take_turn(message);
-      }
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::io && !shows) throw;  // nobody is reading the replies
-      report_error(error.what());
-      return false;
+bool respond(Chat& conversation, const std::string& message) {
+  const std::string word = message.substr(0, message.find(' '));
+  const bool names_file = word == "/image" || word == "/save";
+  const auto file = [&] { return typed_path(word, message.substr(word.size())); };
+  try {
+    if (message == "/help") {
+      note(kHelp);
+    } else if (message == "/clear") {
+      conversation.clear();
+      note("The conversation is forgotten.");
+    } else if (word == "/image") {
+      conversation.add_image(file());
+    } else if (word == "/save") {
+      conversation.save(file());
+    } else if (is_command(message)) {
+      report_error(fmt::format("{} is not a command; /help lists them", message));
+    } else if (!message.empty()) {
+      conversation.take_turn(message);
     }
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::io && !names_file) throw;  // nobody is reading the replies
+    report_error(error.what());
+    return false;
   }
   return true;
 }
 
 }  // namespace
 
-void chat(const ReplyArguments& arguments) {
+void chat(const ChatArguments& arguments) {
   require_utf8("--system", arguments.system.value_or(""));
   const Model model = load_model(arguments.model, arguments.load);
   if (!model.tokenizer().has_chat_template()) {
@@ -160,18 +203,29 @@ void chat(const ReplyArguments& arguments) {
   std::optional<InterruptGuard> guard;
   if (is_terminal(StandardStream::input)) guard.emplace();
   LineEditor editor;
-  Conversation conversation(model, arguments);
+  Chat conversation(model, arguments);
+  if (!arguments.resume.empty()) conversation.resume(arguments.resume);
   int failures = 0;
   std::string told = model.info().device_reason;
-  for (auto message = read_message(editor); message && *message != "/exit";
-       message = read_message(editor)) {
-    if (const Placement now = current_placement(model); now.settled && now.reason != told) {
-      told = now.reason;
-      note("now on " + describe_placement(now));
+  const auto converse = [&] {
+    for (auto message = read_message(editor); message && *message != "/exit";
+         message = read_message(editor)) {
+      if (const Placement now = current_placement(model); now.settled && now.reason != told) {
+        told = now.reason;
+        note("now on " + describe_placement(now));
+      }
+      failures += respond(conversation, *message) ? 0 : 1;
     }
-    failures += respond(conversation, *message) ? 0 : 1;
-  }
+  };
+  converse();
   if (arguments.json) print(chat_json(conversation.messages()));
+  try {
+    if (!arguments.save.empty()) conversation.save(arguments.save);
+  } catch (const Error& error) {
+    if (!guard) throw;
+    report_error(fmt::format("{}. The chat goes on, so that you can /save it", error.what()));
+    converse();
+  }
   if (failures > 0 && !guard) {
     fail(ErrorKind::invalid_argument, "{} of the piped messages got no reply", failures);
   }

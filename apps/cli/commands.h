@@ -29,6 +29,11 @@ struct RunArguments : ReplyArguments {
   bool raw = false;
 };
 
+struct ChatArguments : ReplyArguments {
+  std::filesystem::path resume;
+  std::filesystem::path save;
+};
+
 struct ConvertArguments : ModelArguments {
   std::filesystem::path folder;
   std::filesystem::path calibration_file;
@@ -75,7 +80,7 @@ struct DevicesArguments {
 };
 
 void run(const RunArguments& arguments);
-void chat(const ReplyArguments& arguments);
+void chat(const ChatArguments& arguments);
 void convert(const ConvertArguments& arguments);
 void info(const ModelArguments& arguments);
 void tokenize(const TokenizeArguments& arguments);

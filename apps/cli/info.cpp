@@ -38,6 +38,7 @@ std::string describe(const ModelInfo& model) {
                             size(model.weight_bytes + model.cache_bytes + model.scratch_bytes),
                             size(model.weight_bytes), model.kv_cache, size(model.cache_bytes),
                             size(model.scratch_bytes)));
+  row("budget", size(model.memory_budget));
   row("runs on", describe_devices(model));
   if (!model.device_reason.empty()) row("because", model.device_reason);
   return text;

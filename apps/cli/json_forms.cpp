@@ -1,7 +1,5 @@
 #include "json_forms.h"
 
-#include "json_value.h"
-
 namespace nybble::cli {
 namespace {
 
@@ -40,10 +38,17 @@ std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
                     {"low_bit", info.low_bit}});
 }
 
-std::string chat_json(std::span<const Message> messages) {
-  Json list = Json::array();
-  for (const Message& message : messages) {
-    list.push_back({{"role", message.role}, {"content", message.content}});
+// With the text alone of a message that has images.
+std::string chat_json(const Json& messages) {
+  Json list = messages;
+  for (Json& message : list) {
+    if (!message["content"].is_array()) continue;
+    std::string text;
+    for (const Json& part : message["content"]) {
+      if (part.contains("text") && part["text"].is_string())
+        text += part["text"].get<std::string>();
+    }
+    message["content"] = text;
   }
   return json_line({{"messages", list}});
 }
@@ -52,7 +57,8 @@ std::string info_json(const ModelInfo& info) {
   const Json memory = {{"weight_bytes", info.weight_bytes},
                        {"cache_bytes", info.cache_bytes},
                        {"scratch_bytes", info.scratch_bytes},
-                       {"total_bytes", info.weight_bytes + info.cache_bytes + info.scratch_bytes}};
+                       {"total_bytes", info.weight_bytes + info.cache_bytes + info.scratch_bytes},
+                       {"budget_bytes", info.memory_budget}};
   return json_line({{"family", info.family},
                     {"folder", info.folder.string()},
                     {"parameters", info.parameters},
@@ -64,6 +70,7 @@ std::string info_json(const ModelInfo& info) {
                     {"vocabulary", info.vocabulary},
                     {"trained_context", info.trained_context},
                     {"context", info.context},
+                    {"cache_tokens", info.cache_tokens},
                     {"kv_cache", info.kv_cache},
                     {"vision", info.image_tokens == 0 ? Json()
                                                       : Json{{"low_bit", info.vision_low_bit},

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <span>
 #include <string>
 
+#include "json_value.h"
 #include "nybble/measure.h"
 #include "nybble/model.h"
 #include "reply.h"
@@ -11,7 +11,7 @@
 namespace nybble::cli {
 
 std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt, const Reply& reply);
-std::string chat_json(std::span<const Message> messages);
+std::string chat_json(const Json& messages);
 std::string info_json(const ModelInfo& info);
 std::string ids_json(const std::vector<TokenId>& ids);
 std::string chat_prompt_json(const ChatPrompt& prompt);

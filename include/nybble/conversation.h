@@ -29,11 +29,16 @@ struct FittedChat {
 FittedChat fit_chat(const Model& model, const Conversation& conversation,
                     std::optional<int> reply_tokens = {});
 
-// Writes the conversation with its cache, whole or not at all. `file` must be new or a saved chat.
+// Writes the conversation with the cache that its next turn needs, whole or not at all. `file` must
+// be new or a saved chat. A caller of fit_chat() passes the same `reply_tokens`.
 void save_chat(const Model& model, const std::filesystem::path& file,
-               const Conversation& conversation);
+               const Conversation& conversation, std::optional<int> reply_tokens = 0);
 
-// Reads it, and puts its cache back. A file of another model, or another cache type, is refused.
-Conversation resume_chat(const Model& model, const std::filesystem::path& file);
+struct ResumedChat : Conversation {
+  int cached_tokens = 0;  // 0 if this model's context is too short for them
+};
+
+// Reads it, and puts its cache back. A file of other weights, or another cache type, is refused.
+ResumedChat resume_chat(const Model& model, const std::filesystem::path& file);
 
 }  // namespace nybble

@@ -123,6 +123,7 @@ typedef struct nybble_load_options {
   bool calibrate;
   bool skip_divergence;
   int32_t image_tokens;
+  size_t max_memory;  // bytes
 } nybble_load_options;
 
 // `size` is sizeof *options.
@@ -167,6 +168,9 @@ typedef struct nybble_info {
 
   double kl_divergence;  // of the saved model from the original, if nybble_convert measured it;
                          // else -1
+
+  size_t memory_budget;
+  int32_t cache_tokens;
 } nybble_info;
 
 // `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.
@@ -335,6 +339,38 @@ nybble_status nybble_stream_wait(nybble_stream* stream, double seconds, bool* re
 
 // Cancels the request, if it still runs.
 void nybble_stream_free(nybble_stream* stream);
+
+// What the engine is doing. Any of the three pointers may be NULL.
+nybble_status nybble_model_activity(const nybble_model* model, int32_t* running_requests,
+                                    int32_t* waiting_requests, int32_t* used_cache_tokens);
+
+// Long conversations: see conversation.h. `conversation` is as for nybble_chat_prompt_json, and
+// `reply_tokens` may be NYBBLE_UNSET.
+
+typedef struct nybble_chat {
+  size_t struct_size;
+  const nybble_image* const* images;  // owned by this
+  size_t image_count;
+
+  // From nybble_chat_fit; else empty.
+  const nybble_token* tokens;
+  size_t token_count;
+  int32_t first_dropped;
+  int32_t dropped_messages;
+
+  // From nybble_chat_resume; else empty.
+  const char* conversation;
+  int32_t cached_tokens;
+} nybble_chat;
+
+nybble_status nybble_chat_fit(const nybble_model* model, const char* conversation,
+                              const nybble_image* const* images, size_t image_count,
+                              int32_t reply_tokens, nybble_chat** result);
+nybble_status nybble_chat_save(const nybble_model* model, const char* file,
+                               const char* conversation, const nybble_image* const* images,
+                               size_t image_count, int32_t reply_tokens);
+nybble_status nybble_chat_resume(const nybble_model* model, const char* file, nybble_chat** result);
+void nybble_chat_free(nybble_chat* chat);
 
 // Embeddings and reranking: see encoder.h. An encoder is safe from several threads.
 

@@ -31,6 +31,7 @@ class EventStream {
 void bind_requests(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_conversations(nb::module_& module);
 void bind_encoders(nb::module_& module);
 void bind_gguf(nb::module_& module);
 void bind_linear(nb::module_& module);

@@ -126,6 +126,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("mmproj", &Options::mmproj)
       .def_rw("vision_device", &Options::vision_device)
       .def_rw("image_tokens", &Options::image_tokens)
+      .def_rw("max_memory", &Options::max_memory)
       .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
 
   nb::class_<ModelInfo>(module, "ModelInfo")
@@ -142,6 +143,8 @@ void bind_settings(nb::module_& module) {
       .def_ro("vocabulary", &ModelInfo::vocabulary)
       .def_ro("trained_context", &ModelInfo::trained_context)
       .def_ro("context", &ModelInfo::context)
+      .def_ro("cache_tokens", &ModelInfo::cache_tokens)
+      .def_ro("memory_budget", &ModelInfo::memory_budget)
       .def_ro("kv_cache", &ModelInfo::kv_cache)
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
       .def_ro("cache_bytes", &ModelInfo::cache_bytes)
@@ -159,6 +162,11 @@ void bind_settings(nb::module_& module) {
       .def_ro("vision_low_bit", &ModelInfo::vision_low_bit)
       .def_ro("image_tokens", &ModelInfo::image_tokens);
 
+  nb::class_<Activity>(module, "Activity")
+      .def_ro("running_requests", &Activity::running_requests)
+      .def_ro("waiting_requests", &Activity::waiting_requests)
+      .def_ro("used_cache_tokens", &Activity::used_cache_tokens);
+
   nb::class_<DeviceInfo>(module, "DeviceInfo")
       .def_ro("name", &DeviceInfo::name)
       .def_ro("description", &DeviceInfo::description)
@@ -174,7 +182,7 @@ void bind_settings(nb::module_& module) {
       .def_ro("kl_divergence", &Perplexity::kl_divergence)
       .def_ro("top1_agreement", &Perplexity::top1_agreement);
 
-  for (const char* name : {"Sampling", "ModelInfo", "DeviceInfo", "Perplexity"}) {
+  for (const char* name : {"Sampling", "ModelInfo", "Activity", "DeviceInfo", "Perplexity"}) {
     nb::object type = module.attr(name);
     type.attr("__repr__") = nb::cpp_function(describe, nb::is_method());
   }
@@ -233,6 +241,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("has_tokenizer",
                    [](const SharedModel& self) { return self.even_if_forked().has_tokenizer(); })
       .def("submit", submit, nb::arg("request"))
+      .def("activity", [](const SharedModel& self) { return self.get().activity(); })
       .def("save", save, nb::arg("folder"), nb::arg("files") = nb::dict())
       .def(
           "stepping_cache_tokens",

@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_images(module);
   bind_requests(module);
   bind_models(module);
+  bind_conversations(module);
   bind_encoders(module);
   bind_gguf(module);
   bind_linear(module);

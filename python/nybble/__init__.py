@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nybble import _core, _openvino
-from nybble._core import DeviceInfo, ModelInfo, Perplexity, __version__, devices
+from nybble._core import Activity, DeviceInfo, ModelInfo, Perplexity, __version__, devices
 from nybble.encoder import Encoder, load_encoder
 from nybble.errors import (
     BadFileError,
@@ -26,6 +26,7 @@ from nybble.options import Progress
 from nybble.replies import Reply, Stream
 
 __all__ = [
+    "Activity",
     "BadFileError",
     "CancelledError",
     "DeviceError",

@@ -46,6 +46,7 @@ class LoadOptions:
     vision_device: str
     image_tokens: int
     # (stage, item, bytes done, bytes in all or 0)
+    max_memory: int
     on_progress: Callable[[str, str, int, int], object] | None
 
 @final
@@ -70,6 +71,8 @@ class ModelInfo:
     vocabulary: int
     trained_context: int
     context: int
+    cache_tokens: int
+    memory_budget: int
     kv_cache: str
     weight_bytes: int
     cache_bytes: int
@@ -86,6 +89,12 @@ class ModelInfo:
     vision_device: str  # these three: empty or 0 for a text model
     vision_low_bit: str
     image_tokens: int
+
+@final
+class Activity:
+    running_requests: int
+    waiting_requests: int
+    used_cache_tokens: int
 
 @final
 class DeviceInfo:
@@ -203,6 +212,7 @@ class Model:
     has_tokenizer: bool
     tokenizer: Tokenizer  # raises if there is none
     def submit(self, request: Request) -> Stream: ...
+    def activity(self) -> Activity: ...
     def save(self, folder: _Path, files: Mapping[str, bytes] = ...) -> None:
         """`files` adds or replaces companions such as generation_config.json or tokenizer.json."""
     def stepping_cache_tokens(self, sequences: int) -> int:
@@ -213,6 +223,15 @@ class Model:
     def tile_rows(self, tile: Image) -> NDArray[np.float32]: ...
     def perplexity(self, text: str, window: int, reference: Model | None) -> Perplexity: ...
 
+def fit_chat(
+    model: Model, conversation: str, images: Sequence[Image], reply_tokens: int | None
+) -> tuple[list[int], list[Image], int]:
+    """The prompt, its images, and how many messages it leaves out."""
+
+def save_chat(
+    model: Model, file: _Path, conversation: str, images: Sequence[Image], reply_tokens: int | None
+) -> None: ...
+def resume_chat(model: Model, file: _Path) -> tuple[str, list[Image]]: ...
 def check_low_bit_options(options: LoadOptions) -> None:
     """Raises for types and group sizes that no model can take."""
 

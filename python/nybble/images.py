@@ -69,12 +69,16 @@ def _upright_rgb(image: Any) -> Any:
     return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
+def _is_image_part(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in ("image", "image_url")
+
+
 def take_images(messages: Sequence[Any]) -> tuple[list[Any], list[ImageInput]]:
     """The messages with bare image parts, and the images that those parts held."""
     images = []
 
     def bare(part: Any) -> Any:
-        if not isinstance(part, Mapping) or part.get("type") not in ("image", "image_url"):
+        if not _is_image_part(part):
             return part
         for key in ("image", "image_url", "path", "url"):
             if (source := part.get(key)) is not None:
@@ -91,18 +95,29 @@ def take_images(messages: Sequence[Any]) -> tuple[list[Any], list[ImageInput]]:
     return result, images
 
 
+def put_images(messages: Sequence[Any], images: Sequence[ImageInput]) -> None:
+    """The reverse of `take_images`, in place."""
+    for part, image in zip(_image_parts(messages), images, strict=True):
+        part.clear()
+        part.update(type="image", image=image)
+
+
+def _image_parts(messages: Sequence[Any]) -> list[Any]:
+    return [
+        part
+        for message in messages
+        if isinstance(message, Mapping) and isinstance(message.get("content"), list)
+        for part in message["content"]
+        if _is_image_part(part)
+    ]
+
+
 def with_images(
     messages: Sequence[Any], given: list[ImageInput]
 ) -> tuple[list[Any], list[ImageInput]]:
     """As `take_images`. Those `given` fill the bare parts, or else go with the last message."""
     result, held = take_images(messages)
-    parts = [
-        part
-        for message in result
-        if isinstance(message, Mapping) and isinstance(message.get("content"), list)
-        for part in message["content"]
-    ]
-    bare = parts.count({"type": "image"}) - len(held)
+    bare = len(_image_parts(result)) - len(held)
     if bare and (held or bare != len(given)):
         raise InvalidArgumentError(
             f"the messages have {bare} image parts without an image, and images has {len(given)}; "

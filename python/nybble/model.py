@@ -8,10 +8,18 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, overload
 
 from nybble import _core
-from nybble._core import ModelInfo, Perplexity
+from nybble._core import Activity, ModelInfo, Perplexity
 from nybble.errors import InvalidArgumentError
-from nybble.images import ImageInput, image_list, take_images, with_images
-from nybble.options import GenerateOptions, LoadOptions, StrPath, load_options, request, token_ids
+from nybble.images import ImageInput, engine_image, image_list, put_images, take_images, with_images
+from nybble.options import (
+    ChatOptions,
+    GenerateOptions,
+    LoadOptions,
+    StrPath,
+    load_options,
+    request,
+    token_ids,
+)
 from nybble.replies import Reply, Stream
 
 if TYPE_CHECKING:
@@ -36,6 +44,10 @@ class Model:
     def info(self) -> ModelInfo:
         return self._core.info
 
+    @property
+    def activity(self) -> Activity:
+        return self._core.activity()
+
     def __repr__(self) -> str:
         info = self.info
         device = info.decode_device
@@ -52,11 +64,7 @@ class Model:
 
     def chat_prompt(self, messages: Messages, **variables: Any) -> list[int]:
         """The conversation's ids, with -200 for each image. `variables` go to the template."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        conversation = json.dumps(
-            {**variables, "messages": take_images(messages)[0]}, ensure_ascii=False
-        )
+        conversation = _conversation(take_images(_listed(messages))[0], variables)
         return self._core.tokenizer.chat_json(conversation)[1]
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
@@ -85,16 +93,49 @@ class Model:
             replies = [stream.reply() for stream in streams]
         return replies if several else replies[0]
 
-    def chat(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Reply:
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Reply:
         """Answers a conversation, or one user's message. `images` go with the last message."""
         with self.stream_chat(messages, **options) as stream:
             return stream.reply()
 
-    def stream_chat(self, messages: Messages, **options: Unpack[GenerateOptions]) -> Stream:
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        messages, options["images"] = with_images(messages, image_list(options.get("images")))
-        return self.stream(self.chat_prompt(messages), **options)
+    def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
+        drops = options.pop("drop_old_turns", None)
+        bare, images = with_images(_listed(messages), image_list(options.get("images")))
+        submitted = request([], {**options, "images": images})  # type: ignore[typeddict-item]
+        conversation, dropped = _conversation(bare, {}), 0
+        if drops:
+            submitted.prompt, submitted.images, dropped = _core.fit_chat(
+                self._core, conversation, submitted.images, submitted.max_tokens
+            )
+        else:
+            submitted.prompt = self._core.tokenizer.chat_json(conversation)[1]
+        return Stream(self._core.submit(submitted), submitted.logprobs, dropped)
+
+    def save_chat(
+        self,
+        file: StrPath,
+        messages: Messages,
+        *,
+        drop_old_turns: bool = False,
+        max_tokens: int | None = None,
+        **variables: Any,
+    ) -> None:
+        """Writes the messages with their cache. Pass the keywords that the next turn will have."""
+        bare, images = with_images(_listed(messages), [])
+        _core.save_chat(
+            self._core,
+            file,
+            _conversation(bare, variables),
+            [engine_image(image) for image in images],
+            max_tokens if drop_old_turns else 0,
+        )
+
+    def resume_chat(self, file: StrPath) -> list[dict[str, Any]]:
+        """The saved messages. Their cache is back, so the next turn reads only what is new."""
+        conversation, images = _core.resume_chat(self._core, file)
+        messages: list[dict[str, Any]] = json.loads(conversation)["messages"]
+        put_images(messages, images)
+        return messages
 
     def logits(
         self, prompt: Prompt, *, start: int = 0, images: ImageInput = None
@@ -129,6 +170,14 @@ class Model:
 
     def _ids(self, prompt: Prompt) -> list[int]:
         return self.tokenize(prompt) if isinstance(prompt, str) else token_ids(prompt)
+
+
+def _listed(messages: Messages) -> Sequence[Mapping[str, Any]]:
+    return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+
+
+def _conversation(messages: Sequence[Any], variables: Mapping[str, Any]) -> str:
+    return json.dumps({**variables, "messages": messages}, ensure_ascii=False)
 
 
 def _several(prompt: Prompt | Sequence[Prompt]) -> bool:

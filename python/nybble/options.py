@@ -47,6 +47,7 @@ class LoadOptions(TypedDict, total=False):
     mmproj: StrPath | None
     vision_device: str | None
     image_tokens: int | None
+    max_memory: int | None  # bytes
     on_progress: Callable[[Progress], object] | None
 
 
@@ -69,6 +70,10 @@ class GenerateOptions(SamplingOptions, total=False):
     reuse_prefix: bool | None
     logprobs: bool | None
     images: Sequence[ImageInput] | ImageInput | None
+
+
+class ChatOptions(GenerateOptions, total=False):
+    drop_old_turns: bool | None  # when the conversation outgrows the context
 
 
 def token_ids(ids: Iterable[SupportsIndex]) -> list[int]:

@@ -24,6 +24,7 @@ class Reply:
     handover_seconds: float
     encoded_images: int = 0  # those that the model had not kept from before
     image_seconds: float = 0.0  # part of first_token_seconds
+    dropped_messages: int = 0  # with drop_old_turns=True
 
     def __str__(self) -> str:
         return self.text
@@ -32,7 +33,8 @@ class Reply:
 class Stream:
     """Iterates over pieces of a reply's text. Closing or dropping it cancels the request."""
 
-    def __init__(self, events: _core.Stream, logprobs: bool) -> None:
+    def __init__(self, events: _core.Stream, logprobs: bool, dropped_messages: int = 0) -> None:
+        self._dropped_messages = dropped_messages
         self._events = events
         self._pieces: list[str] = []
         self._token_ids: list[int] = []
@@ -75,6 +77,7 @@ class Stream:
             handover_seconds=summary.handover_seconds,
             encoded_images=summary.encoded_images,
             image_seconds=summary.image_seconds,
+            dropped_messages=self._dropped_messages,
         )
 
     def close(self) -> None:

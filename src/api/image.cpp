@@ -19,22 +19,25 @@ std::string_view view_of(const void* data, std::size_t size) {
 
 }  // namespace
 
-Image Image::State::make(Content content) {
-  using Facts = std::pair<media::Size, std::string_view>;
-  const auto [size, bytes] = std::visit(
-      Overloaded{[](const File& file) {
-                   return Facts(media::read_image_size(file.bytes, file.name), file.bytes);
-                 },
+std::string_view Image::State::bytes_of(const Content& content) {
+  return std::visit(
+      Overloaded{[](const File& file) { return std::string_view(file.bytes); },
                  [](const media::Bitmap& bitmap) {
-                   return Facts(bitmap.size(),
-                                view_of(bitmap.row(0), bitmap.row_bytes() * bitmap.size().height));
+                   return view_of(bitmap.row(0), bitmap.row_bytes() * bitmap.size().height);
                  },
                  [](const media::Planes& planes) {
-                   return Facts(planes.size, view_of(planes.values.data(),
-                                                     planes.values.size() * sizeof(float)));
+                   return view_of(planes.values.data(), planes.values.size() * sizeof(float));
                  }},
       content);
-  const media::Digest inner = media::digest_of(bytes);
+}
+
+Image Image::State::make(Content content) {
+  const media::Size size = std::visit(
+      Overloaded{[](const File& file) { return media::read_image_size(file.bytes, file.name); },
+                 [](const media::Bitmap& bitmap) { return bitmap.size(); },
+                 [](const media::Planes& planes) { return planes.size; }},
+      content);
+  const media::Digest inner = media::digest_of(bytes_of(content));
   const media::Digest digest =
       media::digest_of(fmt::format("{} {} {} {}", content.index(), size.width, size.height,
                                    view_of(inner.data(), inner.size())));

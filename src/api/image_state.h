@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Image::State {
   using Content = std::variant<File, media::Bitmap, media::Planes>;
 
   static Image make(Content content);
+  static std::string_view bytes_of(const Content& content);
   static const State& of(const Image& image) { return *image.state_; }
 
   Content content;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,12 @@ struct Model::State {
   std::unique_ptr<Engine> engine;
   std::unique_ptr<placement::AutoPlacer> placer;  // mostly null; must end before the engine does
   std::unique_ptr<ImageEncoder> vision;           // null for a text model; likewise
+
+  struct Fingerprint {
+    std::once_flag once;
+    std::string text;
+  };
+  std::unique_ptr<Fingerprint> fingerprint = std::make_unique<Fingerprint>();
 
   // Throws for a text model.
   ImageEncoder& image_encoder() const;

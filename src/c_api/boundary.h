@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,6 +46,11 @@ nybble_status produce(T** result, const Make& make) noexcept {
 
 inline std::string string_of(const char* text, std::string_view name) {
   return &required(text, name);
+}
+
+template <typename T>
+std::optional<T> if_set(T value) {
+  return value == static_cast<T>(NYBBLE_UNSET) ? std::nullopt : std::optional(value);
 }
 
 // The limits stop a negative or unset count before anything is read.

@@ -25,6 +25,8 @@ std::filesystem::path path_of(const char* text, std::string_view name);
 // `given` may be null.
 LoadOptions load_options_of(const nybble_load_options* given);
 
+std::vector<Image> images_of(const nybble_image* const* handles, std::size_t count);
+
 // Points into `summary`.
 nybble_summary view_of(const Summary& summary);
 

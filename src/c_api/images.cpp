@@ -8,6 +8,14 @@
 using namespace nybble;
 using namespace nybble::c_api;
 
+std::vector<Image> nybble::c_api::images_of(const nybble_image* const* handles, std::size_t count) {
+  std::vector<Image> images;
+  for (const nybble_image* handle : array_of(handles, count, "images", kMostListed)) {
+    images.push_back(required(handle, "an image").image);
+  }
+  return images;
+}
+
 nybble_status nybble_image_read(const char* path, nybble_image** image) {
   return produce(image, [&] { return new nybble_image{Image::read(path_of(path, "path"))}; });
 }

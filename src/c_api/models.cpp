@@ -73,6 +73,7 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.calibrate = from.calibrate;
   options.skip_divergence = from.skip_divergence;
   options.image_tokens = from.image_tokens;
+  options.max_memory = from.max_memory;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);
@@ -129,7 +130,9 @@ OwnedInfo::OwnedInfo(ModelInfo from) : nybble_info{}, info(std::move(from)) {
       .vision_device = info.vision_device.c_str(),
       .vision_low_bit = info.vision_low_bit.c_str(),
       .image_tokens = info.image_tokens,
-      .kl_divergence = info.kl_divergence.value_or(-1)};
+      .kl_divergence = info.kl_divergence.value_or(-1),
+      .memory_budget = info.memory_budget,
+      .cache_tokens = info.cache_tokens};
 }
 
 }  // namespace nybble::c_api
@@ -175,6 +178,16 @@ void nybble_model_free(nybble_model* model) { delete model; }
 
 const nybble_info* nybble_model_info(const nybble_model* model) {
   return model ? &model->info : nullptr;
+}
+
+nybble_status nybble_model_activity(const nybble_model* model, int32_t* running_requests,
+                                    int32_t* waiting_requests, int32_t* used_cache_tokens) {
+  return guard([&] {
+    const Activity now = required(model, "model").model.activity();
+    if (running_requests) *running_requests = now.running_requests;
+    if (waiting_requests) *waiting_requests = now.waiting_requests;
+    if (used_cache_tokens) *used_cache_tokens = now.used_cache_tokens;
+  });
 }
 
 nybble_status nybble_model_save(const nybble_model* model, const char* folder) {

@@ -31,11 +31,6 @@ nybble_request read_request(const nybble_request* given) {
   return request;
 }
 
-template <typename T>
-std::optional<T> if_set(T value) {
-  return value == static_cast<T>(NYBBLE_UNSET) ? std::nullopt : std::optional(value);
-}
-
 Sampling sampling_of(const nybble_request& from) {
   return {.temperature = if_set(from.temperature),
           .top_k = if_set(from.top_k),
@@ -68,9 +63,7 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
         {.first = splice.first,
          .rows = {splice.rows, splice.rows + splice.row_count * info.hidden_size}});
   }
-  for (const nybble_image* image : array_of(from.images, from.image_count, "images", kMostListed)) {
-    request.images.push_back(required(image, "an image").image);
-  }
+  request.images = images_of(from.images, from.image_count);
   return request;
 }
 

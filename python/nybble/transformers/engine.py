@@ -24,6 +24,8 @@ from nybble.optimize.folders import ENGINE_FILE
 from nybble.optimize.settings import Quantization, warn
 from nybble.options import LoadOptions, load_options
 
+_LEAST_CONTEXT = 8192
+
 
 def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
     """`float_type` is for a model that is not to be quantized."""
@@ -84,7 +86,9 @@ class Engine:
         with _loading():
             self.core = load(load_options({**options, "device": self._device}))
         self.info = self.core.info
-        self._cache_tokens = options.get("cache_tokens") or self.info.context
+        # What a reopened engine must hold. The CPU's default may be far more than a device can.
+        self._context = options.get("context") or min(self.info.context, _LEAST_CONTEXT)
+        self._cache_tokens = options.get("cache_tokens") or self._context
         self._cache_limit: int | None = options.get("cache_tokens")
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._lock = threading.Lock()
@@ -96,12 +100,12 @@ class Engine:
         device = _usable(device)
         with self._lock:
             if device != self._device:
-                self._reopen(device, self.info.context, self._cache_tokens)
+                self._reopen(device, self._context, self._cache_tokens)
 
     def reserve_context(self, tokens: int) -> None:
         """Makes room for one sequence of that length, or raises."""
         with self._lock:
-            if tokens <= (context := self.info.context):
+            if tokens <= (context := self._context):
                 return
             if self._fixed_context:
                 raise InvalidArgumentError(
@@ -111,22 +115,25 @@ class Engine:
                 context *= 2
             if tokens <= self.info.trained_context:
                 context = min(context, self.info.trained_context)
-            self._reopen(self._device, context, max(context, self._cache_tokens))
+            if tokens > self.info.context:
+                self._reopen(self._device, context, max(context, self._cache_tokens))
+            self._context = min(context, self.info.context)
+            self._cache_tokens = max(self._context, self._cache_tokens)
 
     def reserve_image(self, tokens: int) -> None:
         """Makes room for one tile that becomes so many tokens."""
         with self._lock:
             if tokens > self.info.image_tokens:
                 self._image_tokens = tokens
-                self._reopen(self._device, self.info.context, self._cache_tokens)
+                self._reopen(self._device, self._context, self._cache_tokens)
 
     def reserve_cache(self, tokens: int) -> None:
         """Makes room for sequences that are to be continued. It affects only their speed."""
         with self._lock:
-            if tokens <= self._cache_tokens or self._cache_limit is not None:
+            if tokens <= self.info.cache_tokens or self._cache_limit is not None:
                 return
             try:
-                self._reopen(self._device, self.info.context, max(tokens, 2 * self._cache_tokens))
+                self._reopen(self._device, self._context, max(tokens, 2 * self._cache_tokens))
             except OutOfMemoryError as error:
                 self._cache_limit = self._cache_tokens
                 warn(f"the cache cannot hold this batch, so each step computes it anew: {error}")
