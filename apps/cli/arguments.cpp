@@ -133,7 +133,7 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
                   "Tokens for all sequences together; default: the context");
   add_word(command, "--prefer", "GOAL", load.prefer, "speed or energy: what --device auto saves");
   add_number<int>(command, "--context", load.context, {1}, "Tokens per sequence");
-  add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f16 or f32");
+  add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f32, f16, int8, fp8 or int4");
 }
 
 CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {

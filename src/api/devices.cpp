@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/isa.h"
 #include "base/machine.h"
+#include "graph/cache_type.h"
 #include "telemetry/counters.h"
 
 namespace nybble {
@@ -30,7 +31,13 @@ void check_name(std::string_view setting, const std::string& name) {
        setting, name);
 }
 
+// What the options name, or the usual one.
+CacheType named_cache(const LoadOptions& options) {
+  return options.kv_cache == "auto" ? CacheType::f16 : parse_cache_type(options.kv_cache);
+}
+
 void check_usable(const std::string& name, const LoadOptions& options) {
+  if (name != "cpu") refuse_quantized_cache(named_cache(options), name);
   const std::optional<openvino::Target> target = openvino::find_target(name);
   if (!target) return;
   if (is_intel(name) && options.kv_cache == "f32") {
@@ -69,6 +76,10 @@ void find_candidates(DeviceRequest& request, const LoadOptions& options) {
   }
   if (options.low_bit == "f32" || options.kv_cache == "f32") {
     request.reason = "only the CPU computes in f32";
+    return;
+  }
+  if (is_quantized(named_cache(options))) {
+    request.reason = fmt::format("only the CPU keeps the cache in {}", options.kv_cache);
     return;
   }
   if (present.gpu) request.candidates.emplace_back("gpu");

@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "checkpoint/folder.h"
+#include "graph/cache_type.h"
 #include "models/registry.h"
 
 namespace nybble {
@@ -105,7 +106,7 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   info.context = fit.capacity.context;
   info.cache_tokens = plan.compile.limits.pages * kPageTokens;
   info.memory_budget = budget.bytes;
-  info.kv_cache = fit.capacity.cache == CacheType::f32 ? "f32" : "f16";
+  info.kv_cache = cache_type_name(fit.capacity.cache);
   info.weight_bytes = memory.weights;
   info.cache_bytes = memory.cache;
   info.scratch_bytes = memory.scratch;

@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "base/machine.h"
 #include "engine/engine.h"
+#include "graph/cache_type.h"
 
 namespace nybble {
 namespace {
@@ -109,10 +110,7 @@ void check_capacity_options(const LoadOptions& options) {
     fail(ErrorKind::invalid_argument, "cache_tokens is {}, but must be at least the context, {}",
          options.cache_tokens, options.context);
   }
-  if (options.kv_cache != "auto" && options.kv_cache != "f16" && options.kv_cache != "f32") {
-    fail(ErrorKind::invalid_argument, "the kv-cache type is \"{}\", but must be auto, f16 or f32",
-         options.kv_cache);
-  }
+  if (options.kv_cache != "auto") parse_cache_type(options.kv_cache);
 }
 
 void check_context(const Graph& graph, int trained_context, const LoadOptions& options) {
@@ -133,11 +131,10 @@ Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOpti
   check_context(graph, trained_context, options);
   const int longest =
       std::min(trained_context, options.cache_tokens > 0 ? options.cache_tokens : kMaxTokens);
-  const bool exact = options.kv_cache == "auto" ? main_encoding(graph) == Encoding::f32
-                                                : options.kv_cache == "f32";
+  const CacheType usual = main_encoding(graph) == Encoding::f32 ? CacheType::f32 : CacheType::f16;
   return {.context = options.context > 0 ? options.context : std::min(longest, kUsualContext),
           .cache_tokens = options.cache_tokens,
-          .cache = exact ? CacheType::f32 : CacheType::f16,
+          .cache = options.kv_cache == "auto" ? usual : parse_cache_type(options.kv_cache),
           .recurrent_bytes = graph.recurrent_bytes(),
           .may_shrink = options.context == 0 && options.cache_tokens == 0,
           .whole_prompts = graph.blank_filling.has_value(),

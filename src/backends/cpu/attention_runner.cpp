@@ -20,34 +20,39 @@ int group_of(const Attention& op) { return op.heads / op.kv_heads; }
 }  // namespace
 
 AttentionRunner::AttentionRunner(const Kernels& kernels, ThreadPool& pool, const Graph& graph,
-                                 const Limits& limits)
+                                 const CompileOptions& options)
     : kernels_(kernels),
       pool_(pool),
-      sizes_(sizes(graph, limits)),
-      scratch_(sizeof(float) * sizes_.thread_floats * pool.threads()),
+      sizes_(sizes(graph, options)),
+      scratch_(sizeof(float) * sizes_.thread_floats() * pool.threads()),
       split_(sizeof(float) * sizes_.split_floats) {
-  chunks_.reserve(limits.rows);
+  chunks_.reserve(options.limits.rows);
 }
 
-AttentionRunner::Sizes AttentionRunner::sizes(const Graph& graph, const Limits& limits) {
+AttentionRunner::Sizes AttentionRunner::sizes(const Graph& graph, const CompileOptions& options) {
   Sizes sizes;
   for (const Node& node : graph.nodes) {
     const auto* op = std::get_if<Attention>(&node.op);
     if (op == nullptr) continue;
     const std::size_t partial = partial_size(op->head_size);
-    const std::size_t segments = divide_up<std::size_t>(limits.context, kSegmentTokens);
-    sizes.thread_floats =
-        std::max(sizes.thread_floats, attention_scratch(op->head_size) +
-                                          partial * std::max(kTaskQueries, group_of(*op)));
+    const std::size_t segments = divide_up<std::size_t>(options.limits.context, kSegmentTokens);
+    const std::size_t queries = round_up(std::max(kTaskQueries, group_of(*op)), 16);
+    sizes.kernel_floats =
+        std::max<std::size_t>(sizes.kernel_floats, attention_scratch(op->head_size, options.cache));
+    sizes.partial_floats = std::max(sizes.partial_floats, partial * queries);
+    if (is_quantized(options.cache)) {
+      sizes.prepared_floats =
+          std::max(sizes.prepared_floats, prepared_query(op->head_size) * queries);
+    }
     sizes.split_floats =
         std::max(sizes.split_floats, partial * kMaxSplitTokens * op->heads * segments);
   }
   return sizes;
 }
 
-std::size_t AttentionRunner::bytes(const Graph& graph, const Limits& limits, int threads) {
-  const Sizes needed = sizes(graph, limits);
-  return sizeof(float) * (needed.thread_floats * threads + needed.split_floats);
+std::size_t AttentionRunner::bytes(const Graph& graph, const CompileOptions& options, int threads) {
+  const Sizes needed = sizes(graph, options);
+  return sizeof(float) * (needed.thread_floats() * threads + needed.split_floats);
 }
 
 void AttentionRunner::run(const Call& call) {
@@ -66,7 +71,7 @@ void AttentionRunner::remember(const Call& call) {
   const Attention& op = call.op;
   const int rows = static_cast<int>(call.batch.tokens.size());
   std::atomic<bool> finite = true;
-  pool_.for_each(divide_up(rows, kTokensRememberedTogether), [&](int task, int) {
+  pool_.for_each(divide_up(rows, kTokensRememberedTogether), [&](int task, int thread) {
     const int begin = task * kTokensRememberedTogether;
     for (int head = 0; head < op.kv_heads; ++head) {
       const HeadCache cache = call.cache.head(op.state, head);
@@ -76,11 +81,13 @@ void AttentionRunner::remember(const Call& call) {
             std::min(begin + kTokensRememberedTogether, sequence.first_row + sequence.rows);
         for (int row = std::max(begin, sequence.first_row); row < end; ++row) {
           const int slot = sequence.cached + row - sequence.first_row;
-          if (!kernels_.remember(cache, sequence.pages[slot / kPageTokens], slot % kPageTokens,
-                                 call.keys.data + row * call.keys.stride + column,
-                                 call.values.data + row * call.values.stride + column)) {
-            finite = false;
-          }
+          const CacheSlot to{sequence.pages[slot / kPageTokens], slot % kPageTokens};
+          const float* key = call.keys.data + row * call.keys.stride + column;
+          const float* value = call.values.data + row * call.values.stride + column;
+          const bool stored = is_quantized(cache.type)
+                                  ? encode_slot(cache, to, key, value, scratch(thread))
+                                  : kernels_.remember(cache, to.page, to.index, key, value);
+          if (!stored) finite = false;
         }
       }
     }
@@ -134,8 +141,8 @@ void AttentionRunner::run_whole(const Call& call) {
   pool_.for_each(count * call.op.kv_heads, [&](int task, int thread) {
     const Chunk& chunk = chunks_[task % count];
     const int head = task / count;
-    const Queries queries = queries_of(call, chunk, head);
-    const Rows partials = fresh_partials(call, chunk, scratch(thread));
+    const Queries queries = prepared_queries(call, chunk, head, thread);
+    const Rows partials = fresh_partials(call, chunk, thread);
     for (int segment = 0; segment < chunk.segments; ++segment) {
       kernels_.attend(queries, segment_of(call, chunk, head, segment), true, partials,
                       scratch(thread));
@@ -155,20 +162,22 @@ void AttentionRunner::run_split(const Call& call) {
 
   const int segments = chunks_.back().segments_before + chunks_.back().segments;
   pool_.for_ranges(segments * heads, 1, [&](int begin, int end, int thread) {
+    Queries queries;
     for (int task = begin; task < end; ++task) {
       const int head = task / segments;
       const Chunk* chunk = &chunks_.back();
       while (chunk->segments_before > task % segments) --chunk;
       const int segment = task % segments - chunk->segments_before;
-      kernels_.attend(queries_of(call, *chunk, head), segment_of(call, *chunk, head, segment),
-                      false, {split_partials(*chunk, head, segment), stride}, scratch(thread));
+      if (task == begin || segment == 0) queries = prepared_queries(call, *chunk, head, thread);
+      kernels_.attend(queries, segment_of(call, *chunk, head, segment), false,
+                      {split_partials(*chunk, head, segment), stride}, scratch(thread));
     }
   });
 
   pool_.for_each(static_cast<int>(chunks_.size()) * heads, [&](int task, int thread) {
     const Chunk& chunk = chunks_[task / heads];
     const int head = task % heads;
-    const Rows partials = fresh_partials(call, chunk, scratch(thread));
+    const Rows partials = fresh_partials(call, chunk, thread);
     for (int segment = 0; segment < chunk.segments; ++segment) {
       const float* next = split_partials(chunk, head, segment);
       for (int query = 0; query < chunk.tokens * group_of(call.op); ++query) {
@@ -201,26 +210,31 @@ Segment AttentionRunner::segment_of(const Call& call, const Chunk& chunk, int he
   return segment;
 }
 
-Queries AttentionRunner::queries_of(const Call& call, const Chunk& chunk, int head) {
+Queries AttentionRunner::prepared_queries(const Call& call, const Chunk& chunk, int head,
+                                          int thread) const {
   const Attention& op = call.op;
   const std::size_t column = static_cast<std::size_t>(head) * group_of(op) * op.head_size;
-  return {.cache = call.cache.head(op.state, head),
-          .pages = chunk.sequence->pages.data(),
-          .values = {call.queries.data + chunk.first_row * call.queries.stride + column,
-                     call.queries.stride},
-          .tokens = chunk.tokens,
-          .group = group_of(op),
-          .first_slot = chunk.sequence->cached + chunk.first_row - chunk.sequence->first_row,
-          .window = op.window,
-          .scale = op.scale,
-          .two_way = chunk.sequence->two_way,
-          .soft_cap = op.soft_cap,
-          .slopes = op.slopes.empty() ? nullptr : &op.slopes[head * group_of(op)]};
+  const Queries queries{
+      .cache = call.cache.head(op.state, head),
+      .pages = chunk.sequence->pages.data(),
+      .values = {call.queries.data + chunk.first_row * call.queries.stride + column,
+                 call.queries.stride},
+      .tokens = chunk.tokens,
+      .group = group_of(op),
+      .first_slot = chunk.sequence->cached + chunk.first_row - chunk.sequence->first_row,
+      .window = op.window,
+      .scale = op.scale,
+      .two_way = chunk.sequence->two_way,
+      .soft_cap = op.soft_cap,
+      .slopes = op.slopes.empty() ? nullptr : &op.slopes[head * group_of(op)],
+      .prepared = scratch(thread) + sizes_.kernel_floats + sizes_.partial_floats};
+  kernels_.prepare(queries, scratch(thread));
+  return queries;
 }
 
-Rows AttentionRunner::fresh_partials(const Call& call, const Chunk& chunk, float* scratch) {
+Rows AttentionRunner::fresh_partials(const Call& call, const Chunk& chunk, int thread) const {
   const int size = call.op.head_size;
-  const Rows partials{scratch + attention_scratch(size),
+  const Rows partials{scratch(thread) + sizes_.kernel_floats,
                       static_cast<std::size_t>(partial_size(size))};
   const int count = chunk.tokens * group_of(call.op);
   std::fill_n(partials.data, count * partials.stride, 0.0F);
@@ -234,8 +248,10 @@ Rows AttentionRunner::fresh_partials(const Call& call, const Chunk& chunk, float
 void AttentionRunner::finish(const Call& call, const Chunk& chunk, int head, Rows partials) {
   const int size = call.op.head_size;
   const int group = group_of(call.op);
+  const bool mixed = is_quantized(call.cache.head(call.op.state, head).type);
   for (int query = 0; query < chunk.tokens * group; ++query) {
-    const float* sums = partials.data + query * partials.stride;
+    float* sums = partials.data + query * partials.stride;
+    if (mixed) unmix_channels(sums, size);
     const float inverse = 1 / sums[padded_head(size) + 1];
     float* out = call.out.data + (chunk.first_row + query / group) * call.out.stride +
                  static_cast<std::size_t>(head * group + query % group) * size;

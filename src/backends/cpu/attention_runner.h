@@ -25,9 +25,9 @@ class AttentionRunner {
   };
 
   AttentionRunner(const Kernels& kernels, ThreadPool& pool, const Graph& graph,
-                  const Limits& limits);
+                  const CompileOptions& options);
 
-  static std::size_t bytes(const Graph& graph, const Limits& limits, int threads);
+  static std::size_t bytes(const Graph& graph, const CompileOptions& options, int threads);
 
   void run(const Call& call);
 
@@ -44,25 +44,31 @@ class AttentionRunner {
   };
 
   struct Sizes {
-    std::size_t thread_floats = 0;
+    std::size_t kernel_floats = 0;
+    std::size_t partial_floats = 0;
+    std::size_t prepared_floats = 0;
     std::size_t split_floats = 0;
+
+    std::size_t thread_floats() const { return kernel_floats + partial_floats + prepared_floats; }
   };
 
-  static Sizes sizes(const Graph& graph, const Limits& limits);
+  static Sizes sizes(const Graph& graph, const CompileOptions& options);
   void remember(const Call& call);
   int cut_chunks(const Call& call);
   void run_whole(const Call& call);
   void run_split(const Call& call);
   Segment segment_of(const Call& call, const Chunk& chunk, int head, int index) const;
-  static Queries queries_of(const Call& call, const Chunk& chunk, int head);
-  static Rows fresh_partials(const Call& call, const Chunk& chunk, float* scratch);
+  Queries prepared_queries(const Call& call, const Chunk& chunk, int head, int thread) const;
+  Rows fresh_partials(const Call& call, const Chunk& chunk, int thread) const;
   static void finish(const Call& call, const Chunk& chunk, int head, Rows partials);
-  float* scratch(int thread) const { return scratch_.as<float>() + thread * sizes_.thread_floats; }
+  float* scratch(int thread) const {
+    return scratch_.as<float>() + thread * sizes_.thread_floats();
+  }
 
   const Kernels& kernels_;
   ThreadPool& pool_;
   Sizes sizes_;
-  Buffer scratch_;  // per thread: the kernel's scratch, then one task's partials
+  Buffer scratch_;  // per thread: the kernel's scratch, then one task's partials and queries
   Buffer split_;    // chunk by key head by segment by query
   std::vector<Chunk> chunks_;
 };

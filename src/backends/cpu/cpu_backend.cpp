@@ -44,11 +44,11 @@ class CpuExecutor final : public Executor {
         kernels_(kernels),
         program_(lower(graph_, limits_)),
         floats_(sizeof(float) * program_.floats),
-        cache_(graph_.states, options.cache, limits_.pages),
+        cache_(cached_states(graph_, options.cache), options.cache, limits_.pages),
         product_runner_(kernels, *pool_, limits_.rows, widest_product_input(graph_)),
         expert_runner_(kernels, *pool_, graph_, limits_),
         recurrent_runner_(kernels, *pool_, graph_, limits_.cells),
-        attention_runner_(kernels, *pool_, graph_, limits_),
+        attention_runner_(kernels, *pool_, graph_, options),
         mutual_runner_(kernels, *pool_, graph_, limits_) {
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
   }
@@ -336,14 +336,15 @@ class CpuBackend final : public Backend {
 
   MemoryPlan plan(const Graph& graph, const CompileOptions& options) const override {
     const Limits& limits = options.limits;
-    return {.weights = graph.weight_bytes(),
-            .cache = KvCache::bytes(graph.states, options.cache, limits.pages) +
-                     RecurrentRunner::bytes(graph, limits.cells),
-            .scratch = sizeof(float) * lower(graph, limits).floats +
-                       ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
-                       ExpertRunner::bytes(graph, limits) +
-                       AttentionRunner::bytes(graph, limits, pool_->threads()) +
-                       MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
+    return {
+        .weights = graph.weight_bytes(),
+        .cache = KvCache::bytes(cached_states(graph, options.cache), options.cache, limits.pages) +
+                 RecurrentRunner::bytes(graph, limits.cells),
+        .scratch = sizeof(float) * lower(graph, limits).floats +
+                   ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
+                   ExpertRunner::bytes(graph, limits) +
+                   AttentionRunner::bytes(graph, options, pool_->threads()) +
+                   MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {

@@ -42,23 +42,30 @@ std::vector<float> try_products(const Kernels& kernels) {
   return results;
 }
 
-std::vector<float> try_attention(const Kernels& kernels) {
+std::vector<float> try_attention(const Kernels& kernels, CacheType type) {
   std::vector<float> x = sample_values(kRows * kWidth + 2);
-  const KvCache cache({{.heads = 1, .head_size = kWidth}}, CacheType::f16, 1);
+  const KvCache cache({{.spec = {.heads = 1, .head_size = kWidth}}}, type, 1);
+  std::vector<float> scratch(attention_scratch(kWidth, type));
   const PageId page = 0;
   for (int slot = 0; slot < kRows; ++slot) {
     const float* row = &x[static_cast<std::size_t>(slot) * kWidth];
-    kernels.remember(cache.head(0, 0), page, slot, row + 1, row + 2);
+    if (is_quantized(type)) {
+      encode_slot(cache.head(0, 0), {page, slot}, row + 1, row + 2, scratch.data());
+    } else {
+      kernels.remember(cache.head(0, 0), page, slot, row + 1, row + 2);
+    }
   }
   constexpr std::size_t kPartial = partial_size(kWidth);
   std::vector<float> partials(kRows * kPartial);
-  std::vector<float> scratch(attention_scratch(kWidth));
+  std::vector<float> prepared(std::size_t{kRows} * prepared_query(kWidth));
   const Queries queries{.cache = cache.head(0, 0),
                         .pages = &page,
                         .values = {x.data(), kWidth},
                         .tokens = kRows,
                         .group = 1,
-                        .scale = 0.2F};
+                        .scale = 0.2F,
+                        .prepared = prepared.data()};
+  kernels.prepare(queries, scratch.data());
   kernels.attend(queries, {}, false, {partials.data(), kPartial}, scratch.data());
   kernels.merge(partials.data(), &partials[kPartial], kWidth);
   return partials;
@@ -89,11 +96,11 @@ const Kernels& kernels_for([[maybe_unused]] Isa isa) {
 }
 
 void check_kernels(const Kernels& kernels) {
-  const auto compare = [&](std::string_view name, auto* attempt) {
+  const auto compare = [&](std::string_view name, const auto& attempt, float tolerance = 1e-4F) {
     const std::vector<float> expected = attempt(portable_kernels());
     const std::vector<float> actual = attempt(kernels);
     for (std::size_t i = 0; i < expected.size(); ++i) {
-      if (std::fabs(actual[i] - expected[i]) <= 1e-4F * (1 + std::fabs(expected[i]))) continue;
+      if (std::fabs(actual[i] - expected[i]) <= tolerance * (1 + std::fabs(expected[i]))) continue;
       fail(ErrorKind::device,
            "the {} {} kernels gave {} where the portable ones give {}; set NYBBLE_ISA to a lower "
            "instruction set, such as portable, and please report this",
@@ -101,7 +108,13 @@ void check_kernels(const Kernels& kernels) {
     }
   };
   compare("matrix", try_products);
-  compare("attention", try_attention);
+  for (const CacheType type : {CacheType::f16, CacheType::fp8, CacheType::int8, CacheType::int4}) {
+    // Against integers, a weight's last bit may decide its code.
+    const bool integers = type == CacheType::int8 || type == CacheType::int4;
+    compare(
+        "attention", [&](const Kernels& tried) { return try_attention(tried, type); },
+        integers ? 0.1F : 1e-4F);
+  }
   compare("element-wise", try_elementwise);
 }
 

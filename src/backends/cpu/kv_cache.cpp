@@ -1,5 +1,6 @@
 #include "backends/cpu/kv_cache.h"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -10,15 +11,6 @@
 
 namespace nybble::cpu {
 namespace {
-
-// Of one head's keys in one page, and as many for its values.
-std::size_t plane_bytes(const StateSpec& state, CacheType type) {
-  return std::size_t{kPageTokens} * padded_head(state.head_size) * (type == CacheType::f16 ? 2 : 4);
-}
-
-std::size_t state_bytes(const StateSpec& state, CacheType type) {
-  return 2 * plane_bytes(state, type) * state.heads;
-}
 
 // Swaps the 4 x 4 halves at `from` about their diagonal. Strides count halves.
 void transpose_four(const std::uint16_t* from, std::size_t from_stride, std::uint16_t* to,
@@ -110,49 +102,103 @@ struct HeadMove {
   std::size_t width;
 };
 
+// The same for a quantized cache, through floats.
+template <typename Half>
+void move_codes(const HeadCache& cache, const Slice& slice, std::size_t width, Half* key_rows,
+                Half* value_rows) {
+  const int size = cache.head_size;
+  std::vector<float> floats(std::size_t{3} * padded_head(size));
+  float* key = floats.data();
+  float* value = key + padded_head(size);
+  for (int token = 0; token < slice.count; ++token) {
+    const CacheSlot slot{slice.page, slice.first + token};
+    Half* key_row = key_rows + token * width;
+    Half* value_row = value_rows + token * width;
+    if constexpr (std::is_const_v<Half>) {
+      std::transform(key_row, key_row + size, key, from_half);
+      std::transform(value_row, value_row + size, value, from_half);
+      encode_slot(cache, slot, key, value, value + padded_head(size));
+    } else {
+      decode_key(cache, slot, key);
+      decode_value(cache, slot, value);
+      std::transform(key, key + size, key_row, to_half);
+      std::transform(value, value + size, value_row, to_half);
+    }
+  }
+}
+
 template <typename Half>
 void move_state(const KvCache& cache, int state, int heads, const Slice& slice,
                 BasicStateRows<Half> rows) {
   for (int head = 0; head < heads; ++head) {
     const HeadCache place = cache.head(state, head);
     const std::size_t size = place.head_size;
+    Half* key_rows = rows.keys.data() + head * size;
+    Half* value_rows = rows.values.data() + head * size;
     const auto move_as = [&]<typename Element>(Element /*type*/) {
       const std::size_t page = slice.page * place.page_bytes;
       HeadMove<Element, Half>{reinterpret_cast<Element*>(place.keys + page),
                               reinterpret_cast<Element*>(place.values + page), place.head_size,
                               size * heads}
-          .run(slice, rows.keys.data() + head * size, rows.values.data() + head * size);
+          .run(slice, key_rows, value_rows);
     };
-    place.type == CacheType::f16 ? move_as(std::uint16_t{}) : move_as(float{});
+    if (is_quantized(place.type)) {
+      move_codes(place, slice, size * heads, key_rows, value_rows);
+    } else {
+      place.type == CacheType::f16 ? move_as(std::uint16_t{}) : move_as(float{});
+    }
   }
 }
 
 }  // namespace
 
-KvCache::KvCache(std::vector<StateSpec> states, CacheType type, int pages)
+KvCache::KvCache(std::vector<CachedState> states, CacheType type, int pages)
     : states_(std::move(states)),
       type_(type),
       page_bytes_(bytes(states_, type, 1)),
       buffer_(bytes(states_, type, pages)) {
   std::size_t offset = 0;
-  for (const StateSpec& state : states_) {
+  for (const CachedState& state : states_) {
     offsets_.push_back(offset);
     offset += state_bytes(state, type);
   }
 }
 
-std::size_t KvCache::bytes(const std::vector<StateSpec>& states, CacheType type, int pages) {
+std::size_t KvCache::bytes(const std::vector<CachedState>& states, CacheType type, int pages) {
   std::size_t page = 0;
-  for (const StateSpec& state : states) page += state_bytes(state, type);
-  // An odd multiple of 16 KB, or one head's pages would all fall into the same cache sets.
+  for (const CachedState& state : states) page += state_bytes(state, type);
+  // An odd multiple of 16 KB, or one head's pages would all fall into the same cache sets. Small
+  // pages would grow too much by that.
   constexpr std::size_t kSkew = 16384;
-  return checked_multiply((divide_up(page, kSkew) | 1) * kSkew, pages, "the cache");
+  if (page >= 8 * kSkew) page = (divide_up(page, kSkew) | 1) * kSkew;
+  return checked_multiply(page, pages, "the cache");
+}
+
+std::size_t KvCache::state_bytes(const CachedState& state, CacheType type) {
+  const int size = state.spec.head_size;
+  return (key_plane_bytes(type, size, state.exact()) + value_plane_bytes(type, size)) *
+         state.spec.heads;
 }
 
 HeadCache KvCache::head(int state, int head) const {
-  const std::size_t plane = plane_bytes(states_[state], type_);
-  std::byte* keys = buffer_.data() + offsets_[state] + 2 * plane * head;
-  return {keys, keys + plane, page_bytes_, states_[state].head_size, type_};
+  const CachedState& cached = states_[state];
+  const int size = cached.spec.head_size;
+  const int exact = cached.exact();
+  const std::size_t key_plane = key_plane_bytes(type_, size, exact);
+  std::byte* keys =
+      buffer_.data() + offsets_[state] + (key_plane + value_plane_bytes(type_, size)) * head;
+  return {.keys = keys,
+          .values = keys + key_plane,
+          .page_bytes = page_bytes_,
+          .head_size = size,
+          .type = type_,
+          .exact = exact,
+          .exact_channels = cached.exact_channels.data() + static_cast<std::size_t>(head) * exact};
+}
+
+std::span<std::byte> KvCache::stored(int state, PageId page) const {
+  return {buffer_.data() + page * page_bytes_ + offsets_[state],
+          state_bytes(states_[state], type_)};
 }
 
 void KvCache::copy_page(PageId from, PageId to) {
@@ -160,11 +206,11 @@ void KvCache::copy_page(PageId from, PageId to) {
 }
 
 void KvCache::read(int state, const Slice& slice, StateRows out) const {
-  move_state(*this, state, states_[state].heads, slice, out);
+  move_state(*this, state, states_[state].spec.heads, slice, out);
 }
 
 void KvCache::write(int state, const Slice& slice, ConstStateRows in) {
-  move_state(*this, state, states_[state].heads, slice, in);
+  move_state(*this, state, states_[state].spec.heads, slice, in);
 }
 
 }  // namespace nybble::cpu

@@ -8,6 +8,7 @@
 #include "backends/openvino/executor.h"
 #include "backends/openvino/memory_plan.h"
 #include "base/error.h"
+#include "graph/cache_type.h"
 
 namespace nybble::openvino {
 namespace {
@@ -58,7 +59,9 @@ struct Job {
 struct Blueprint {
   Blueprint(Target target, const Graph& graph, const CompileOptions& options, int chunk_rows)
       : lowered(lower(graph, options.cache, has_static_shapes(target))),
-        shapes(choose_shapes(graph, options.limits, chunk_rows, has_static_shapes(target))) {}
+        shapes(choose_shapes(graph, options.limits, chunk_rows, has_static_shapes(target))) {
+    refuse_quantized_cache(options.cache, target_name(target));
+  }
 
   std::vector<Job> jobs(Target target, const Device& device, const std::string& model) const {
     std::string common = fmt::format("{}\n{}\n{}\n{}\n{}\n", model, target_name(target),

@@ -9,6 +9,7 @@
 #include "backends/reference/recurrent_ops.h"
 #include "base/buffer.h"
 #include "base/half.h"
+#include "graph/cache_type.h"
 
 namespace nybble {
 namespace {
@@ -440,6 +441,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {
+    refuse_quantized_cache(options.cache, "reference");
     return std::make_unique<ReferenceExecutor>(graph, options, pool_);
   }
 

@@ -8,6 +8,7 @@ struct Avx512Vnni {
   static constexpr int kWidth = 16;
   static constexpr int kIntegerRows = 8;
   static constexpr int kFloatSums = 24;
+  static constexpr bool kMultipliesMixedSigns = true;
   using Float = __m512;
   using Bytes = __m512i;
 
@@ -44,6 +45,7 @@ struct Avx512Vnni {
   static NYBBLE_INLINE Float subtract(Float a, Float b) { return _mm512_sub_ps(a, b); }
   static NYBBLE_INLINE Float multiply(Float a, Float b) { return _mm512_mul_ps(a, b); }
   static NYBBLE_INLINE Float divide(Float a, Float b) { return _mm512_div_ps(a, b); }
+  static NYBBLE_INLINE Float square_root(Float a) { return _mm512_sqrt_ps(a); }
   static NYBBLE_INLINE Float max(Float a, Float b) { return _mm512_max_ps(a, b); }
   static NYBBLE_INLINE Float min(Float a, Float b) { return _mm512_min_ps(a, b); }
   static NYBBLE_INLINE Float fma(Float a, Float b, Float c) { return _mm512_fmadd_ps(a, b, c); }

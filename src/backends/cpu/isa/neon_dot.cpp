@@ -52,6 +52,7 @@ struct NeonDot {
   static NYBBLE_INLINE Float subtract(Float a, Float b) { return vsubq_f32(a, b); }
   static NYBBLE_INLINE Float multiply(Float a, Float b) { return vmulq_f32(a, b); }
   static NYBBLE_INLINE Float divide(Float a, Float b) { return vdivq_f32(a, b); }
+  static NYBBLE_INLINE Float square_root(Float a) { return vsqrtq_f32(a); }
   static NYBBLE_INLINE Float max(Float a, Float b) { return vmaxnmq_f32(a, b); }
   static NYBBLE_INLINE Float min(Float a, Float b) { return vminnmq_f32(a, b); }
   static NYBBLE_INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }

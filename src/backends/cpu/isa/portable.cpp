@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "backends/cpu/kernels/instantiate.h"
@@ -75,6 +76,9 @@ struct Portable {
   }
   static Float divide(const Float& a, const Float& b) {
     return each([&](auto i) { return a[i] / b[i]; });
+  }
+  static Float square_root(const Float& a) {
+    return each([&](auto i) { return std::sqrt(a[i]); });
   }
   static Float max(const Float& a, const Float& b) {
     return each([&](auto i) { return a[i] > b[i] ? a[i] : b[i]; });

@@ -25,6 +25,7 @@ struct Ymm {
   static constexpr int kWidth = 8;
   static constexpr int kIntegerRows = 4;
   static constexpr int kFloatSums = 6;
+  static constexpr bool kMultipliesMixedSigns = true;
   using Float = __m256;
   using Bytes = __m256i;
 
@@ -65,6 +66,7 @@ struct Ymm {
   static NYBBLE_INLINE Float subtract(Float a, Float b) { return _mm256_sub_ps(a, b); }
   static NYBBLE_INLINE Float multiply(Float a, Float b) { return _mm256_mul_ps(a, b); }
   static NYBBLE_INLINE Float divide(Float a, Float b) { return _mm256_div_ps(a, b); }
+  static NYBBLE_INLINE Float square_root(Float a) { return _mm256_sqrt_ps(a); }
   static NYBBLE_INLINE Float max(Float a, Float b) { return _mm256_max_ps(a, b); }
   static NYBBLE_INLINE Float min(Float a, Float b) { return _mm256_min_ps(a, b); }
   static NYBBLE_INLINE Float fma(Float a, Float b, Float c) { return _mm256_fmadd_ps(a, b, c); }

@@ -2,8 +2,8 @@
 
 #include <cfloat>
 
-#include "backends/cpu/kernels/elementwise.h"
-#include "backends/cpu/kernels/float_tile.h"
+#include "backends/cpu/kernels/coded_attention.h"
+#include "backends/cpu/kernels/float_attention.h"
 #include "base/half.h"
 
 namespace nybble::cpu {
@@ -58,12 +58,6 @@ void merge(float* partial, const float* next, int head_size) {
   partial[size] = top;
 }
 
-// A range of a segment's slots.
-struct Span {
-  int begin;
-  int end;
-};
-
 // Turns one query's scores over `blocks`, a whole number of vectors, into weights that are zero
 // outside `seen`. Writes the largest score and the total weight to the vector at `tail`.
 template <typename S>
@@ -90,160 +84,72 @@ NYBBLE_INLINE void soften(float* scores, Span blocks, Span seen, float* tail) {
   tail[1] = total.sum();
 }
 
-// One segment of one key head, and a tile of queries at a time against it.
-template <typename S, typename Element>
-struct SegmentAttention {
-  // Counted from the segment's first.
-  NYBBLE_INLINE int slot_of(int query) const {
-    return queries.first_slot + query / queries.group - segment.index * kSegmentTokens;
+// Applies the soft cap and the slope to one query's scores.
+template <typename S>
+NYBBLE_NOINLINE void adjust(const SegmentView<S>& view, int query, float* row, Span blocks) {
+  using F = Floats<S>;
+  const Queries& queries = view.queries;
+  if (queries.soft_cap > 0) {
+    soft_cap<S>(row + blocks.begin, queries.soft_cap * kLog2E, blocks.end - blocks.begin,
+                row + blocks.begin);
   }
-
-  NYBBLE_INLINE Span seen_by(int query) const {
-    const int end = slot_of(query) + 1;
-    return {queries.window > 0 ? larger(0, end - queries.window) : 0,
-            smaller(larger(end, queries.two_way - segment.index * kSegmentTokens), kSegmentTokens)};
+  if (queries.slopes == nullptr) return;
+  static constexpr float kLaneIndex[kLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                               8, 9, 10, 11, 12, 13, 14, 15};
+  const F slope = F::all(queries.slopes[query % queries.group] * kLog2E);
+  for (int i = blocks.begin; i < blocks.end; i += kLanes) {
+    const F offsets = F::load(kLaneIndex) + F::all(static_cast<float>(i - view.slot_of(query)));
+    fma(offsets, slope, F::load(row + i)).store(row + i);
   }
+}
 
-  // Applies the soft cap and the slope to one query's scores.
-  NYBBLE_NOINLINE void adjust(int query, float* row, Span blocks) const {
-    using F = Floats<S>;
-    if (queries.soft_cap > 0) {
-      soft_cap<S>(row + blocks.begin, queries.soft_cap * kLog2E, blocks.end - blocks.begin,
-                  row + blocks.begin);
+// One segment against a tile of queries at a time. `Products` has the cache type's two products.
+template <typename S, typename Products>
+NYBBLE_NOINLINE void attend_with(const SegmentView<S>& view, bool merging, Rows partials,
+                                 float* scratch) {
+  constexpr int kBlock = Products::kBlockTokens;
+  const int size = view.queries.cache.head_size;
+  const Rows mixed{scratch + Products::kRows * kSegmentTokens,
+                   static_cast<std::size_t>(partial_size(size))};
+  const Products products{view, mixed.data + Products::kRows * mixed.stride};
+  const bool adjusted = view.queries.soft_cap > 0 || view.queries.slopes != nullptr;
+  for (QueryTile tile{0, 0, 0, scratch}; tile.first < view.total();
+       tile.first += tile.rows, ++tile.index) {
+    tile.rows = next_tile(view.total() - tile.first, Products::kRows);
+    float* own = partials.data + tile.first * partials.stride;
+    const Rows out = merging ? mixed : Rows{own, partials.stride};
+    const Span slots = view.seen_by_any(tile.first, tile.rows);
+    const Span blocks = {slots.begin / kBlock * kBlock, (slots.end + kBlock - 1) / kBlock * kBlock};
+    if (slots.end > 0) products.score(tile, blocks);
+    for (int r = 0; r < tile.rows; ++r) {
+      float* row = tile.scores + r * kSegmentTokens;
+      if (adjusted) adjust(view, tile.first + r, row, blocks);
+      soften<S>(row, blocks, view.seen_by(tile.first + r),
+                out.data + r * out.stride + padded_head(size));
     }
-    if (queries.slopes == nullptr) return;
-    static constexpr float kLaneIndex[kLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                 8, 9, 10, 11, 12, 13, 14, 15};
-    const F slope = F::all(queries.slopes[query % queries.group] * kLog2E);
-    for (int i = blocks.begin; i < blocks.end; i += kLanes) {
-      const F offsets = F::load(kLaneIndex) + F::all(static_cast<float>(i - slot_of(query)));
-      fma(offsets, slope, F::load(row + i)).store(row + i);
-    }
-  }
-
-  NYBBLE_INLINE const std::byte* in_page(const std::byte* base, int page) const {
-    return base + queries.pages[segment.index * kSegmentPages + page] * queries.cache.page_bytes;
-  }
-
-  // Where column `column` of `columns` in a page fetches from. Each of the first tiles makes two
-  // passes over a page, and each pass fetches an equal share of an upcoming one, so that memory
-  // works all the time that the multipliers do.
-  NYBBLE_INLINE const std::byte* ahead(int page, int pass, int column, int columns) const {
-    const std::byte* upcoming = segment.upcoming[page];
-    if (upcoming == nullptr || pass >= 2 * fetching_tiles) return in_page(queries.cache.keys, page);
-    const std::size_t share = (queries.cache.values - queries.cache.keys) / fetching_tiles;
-    return upcoming + pass * share + column * (share / columns);
-  }
-  NYBBLE_INLINE std::size_t ahead_step(int pass) const {
-    return pass < 2 * fetching_tiles ? kLanes * sizeof(Element) / fetching_tiles : 0;
-  }
-
-  // scores[rows][blocks] = scaled queries x keys
-  void score(int pass, int first, int rows, Span blocks) const {
-    using F = Floats<S>;
-    const HeadCache& cache = queries.cache;
-    const int size = cache.head_size;
-    for (int r = 0; r < rows; ++r) {
-      const float* query = queries.values.data +
-                           (first + r) / queries.group * queries.values.stride +
-                           (first + r) % queries.group * size;
-      for (int i = 0; i < size; i += kLanes) {
-        (F::load_first(query + i, size - i) * F::all(queries.scale * kLog2E))
-            .store(scaled + r * padded_head(size) + i);
-      }
-    }
-    Column<Element> columns[kSegmentTokens / kLanes];
-    int count = 0;
-    for (int slot = blocks.begin; slot < blocks.end; slot += kLanes) {
-      const int page = slot / kPageTokens;
-      columns[count++] = {
-          reinterpret_cast<const Element*>(in_page(cache.keys, page)) + slot % kPageTokens * size,
-          ahead(page, pass, slot % kPageTokens / kLanes, kPageTokens / kLanes)};
-    }
-    multiply_rows<S>({.a = scaled,
-                      .a_stride = static_cast<std::size_t>(padded_head(size)),
-                      .depth = size,
-                      .sums = scores + blocks.begin,
-                      .row_stride = kSegmentTokens,
-                      .column_stride = kLanes,
-                      .fresh = true,
-                      .ahead_step = ahead_step(pass)},
-                     rows, columns, count);
-  }
-
-  // out[rows] = weights x values
-  void mix(int pass, int rows, Span slots, Rows out) const {
-    constexpr int kColumns = 8;
-    const HeadCache& cache = queries.cache;
-    const int vectors = padded_head(cache.head_size) / kLanes;
-    for (int slot = slots.begin, end = 0; slot < slots.end; slot = end) {
-      const int page = slot / kPageTokens;
-      end = smaller(slots.end, (page + 1) * kPageTokens);
-      const std::byte* values = in_page(cache.values, page);
-      for (int first = 0; first < vectors; first += kColumns) {
-        Column<Element> columns[kColumns];
-        const int count = smaller(kColumns, vectors - first);
-        for (int w = 0; w < count; ++w) {
-          columns[w] = {reinterpret_cast<const Element*>(values) +
-                            ((first + w) * kPageTokens + slot % kPageTokens) * kLanes,
-                        ahead(page, pass, first + w, vectors)};
-        }
-        multiply_rows<S>({.a = scores + slot,
-                          .a_stride = kSegmentTokens,
-                          .depth = end - slot,
-                          .sums = out.data + first * kLanes,
-                          .row_stride = out.stride,
-                          .column_stride = kLanes,
-                          .fresh = slot == slots.begin,
-                          .ahead_step = ahead_step(pass)},
-                         rows, columns, count);
-      }
+    products.mix(tile, slots, blocks, out);
+    for (int r = 0; merging && r < tile.rows; ++r) {
+      merge<S>(own + r * partials.stride, out.data + r * out.stride, size);
     }
   }
-
-  void run(bool merging, Rows partials) const {
-    const int size = queries.cache.head_size;
-    const int total = queries.tokens * queries.group;
-    const bool adjusted = queries.soft_cap > 0 || queries.slopes != nullptr;
-    for (int first = 0, rows = 0, pass = 0; first < total; first += rows, pass += 2) {
-      rows = next_tile(total - first, kFloatRows<S>);
-      float* own = partials.data + first * partials.stride;
-      const Rows out = merging ? Rows{mixed, static_cast<std::size_t>(partial_size(size))}
-                               : Rows{own, partials.stride};
-      Span slots = {seen_by(first).begin, seen_by(first + rows - 1).end};
-      if (slots.begin >= slots.end) slots = {0, 0};
-      const Span blocks = {slots.begin / kLanes * kLanes, padded_head(slots.end)};
-      if (slots.end > 0) score(pass, first, rows, blocks);
-      for (int r = 0; r < rows; ++r) {
-        if (adjusted) adjust(first + r, scores + r * kSegmentTokens, blocks);
-        soften<S>(scores + r * kSegmentTokens, blocks, seen_by(first + r),
-                  out.data + r * out.stride + padded_head(size));
-      }
-      mix(pass + 1, rows, slots, out);
-      for (int r = 0; merging && r < rows; ++r) {
-        merge<S>(own + r * partials.stride, out.data + r * out.stride, size);
-      }
-    }
-  }
-
-  const Queries& queries;
-  const Segment& segment;
-  float* scores;  // tile x segment
-  float* scaled;  // tile x padded head
-  float* mixed;   // tile x partial
-  int fetching_tiles = queries.tokens * queries.group > kFloatRows<S> ? 2 : 1;
-};
+}
 
 template <typename S>
 void attend(const Queries& queries, const Segment& segment, bool merging, Rows partials,
             float* scratch) {
   static_assert(kFloatRows<S> <= kMaxQueryTile);
-  float* scaled = scratch + kMaxQueryTile * kSegmentTokens;
-  float* mixed = scaled + kMaxQueryTile * padded_head(queries.cache.head_size);
-  if (queries.cache.type == CacheType::f16) {
-    SegmentAttention<S, Half>{queries, segment, scratch, scaled, mixed}.run(merging, partials);
-  } else {
-    SegmentAttention<S, float>{queries, segment, scratch, scaled, mixed}.run(merging, partials);
+  const SegmentView<S> view{queries, segment};
+  switch (queries.cache.type) {
+    case CacheType::f16:
+      return attend_with<S, FloatProducts<S, Half>>(view, merging, partials, scratch);
+    case CacheType::f32:
+      return attend_with<S, FloatProducts<S, float>>(view, merging, partials, scratch);
+    case CacheType::fp8:
+      return attend_with<S, Fp8Products<S>>(view, merging, partials, scratch);
+    case CacheType::int8:
+      return attend_with<S, IntegerProducts<S, false>>(view, merging, partials, scratch);
+    case CacheType::int4:
+      return attend_with<S, IntegerProducts<S, true>>(view, merging, partials, scratch);
   }
 }
 

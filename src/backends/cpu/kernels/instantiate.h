@@ -13,6 +13,7 @@ const Kernels& instantiate_kernels() {
                                     .quantize = quantize<S>,
                                     .multiply = multiply<S>,
                                     .remember = remember<S>,
+                                    .prepare = prepare<S>,
                                     .attend = attend<S>,
                                     .merge = merge<S>,
                                     .normalize = normalize<S>,

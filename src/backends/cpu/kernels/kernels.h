@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/kernels/cache_layout.h"
 #include "base/isa.h"
 #include "graph/backend.h"
 
@@ -71,16 +72,6 @@ struct Band {
 inline constexpr int kSegmentPages = 4;
 inline constexpr int kSegmentTokens = kSegmentPages * kPageTokens;
 
-// One key head of one state. In a page, keys lie as [16-token block][dimension][16] and values as
-// [16-dimension block][token][16], so both products run along the lanes.
-struct HeadCache {
-  std::byte* keys = nullptr;  // in page 0
-  std::byte* values = nullptr;
-  std::size_t page_bytes = 0;
-  int head_size = 0;
-  CacheType type = CacheType::f16;
-};
-
 // A running softmax is padded_head(size) unnormalized sums, then the largest score and the total
 // weight, padded to a vector.
 inline constexpr int kPartialExtra = 16;
@@ -98,6 +89,7 @@ struct Queries {
   int two_way = 0;
   float soft_cap = 0;
   const float* slopes = nullptr;  // of the group's heads
+  float* prepared = nullptr;      // for a quantized cache: tokens x group x prepared_query() floats
 };
 
 struct Segment {
@@ -143,11 +135,14 @@ struct Kernels {
   void (*quantize)(const float* x, int columns, CodeBlock* out, std::size_t stride);
   void (*multiply)(const Product& product, const Band& band, int unit);
 
-  // Writes one token's key and value. False if they were not finite.
+  // Writes one token's key and value to a cache of f16 or f32. False if they were not finite.
   bool (*remember)(const HeadCache& cache, PageId page, int slot, const float* key,
                    const float* value);
+  // Fills queries.prepared, once for all the segments. `scratch` is as for attend.
+  void (*prepare)(const Queries& queries, float* scratch);
   // Softmax over one segment, for each of tokens x group queries: merged into their partials, or
-  // written over them. `scratch` holds attention_scratch(head_size) floats.
+  // written over them. `scratch` holds attention_scratch(head_size, type) floats. The sums from a
+  // quantized cache are of mixed channels.
   void (*attend)(const Queries& queries, const Segment& segment, bool merging, Rows partials,
                  float* scratch);
   void (*merge)(float* partial, const float* next, int head_size);
@@ -175,12 +170,22 @@ struct Kernels {
   void (*read_streams)(const std::byte* data, std::size_t bytes, int streams, float* sink);
 };
 
+// Queries that go through a segment together, against floats and against integers.
 inline constexpr int kMaxQueryTile = 6;
+inline constexpr int kIntegerQueryTile = 2 * kMaxQueryTile;
 
-static constexpr int padded_head(int head_size) { return (head_size + 15) / 16 * 16; }
 static constexpr int partial_size(int head_size) { return padded_head(head_size) + kPartialExtra; }
-static constexpr int attention_scratch(int head_size) {
-  return kMaxQueryTile * (kSegmentTokens + padded_head(head_size) + partial_size(head_size));
+
+// The mixed channels, as floats or as codes, then the exact ones.
+static constexpr int prepared_query(int head_size) { return padded_head(head_size) * 3 / 2; }
+
+// A tile's scores and partials, then its scaled queries or its coded weights; or for fp8, a segment
+// in f16.
+static constexpr int attention_scratch(int head_size, CacheType type = CacheType::f32) {
+  const int tile = kSegmentTokens + partial_size(head_size);
+  if (!is_quantized(type)) return kMaxQueryTile * (tile + padded_head(head_size));
+  if (type == CacheType::fp8) return kMaxQueryTile * tile + kSegmentTokens * padded_head(head_size);
+  return kIntegerQueryTile * (tile + kSegmentTokens / 2);
 }
 
 const Kernels& portable_kernels();

@@ -8,6 +8,7 @@
 //   kFloatSums       sixteen-lane sums that fit in the registers beside their operands
 //   Float, Bytes     the native vectors, and the operations on them that are used below
 //   Dot<signed>      start, add and finish of the sum of up to 32 products in each lane
+//   kMultipliesMixedSigns   only if Dot<false> takes any unsigned byte as its first factor
 //
 // A trait has internal linkage, and so has every function made from it. Kernels call no inline
 // function that is not a template of S, not even std::min: the linker keeps one copy of those for
@@ -163,6 +164,10 @@ struct Floats {
   }
 
   friend NYBBLE_INLINE Floats abs(const Floats& a) { return max(a, all(0) - a); }
+
+  friend NYBBLE_INLINE Floats square_root(const Floats& a) {
+    return each([&](int i) NYBBLE_LAMBDA { return S::square_root(a.part[i]); });
+  }
 
   // 2^x for x below 128, within 3e-7 of it, and exactly 0 from -127 down.
   friend NYBBLE_INLINE Floats exp2(const Floats& power) {

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backends/cpu/kernels/cache_layout.h"
+
+// One token's keys and values in the cache, in any type. Every instruction set uses this code, so
+// the same floats give the same bytes.
+
+namespace nybble::cpu {
+
+struct CacheSlot {
+  PageId page = 0;
+  int index = 0;  // in the page
+};
+
+// Multiplies padded_head(size) values by a fixed orthogonal matrix that spreads each over many.
+// Products of two mixed vectors are unchanged, and no channel stands out any more.
+void mix_channels(float* values, int head_size);
+void unmix_channels(float* values, int head_size);
+
+// A key or a query as the codes see it: padded, without the exact channels, and mixed.
+// False if it was not finite.
+bool mix_without_exact(const HeadCache& cache, const float* head, float* out);
+
+// Writes to a quantized cache. False if the key or the value was not finite. `scratch` holds
+// padded_head(head_size) floats.
+bool encode_slot(const HeadCache& cache, CacheSlot slot, const float* key, const float* value,
+                 float* scratch);
+
+// What attention takes the slot to hold. `out` holds padded_head(head_size) floats.
+void decode_key(const HeadCache& cache, CacheSlot slot, float* out);
+void decode_value(const HeadCache& cache, CacheSlot slot, float* out);
+
+// Copies a key and its value bit for bit.
+void copy_slot(const HeadCache& cache, CacheSlot from, CacheSlot to);
+
+}  // namespace nybble::cpu
