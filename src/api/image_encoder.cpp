@@ -49,9 +49,10 @@ void ImageEncoder::load() {
   executors_ = plan_.compile();
 }
 
-Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images,
+Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images, Supplement supplement,
                             std::shared_ptr<void> keep_alive) {
-  Job job{.channel = engine_.open(request, std::move(keep_alive))};
+  Job job{.channel = engine_.open(request, std::move(keep_alive)),
+          .supplement = std::move(supplement)};
   Stream stream(job.channel);
   job.request = std::move(request);
   job.images = std::move(images);
@@ -87,7 +88,7 @@ void ImageEncoder::run() {
       while (!job.channel->closed() && !find_cached(job)) {
         const auto missing = std::ranges::find_if(job.encoded, std::logical_not());
         *missing = encode(job.images[missing - job.encoded.begin()], job.channel.get());
-        ++job.fresh;
+        ++job.supplement.encoded_images;
       }
       if (!job.channel->closed()) start(job);
     } catch (const std::exception&) {
@@ -140,8 +141,8 @@ std::optional<EncodedImage> ImageEncoder::encode(const PlacedImage& placed,
 }
 
 void ImageEncoder::start(Job& job) {
-  Supplement supplement{.encoded_images = job.fresh,
-                        .image_seconds = job.fresh > 0 ? job.channel->seconds() : 0};
+  Supplement& supplement = job.supplement;
+  if (supplement.encoded_images > 0) supplement.image_seconds = job.channel->seconds();
   for (std::size_t index = 0; index < job.images.size(); ++index) {
     auto rows = job.encoded[index].value().begin();
     for (const auto& [first, grid] : job.images[index].tiles) {

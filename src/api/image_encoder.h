@@ -32,7 +32,8 @@ class ImageEncoder {
   void load();
 
   // As Engine::submit(), for a request that place_images() has been through.
-  Stream submit(Request request, std::vector<PlacedImage> images, std::shared_ptr<void> keep_alive);
+  Stream submit(Request request, std::vector<PlacedImage> images, Supplement supplement,
+                std::shared_ptr<void> keep_alive);
 
   // The rows of one tile, on the caller's thread.
   std::shared_ptr<const KeyedRows> encode_now(const Image& tile);
@@ -43,7 +44,7 @@ class ImageEncoder {
     std::vector<PlacedImage> images;
     std::shared_ptr<detail::Channel> channel;
     std::vector<std::optional<EncodedImage>> encoded;  // one for each image
-    int fresh = 0;                                     // images that were not in the cache
+    Supplement supplement;                             // without the images' rows
   };
 
   void run();

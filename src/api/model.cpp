@@ -145,13 +145,18 @@ Stream Model::submit(Request request) const {
       }
     }
   }
+  return state_->submit(std::move(request), {}, state_);
+}
+
+Stream Model::State::submit(Request request, Supplement supplement,
+                            std::shared_ptr<void> keep_alive) const {
   if (!request.images.empty() || std::ranges::count(request.prompt, kImageToken) > 0) {
-    ImageEncoder& encoder = state_->image_encoder();
-    std::vector<PlacedImage> images =
-        place_images(request, encoder.tower(), state_->tokenizer, state_->info);
-    return encoder.submit(std::move(request), std::move(images), state_);
+    ImageEncoder& encoder = image_encoder();
+    std::vector<PlacedImage> images = place_images(request, encoder.tower(), tokenizer, info);
+    return encoder.submit(std::move(request), std::move(images), std::move(supplement),
+                          std::move(keep_alive));
   }
-  return state_->engine->submit(std::move(request), state_);
+  return engine->submit(std::move(request), std::move(keep_alive), std::move(supplement));
 }
 
 }  // namespace nybble

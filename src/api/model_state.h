@@ -45,6 +45,8 @@ struct Model::State {
   };
   std::unique_ptr<Fingerprint> fingerprint = std::make_unique<Fingerprint>();
 
+  Stream submit(Request request, Supplement supplement, std::shared_ptr<void> keep_alive) const;
+
   // Throws for a text model.
   ImageEncoder& image_encoder() const;
 };

@@ -84,7 +84,7 @@ void save_chat(const Model& model, const std::filesystem::path& file,
   nlohmann::json header = {{"model", describe_model(state.info)},
                            {"fingerprint", model_fingerprint(state)},
                            {"kv_cache", state.info.kv_cache},
-                           {"has_cache", false},
+                           {"has_cache", !prompt.ids.empty()},
                            {"images", nlohmann::json::array()}};
   for (const Image& image : conversation.images) {
     header["images"].push_back(stored_image(image).first);
@@ -92,6 +92,13 @@ void save_chat(const Model& model, const std::filesystem::path& file,
   writer.add(conversation.json);
   writer.add(header.dump());
   for (const Image& image : conversation.images) writer.add(stored_image(image).second);
+  if (!prompt.ids.empty()) {
+    Stream stream = state.submit(
+        {.prompt = std::move(prompt.ids), .max_tokens = 0, .images = std::move(prompt.images)},
+        {.dump_to = [&](std::string_view piece) { writer.add(piece); }}, nullptr);
+    while (stream.next()) {
+    }
+  }
   writer.commit();
 }
 
@@ -111,6 +118,7 @@ ResumedChat resume_chat(const Model& model, const std::filesystem::path& file) {
   } catch (const nlohmann::json::exception&) {
     reader.fail_damaged("its header lacks a field");
   }
+  chat.cached_tokens = state.engine->restore([&] { return reader.next(); }, file.string());
   return chat;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/checked.h"
+#include "engine/cache_dump.h"
 #include "engine/generation.h"
 #include "engine/placement/staged_executor.h"
 #include "engine/request_check.h"
@@ -115,17 +116,20 @@ class Engine::Loop {
     post([&] { arrived_.splice(arrived_.end(), made); });
   }
 
-  Stream submit(Request request, std::shared_ptr<void> keep_alive, int resumed = 0) {
+  Stream submit(Request request, std::shared_ptr<void> keep_alive, Supplement supplement,
+                int resumed = 0) {
     const std::shared_ptr<detail::Channel> channel = open(request, std::move(keep_alive));
     Stream stream(channel);
-    start(std::move(request), channel, {}, resumed);
+    start(std::move(request), channel, std::move(supplement), resumed);
     return stream;
   }
 
   std::vector<OpTime> take_profile() {
-    std::future<std::vector<OpTime>> profile;
-    post([&] { profile = profile_readers_.emplace_back().get_future(); });
-    return profile.get();
+    return between_steps([&] { return executor_->take_profile(); });
+  }
+
+  int restore(const PieceSource& source, const std::string& name) {
+    return between_steps([&] { return restore_cache(cache_owners(), source, name); });
   }
 
   Activity activity() {
@@ -149,6 +153,17 @@ class Engine::Loop {
     posted_.notify_one();
   }
 
+  // Gives what `chore` returns or throws on the engine's thread.
+  template <typename Chore>
+  std::invoke_result_t<Chore> between_steps(const Chore& chore) {
+    const auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Chore>()>>(chore);
+    auto result = task->get_future();
+    post([&] { chores_.emplace_back([task] { (*task)(); }); });
+    return result.get();
+  }
+
+  CacheOwners cache_owners() { return {scheduler_, *executor_, spec_.states}; }
+
   void run() {
     while (true) {
       try {
@@ -168,17 +183,19 @@ class Engine::Loop {
     std::unique_lock lock(mutex_);
     note_activity();
     posted_.wait(lock, [&] {
-      return stopping_ || !active_.empty() || !arrived_.empty() || !profile_readers_.empty();
+      return stopping_ || !active_.empty() || !arrived_.empty() || !chores_.empty();
     });
-    for (auto& reader : profile_readers_) reader.set_value(executor_->take_profile());
-    profile_readers_.clear();
     if (std::exchange(forgetting_, false) && active_.empty()) start_afresh();
     while (!arrived_.empty()) {
       active_.splice(active_.end(), arrived_, arrived_.begin());
       scheduler_.add(active_.back());
     }
     note_activity();
-    return !stopping_;
+    const bool goes_on = !stopping_;
+    const auto chores = std::exchange(chores_, {});
+    lock.unlock();  // a chore may take seconds
+    for (const auto& chore : chores) chore();
+    return goes_on;
   }
 
   void note_activity() {
@@ -214,6 +231,10 @@ class Engine::Loop {
         continue;
       }
       try {
+        if (const PieceSink& sink = generation.supplement().dump_to;
+            sink && position == generation.prompt_length - 1) {
+          dump_cache(cache_owners(), generation, sink);
+        }
         generation.accept(position, logits.subspan(index * width, width), sampler_);
       } catch (const Error&) {
         generation.fail(std::current_exception());
@@ -272,7 +293,7 @@ class Engine::Loop {
   std::mutex mutex_;  // guards all below but the thread
   Activity activity_;
   std::list<Generation> arrived_;
-  std::vector<std::promise<std::vector<OpTime>>> profile_readers_;
+  std::vector<std::function<void()>> chores_;
   bool forgetting_ = false;
   bool stopping_ = false;
   std::condition_variable posted_;
@@ -288,8 +309,8 @@ Engine::Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec s
 
 Engine::~Engine() = default;
 
-Stream Engine::submit(Request request, std::shared_ptr<void> keep_alive) {
-  return loop_->submit(std::move(request), std::move(keep_alive));
+Stream Engine::submit(Request request, std::shared_ptr<void> keep_alive, Supplement supplement) {
+  return loop_->submit(std::move(request), std::move(keep_alive), std::move(supplement));
 }
 
 std::shared_ptr<detail::Channel> Engine::open(const Request& request,
@@ -303,10 +324,14 @@ void Engine::start(Request request, std::shared_ptr<detail::Channel> channel,
 }
 
 Stream Engine::resume(Request request, int generated) {
-  return loop_->submit(std::move(request), nullptr, generated);
+  return loop_->submit(std::move(request), nullptr, {}, generated);
 }
 
 std::vector<OpTime> Engine::take_profile() { return loop_->take_profile(); }
+
+int Engine::restore(const std::function<std::string_view()>& source, const std::string& name) {
+  return loop_->restore(source, name);
+}
 
 Activity Engine::activity() const { return loop_->activity(); }
 

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/speculation/bet.h"
@@ -66,7 +68,8 @@ class Engine {
   ~Engine();
 
   // Throws if the request cannot be right. The stream holds `keep_alive` until it is dropped.
-  Stream submit(Request request, std::shared_ptr<void> keep_alive = nullptr);
+  Stream submit(Request request, std::shared_ptr<void> keep_alive = nullptr,
+                Supplement supplement = {});
 
   // submit() in two halves, for a request whose rows are still to be made. open() checks it and
   // starts its clock; the caller may fail the channel instead of calling start().
@@ -76,6 +79,9 @@ class Engine {
   // submit() of a prompt whose last `generated` tokens an earlier request made, so that executors
   // take their rows for decode steps.
   Stream resume(Request request, int generated);
+
+  // restore_cache(), between two steps.
+  int restore(const std::function<std::string_view()>& source, const std::string& name);
 
   Activity activity() const;
 

@@ -26,6 +26,7 @@ class Generation : public Sequence {
   Generation(Request request, Supplement supplement, const EngineSpec& spec, int context,
              std::shared_ptr<detail::Channel> channel);
 
+  const Supplement& supplement() const { return supplement_; }
   placement::WorkLog& work_log() { return work_log_; }
 
   // For guessing what it will pick.

@@ -86,6 +86,26 @@ void Scheduler::remove(Sequence& sequence) {
   sequences_.erase(place);
 }
 
+bool Scheduler::insert(Sequence& sequence, const std::function<void()>& write) {
+  const int length = sequence.length();
+  sequence.cell = cells_.take();
+  const bool taken = table_.acquire({}, 0, pages_for(sequence), sequence.pages, sequence.window) &&
+                     table_.windows().cover(sequence.window, length - 1, length) &&
+                     (limits_.cells == 0 || sequence.cell != kNoCell);
+  try {
+    if (taken) {
+      write();
+      sequence.computed = length;
+      publish_rows(sequence, 0);
+    }
+  } catch (...) {
+    vacate(sequence);
+    throw;
+  }
+  vacate(sequence);
+  return taken;
+}
+
 void Scheduler::reset() {
   while (!sequences_.empty()) remove(*sequences_.back());
   table_.forget();

@@ -2,6 +2,7 @@
 
 #include <climits>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -111,6 +112,10 @@ class Scheduler {
   // Ends the sequence's guesses, once it has gained the true tokens and before the next plan. The
   // rows of wrong ones are forgotten, and were never offered to other sequences.
   void settle(Sequence& sequence);
+
+  // Caches a sequence without running it: gives it pages and a cell, which `write` fills, and
+  // offers them to later ones. False if the running sequences leave too few.
+  bool insert(Sequence& sequence, const std::function<void()>& write);
 
   // Drops every sequence and all that is cached, after a step that failed.
   void reset();

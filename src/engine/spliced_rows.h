@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "engine/layout.h"
@@ -34,11 +36,13 @@ struct PlacedRows {
 // the other two axes. Text goes on after the largest coordinate. Pictures must be in order.
 RowLayout picture_layout(std::span<const PlacedRows> placed);
 
-// What joins a request that had to wait for it.
+// What joins a request inside the library.
 struct Supplement {
   std::vector<PlacedRows> rows;  // within the prompt
   int encoded_images = 0;
   double image_seconds = 0;
+  // Gets the prompt's cache on the engine's thread, before any event. See cache_dump.h.
+  std::function<void(std::string_view)> dump_to;
 };
 
 }  // namespace nybble

@@ -182,6 +182,10 @@ class Executor {
   virtual void read_state(int state, const Slice& slice, StateRows out) const = 0;
   virtual void write_state(int state, const Slice& slice, ConstStateRows in) = 0;
 
+  // For a state that f16 would round: its bytes in a page, or if it is recurrent in the cell of
+  // that number. Slots past the slice, which starts at 0, are wiped. Empty for any other state.
+  virtual std::span<std::byte> stored_state(int /*state*/, const Slice& /*slice*/) { return {}; }
+
   // The time spent in each kind of op since the last call. Empty if the device cannot tell.
   virtual std::vector<OpTime> take_profile() { return {}; }
 };

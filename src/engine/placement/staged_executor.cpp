@@ -227,6 +227,11 @@ void StagedExecutor::write_state(int state, const Slice& slice, ConstStateRows i
   note_written(side, slice);
 }
 
+// Only a model with one stage has such states.
+std::span<std::byte> StagedExecutor::stored_state(int state, const Slice& slice) {
+  return sides_.front().executor->stored_state(state, slice);
+}
+
 std::vector<OpTime> StagedExecutor::take_profile() {
   std::vector<OpTime> profile;
   for (const Side& side : sides_) {

@@ -68,6 +68,7 @@ class StagedExecutor final : public Executor {
   bool compacts() const override { return compacts_; }
   void read_state(int state, const Slice& slice, StateRows out) const override;
   void write_state(int state, const Slice& slice, ConstStateRows in) override;
+  std::span<std::byte> stored_state(int state, const Slice& slice) override;
   std::vector<OpTime> take_profile() override;
 
  private:

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/scheduler.h"
+#include "graph/backend.h"
+
+// A sequence's cache as pieces of bytes, for another process that runs the same model with the same
+// cache type. docs/saved-format.md lists the pieces. Both run on the engine's thread, between
+// steps.
+namespace nybble {
+
+using PieceSink = std::function<void(std::string_view)>;
+using PieceSource = std::function<std::string_view()>;
+
+struct CacheOwners {
+  Scheduler& scheduler;
+  Executor& executor;
+  std::span<const StateSpec> states;
+};
+
+// All the rows of `sequence` must be computed, and none compacted.
+void dump_cache(const CacheOwners& owners, const Sequence& sequence, const PieceSink& sink);
+
+// Offers the rows to later sequences, and returns their count. That is 0 if they were laid out
+// otherwise, or the context or the unused pages cannot hold them. `name` is for errors.
+int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name);
+
+}  // namespace nybble
