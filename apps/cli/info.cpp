@@ -34,6 +34,7 @@ std::string describe(const ModelInfo& model) {
     row("images",
         fmt::format("up to {} tokens each; {}", model.image_tokens, describe_tower(model)));
   }
+  if (!model.draft.empty()) row("draft", model.draft);
   row("memory", fmt::format("{} = weights {} + {} cache {} + scratch {}",
                             size(model.weight_bytes + model.cache_bytes + model.scratch_bytes),
                             size(model.weight_bytes), model.kv_cache, size(model.cache_bytes),

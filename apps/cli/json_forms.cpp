@@ -33,6 +33,8 @@ std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
                     {"token_ids", reply.tokens},
                     {"logprobs", reply.logprobs},
                     {"finish_reason", summary.reason == FinishReason::stop ? "stop" : "length"},
+                    {"drafted_tokens", summary.drafted_tokens},
+                    {"accepted_tokens", summary.accepted_tokens},
                     {"timings", timings},
                     {"devices", used},
                     {"low_bit", info.low_bit}});
@@ -75,6 +77,7 @@ std::string info_json(const ModelInfo& info) {
                     {"vision", info.image_tokens == 0 ? Json()
                                                       : Json{{"low_bit", info.vision_low_bit},
                                                              {"image_tokens", info.image_tokens}}},
+                    {"draft", info.draft.empty() ? Json() : Json(info.draft)},
                     {"memory", memory},
                     {"devices", devices(info)}});
 }

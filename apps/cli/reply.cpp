@@ -84,6 +84,10 @@ std::string describe_timings(const Reply& reply) {
   if (const std::optional<double> rate = reply.tokens_per_second()) {
     line += fmt::format(", then {:.1f} tokens/s ({} tokens)", *rate, reply.tokens.size());
   }
+  if (summary.drafted_tokens > 0) {
+    line +=
+        fmt::format(", {} of {} guesses right", summary.accepted_tokens, summary.drafted_tokens);
+  }
   return reply.summary ? line + describe_work(*reply.summary) : line;
 }
 

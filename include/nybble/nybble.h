@@ -124,6 +124,9 @@ typedef struct nybble_load_options {
   bool skip_divergence;
   int32_t image_tokens;
   size_t max_memory;  // bytes
+
+  const char* draft;  // a small model with the same tokens, to guess ahead
+  bool speculative;   // a 4-bit copy of the model guesses ahead
 } nybble_load_options;
 
 // `size` is sizeof *options.
@@ -171,6 +174,8 @@ typedef struct nybble_info {
 
   size_t memory_budget;
   int32_t cache_tokens;
+
+  const char* draft;  // the model that guesses ahead; "" if there is none
 } nybble_info;
 
 // `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.
@@ -289,6 +294,9 @@ typedef struct nybble_request {
 
   const nybble_image* const* images;  // one for each NYBBLE_IMAGE_TOKEN in the prompt
   size_t image_count;
+
+  int32_t lookahead;     // the most tokens that a step guesses ahead; starts as NYBBLE_UNSET
+  int32_t lookup_ngram;  // the most that a guess from the text is matched on; 0 takes the default
 } nybble_request;
 
 // `size` is sizeof *request.
@@ -309,6 +317,8 @@ typedef struct nybble_summary {
   const char* decode_device;
   double image_seconds;
   int32_t encoded_images;
+  int32_t drafted_tokens;   // guessed ahead
+  int32_t accepted_tokens;  // of those, the ones that became output
 } nybble_summary;
 
 enum { NYBBLE_EVENT_TOKEN = 0, NYBBLE_EVENT_LOGITS = 1, NYBBLE_EVENT_FINISHED = 2 };

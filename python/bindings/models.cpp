@@ -126,6 +126,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("mmproj", &Options::mmproj)
       .def_rw("vision_device", &Options::vision_device)
       .def_rw("image_tokens", &Options::image_tokens)
+      .def_rw("draft", &Options::draft)
+      .def_rw("speculative", &Options::speculative)
       .def_rw("max_memory", &Options::max_memory)
       .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
 
@@ -160,6 +162,7 @@ void bind_settings(nb::module_& module) {
       .def_ro("load_seconds", &ModelInfo::load_seconds)
       .def_ro("vision_device", &ModelInfo::vision_device)
       .def_ro("vision_low_bit", &ModelInfo::vision_low_bit)
+      .def_ro("draft", &ModelInfo::draft)
       .def_ro("image_tokens", &ModelInfo::image_tokens);
 
   nb::class_<Activity>(module, "Activity")

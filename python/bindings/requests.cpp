@@ -77,6 +77,8 @@ void bind_requests(nb::module_& module) {
       .def_rw("reuse_prefix", &Request::reuse_prefix)
       .def_rw("logprobs", &Request::logprobs)
       .def_rw("logits_from", &Request::logits_from)
+      .def_rw("lookahead", &Request::lookahead)
+      .def_rw("lookup_ngram", &Request::lookup_ngram)
       .def_rw("images", &Request::images)
       .def("add_splice", add_splice, nb::arg("first"), nb::arg("rows"));
 
@@ -93,6 +95,8 @@ void bind_requests(nb::module_& module) {
       .def_ro("prefill_device", &Summary::prefill_device)
       .def_ro("decode_device", &Summary::decode_device)
       .def_ro("handover_seconds", &Summary::handover_seconds)
+      .def_ro("drafted_tokens", &Summary::drafted_tokens)
+      .def_ro("accepted_tokens", &Summary::accepted_tokens)
       .def_ro("encoded_images", &Summary::encoded_images)
       .def_ro("image_seconds", &Summary::image_seconds);
 

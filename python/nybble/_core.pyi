@@ -45,6 +45,8 @@ class LoadOptions:
     mmproj: _Path
     vision_device: str
     image_tokens: int
+    draft: str
+    speculative: bool
     # (stage, item, bytes done, bytes in all or 0)
     max_memory: int
     on_progress: Callable[[str, str, int, int], object] | None
@@ -89,6 +91,7 @@ class ModelInfo:
     vision_device: str  # these three: empty or 0 for a text model
     vision_low_bit: str
     image_tokens: int
+    draft: str
 
 @final
 class Activity:
@@ -136,6 +139,8 @@ class Request:
     stop_tokens: list[int]
     ignore_eos: bool
     reuse_prefix: bool
+    lookahead: int | None
+    lookup_ngram: int | None
     logprobs: bool
     logits_from: int | None
     images: list[Image]
@@ -153,6 +158,8 @@ class Summary:
     prefill_device: str
     decode_device: str  # empty if the prompt gave the only token
     handover_seconds: float
+    drafted_tokens: int
+    accepted_tokens: int
     encoded_images: int
     image_seconds: float
 

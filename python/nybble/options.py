@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, fspath
 from typing import SupportsIndex, TypedDict
 
 from nybble import _core
@@ -47,6 +47,8 @@ class LoadOptions(TypedDict, total=False):
     mmproj: StrPath | None
     vision_device: str | None
     image_tokens: int | None
+    draft: StrPath | None
+    speculative: bool | None
     max_memory: int | None  # bytes
     on_progress: Callable[[Progress], object] | None
 
@@ -68,6 +70,8 @@ class GenerateOptions(SamplingOptions, total=False):
     stop_tokens: Sequence[int] | None
     ignore_eos: bool | None
     reuse_prefix: bool | None
+    lookahead: int | None
+    lookup_ngram: int | None
     logprobs: bool | None
     images: Sequence[ImageInput] | ImageInput | None
 
@@ -97,6 +101,8 @@ def _given(options: Mapping[str, object], known: Iterable[str]) -> dict[str, obj
 def _assign(target: object, name: str, value: object) -> None:
     if name in ("stop", "keep_float") and isinstance(value, str):
         value = [value]
+    if name == "draft" and isinstance(value, PathLike):
+        value = fspath(value)
     try:
         setattr(target, name, value)
     except TypeError:

@@ -25,6 +25,8 @@ class Reply:
     encoded_images: int = 0  # those that the model had not kept from before
     image_seconds: float = 0.0  # part of first_token_seconds
     dropped_messages: int = 0  # with drop_old_turns=True
+    drafted_tokens: int = 0  # guessed ahead
+    accepted_tokens: int = 0  # of those, the right ones
 
     def __str__(self) -> str:
         return self.text
@@ -77,6 +79,8 @@ class Stream:
             handover_seconds=summary.handover_seconds,
             encoded_images=summary.encoded_images,
             image_seconds=summary.image_seconds,
+            drafted_tokens=summary.drafted_tokens,
+            accepted_tokens=summary.accepted_tokens,
             dropped_messages=self._dropped_messages,
         )
 

@@ -74,6 +74,8 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.skip_divergence = from.skip_divergence;
   options.image_tokens = from.image_tokens;
   options.max_memory = from.max_memory;
+  if (from.draft) options.draft = from.draft;
+  options.speculative = from.speculative;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);
@@ -132,7 +134,8 @@ OwnedInfo::OwnedInfo(ModelInfo from) : nybble_info{}, info(std::move(from)) {
       .image_tokens = info.image_tokens,
       .kl_divergence = info.kl_divergence.value_or(-1),
       .memory_budget = info.memory_budget,
-      .cache_tokens = info.cache_tokens};
+      .cache_tokens = info.cache_tokens,
+      .draft = info.draft.c_str()};
 }
 
 }  // namespace nybble::c_api

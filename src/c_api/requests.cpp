@@ -53,6 +53,8 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
                   .logprobs = from.logprobs,
                   .logits_from = if_set(from.logits_from)};
   request.prompt = copy_of(from.prompt, from.prompt_count, "prompt");
+  request.lookahead = if_set(from.lookahead);
+  if (from.lookup_ngram != 0) request.lookup_ngram = from.lookup_ngram;
   request.stop = strings_of(from.stop, from.stop_count, "stop");
   request.stop_tokens =
       copy_of(from.stop_tokens, from.stop_token_count, "stop_tokens", kMostListed);
@@ -105,7 +107,9 @@ nybble_summary nybble::c_api::view_of(const Summary& summary) {
           .prefill_device = summary.prefill_device.c_str(),
           .decode_device = summary.decode_device.c_str(),
           .image_seconds = summary.image_seconds,
-          .encoded_images = summary.encoded_images};
+          .encoded_images = summary.encoded_images,
+          .drafted_tokens = summary.drafted_tokens,
+          .accepted_tokens = summary.accepted_tokens};
 }
 
 nybble_status nybble_request_init(nybble_request* request, size_t size) {
@@ -117,7 +121,8 @@ nybble_status nybble_request_init(nybble_request* request, size_t size) {
                                             .min_p = NYBBLE_UNSET,
                                             .repetition_penalty = NYBBLE_UNSET,
                                             .reuse_prefix = true,
-                                            .seed = NYBBLE_RANDOM_SEED};
+                                            .seed = NYBBLE_RANDOM_SEED,
+                                            .lookahead = NYBBLE_UNSET};
   return guard([&] { kRequest.initialize(request, size, &kDefaults); });
 }
 

@@ -4,14 +4,16 @@
 
 namespace nybble::speculation {
 
-// On the CPU a step of 8 rows takes about 2.7 times as long as a step of one.
-inline constexpr float kDenseRowCost = 0.25F;
+// On the CPU, one row waits for memory and more wait for arithmetic. In 4 bits, a step of 8 rows
+// took from 2.4 to 4 times as long as a step of one, by the host.
+inline constexpr float kNarrowRowCost = 1.0F / 3;
+inline constexpr float kWideRowCost = 0.25F;  // for weights of 8 bits or more
 
 // Times as fractions of a step of one row. They follow from the graphs, and from no clock, so the
 // same requests always get the same steps.
 struct Costs {
-  float row = kDenseRowCost;  // each further row of a step
-  float draft = 0;            // a step of the draft model
+  float row = kNarrowRowCost;  // each further row of a step
+  float draft = 0;             // a step of the draft model
 
   // The graphs' encodings must have been chosen. `draft` may be null.
   static Costs of(const Graph& model, const Graph* draft);
