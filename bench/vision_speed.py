@@ -5,7 +5,6 @@ make && scripts/python.sh test bench/vision_speed.py
 
 import argparse
 import json
-import re
 import statistics
 import string
 import subprocess
@@ -14,6 +13,7 @@ import time
 from pathlib import Path
 
 from cache import ROOT, made
+from long_chat import chat_turns
 from processes import run
 
 PROMPT = list(range(3, 19))
@@ -84,28 +84,12 @@ def ten_turns(options: argparse.Namespace, saved: Path, picture: Path, device: s
         "memory"
     ]
     command = [options.nybble, "chat", *common, "-n", "8", "--ignore-eos"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, text=True
-    ) as chat:
-        if chat.stdin is None or chat.stderr is None:
-            raise RuntimeError("the chat has no pipes")
-        print(f"{device}: {plan['total_bytes'] / 1e6:.0f} MB planned")
-        print(f"/image {picture}", file=chat.stdin)
-        for turn in range(1, 11):
-            print("What else is there?", file=chat.stdin, flush=True)
-            notes = []
-            for line in chat.stderr:
-                notes.append(line)
-                if line.startswith("["):
-                    break
-            else:
-                raise RuntimeError("".join(notes))
-            status = Path(f"/proc/{chat.pid}/status").read_text()
-            peak, now = (int(kb) * 1024e-6 for kb in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))
-            print(
-                f"  turn {turn}: {now:.0f} MB, peak {peak:.0f} MB {notes[-1]}", end="", flush=True
-            )
+    print(f"{device}: {plan['total_bytes'] / 1e6:.0f} MB planned")
+    question = "What else is there?"
+    turns = chat_turns(command, [f"/image {picture}\n{question}", *[question] * 9])
+    for number, turn in enumerate(turns, 1):
+        memory = f"{turn.resident_bytes / 1e6:.0f} MB, peak {turn.peak_bytes / 1e6:.0f} MB"
+        print(f"  turn {number}: {memory} {turn.notes.splitlines()[-1]}", flush=True)
 
 
 def main() -> None:

@@ -170,6 +170,29 @@ TEST_F(CApi, TokenizesAndRendersAChat) {
   EXPECT_EQ(take().first, "cb<end>");
 }
 
+TEST_F(CApi, FitsSavesAndResumesAChat) {
+  const std::string last = R"({"role": "user", "content": "ab"}]})";
+  const std::string conversation =
+      R"({"messages": [{"role": "user", "content": ")" + std::string(200, 'a') + R"("}, )" + last;
+  nybble_chat* chat = nullptr;
+  ASSERT_OK(nybble_chat_fit(model_, conversation.c_str(), nullptr, 0, NYBBLE_UNSET, &chat));
+  EXPECT_EQ(std::vector(chat->tokens, chat->tokens + chat->token_count), (std::vector{2, 0, 1, 3}));
+  EXPECT_EQ(std::pair(chat->first_dropped, chat->dropped_messages), std::pair(0, 1));
+  nybble_chat_free(chat);
+
+  const std::string file = (folder_ / "chat é").string();
+  EXPECT_TRUE(failed(nybble_chat_save(model_, file.c_str(), "{}", nullptr, 0, 0), "messages"));
+  ASSERT_OK(nybble_chat_save(model_, file.c_str(), conversation.c_str(), nullptr, 0, 0));
+  ASSERT_OK(nybble_chat_resume(model_, file.c_str(), &chat));
+  EXPECT_EQ(chat->conversation, conversation);
+  EXPECT_EQ(chat->cached_tokens, 4);
+  nybble_chat_free(chat);
+
+  std::int32_t used = -1;
+  ASSERT_OK(nybble_model_activity(model_, nullptr, nullptr, &used));
+  EXPECT_EQ(used, 0);
+}
+
 TEST_F(CApi, ConvertsSavesAndDescribes) {
   options_.low_bit = "sym_int8";
   options_.context = 64;

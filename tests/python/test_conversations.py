@@ -1,0 +1,97 @@
+"""Dropping old turns, and saved chats."""
+
+import json
+import random
+import shutil
+import string
+
+import nybble
+import pytest
+from core_support import ROOT, tiny_folder
+
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}a:"
+GREEDY = {"temperature": 0, "max_tokens": 6}
+
+
+def with_letters(folder):
+    letters = string.ascii_lowercase + " :;" + string.ascii_uppercase[:21]
+    model = {"type": "BPE", "vocab": {c: i for i, c in enumerate(letters)}, "merges": []}
+    (folder / "tokenizer.json").write_text(
+        json.dumps({"model": model, "decoder": {"type": "Fuse"}})
+    )
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return with_letters(tiny_folder(tmp_path_factory.mktemp("model")))
+
+
+def said(role, content):
+    return {"role": role, "content": content}
+
+
+def test_a_program_gets_an_error_unless_it_asks_for_dropping(folder):
+    model = nybble.load(folder, threads=1)
+    messages = [said("system", "be brief")]
+    messages += [said(role, "x" * 20) for _ in range(9) for role in ("user", "assistant")]
+    messages += [said("user", "and now")]
+    with pytest.raises(nybble.InvalidArgumentError, match="256"):
+        model.chat(messages, **GREEDY)
+    reply = model.chat(messages, drop_old_turns=True, **GREEDY)
+    assert reply.dropped_messages > 0
+    rest = [messages[0], *messages[1 + reply.dropped_messages :]]
+    assert model.chat(rest, **GREEDY).token_ids == reply.token_ids
+    with pytest.raises(nybble.InvalidArgumentError, match="even without earlier turns"):
+        model.chat([*messages[:-1], said("user", "x" * 300)], drop_old_turns=True)
+
+
+def test_whole_turns_go_and_only_when_they_must(folder):
+    model, draw = nybble.load(folder, threads=1), random.Random(0)
+    for _ in range(200):
+        messages = [said("system", "s" * draw.randint(0, 60)) for _ in range(draw.randint(0, 2))]
+        head = len(messages)
+        for _ in range(draw.randint(0, 12)):
+            roles = ["user", *["assistant", "tool"] * draw.randint(0, 1), "assistant"]
+            messages += [said(role, "x" * draw.choice([1, 9, 40, 300])) for role in roles]
+        messages.append(said("user", "y" * draw.randint(1, 100)))
+        reply = model.chat(messages, drop_old_turns=True, max_tokens=1)
+        rest = messages[:head] + messages[head + reply.dropped_messages :]
+        assert rest[head]["role"] == "user"
+        assert reply.prompt_tokens == len(model.chat_prompt(rest)) < 256
+        assert (reply.dropped_messages > 0) == (len(model.chat_prompt(messages)) >= 256)
+
+
+def test_save_and_resume(folder, tmp_path):
+    model = nybble.load(folder, threads=1)
+    messages = [said("user", "hello " * 15), said("assistant", "well then")]
+    model.save_chat(tmp_path / "chat", messages)
+    expected = model.chat([*messages, said("user", "more")], **GREEDY)
+
+    fresh = nybble.load(folder, threads=1)
+    assert fresh.resume_chat(tmp_path / "chat") == messages
+    assert fresh.activity.used_cache_tokens == 0
+    reply = fresh.chat([*messages, said("user", "more")], **GREEDY)
+    assert reply.token_ids == expected.token_ids
+    assert reply.prompt_tokens - reply.cached_tokens == len("more;a:")
+    with pytest.raises(nybble.InvalidArgumentError, match="another model"):
+        nybble.load(folder, low_bit="sym_int8").resume_chat(tmp_path / "chat")
+    with pytest.raises(nybble.NotFoundError, match="absent"):
+        fresh.resume_chat(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("kind", ["f16", "int8"])
+def test_a_chat_of_version_1_opens(tmp_path, kind):
+    """If this fails after a change to the cache's bytes, raise kStoredLayout: the messages must
+    still open, with nothing cached."""
+    folder = with_letters(shutil.copytree(ROOT / "tests/api/saved-v2", tmp_path / "model"))
+    model = nybble.load(folder, threads=1, kv_cache=kind)
+    messages = model.resume_chat(ROOT / f"tests/api/chat-v1-{kind}")
+    assert messages == [said("user", "how are you"), said("assistant", "very well")]
+    messages.append(said("user", "good"))
+    options = {"temperature": 0, "max_tokens": 1, "logprobs": True}
+    reply = model.chat(messages, **options)
+    assert reply.cached_tokens == len("u:how are you;a:very well;u:")
+    expected = model.chat(messages, reuse_prefix=False, **options)
+    assert reply.logprobs == pytest.approx(expected.logprobs, abs=0.02)
