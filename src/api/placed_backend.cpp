@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/device_context.h"
+#include "engine/window_pool.h"
 
 namespace nybble {
 
@@ -15,11 +16,19 @@ PlacedBackend::PlacedBackend(const DeviceRequest& request, const std::string& id
     devices_.push_back(open_device(request.decode, identity, pool_, options));
 }
 
+// OpenVINO's devices have no window pool, and a hand-over needs the same pages on both sides.
+CompileOptions PlacedBackend::with_windows(const Graph& graph, CompileOptions options) const {
+  if (!hands_over_ && is_our_device(devices_.front().name)) {
+    options.limits = with_window_pool(options.limits, graph.states);
+  }
+  return options;
+}
+
 MemoryPlan PlacedBackend::plan(const Graph& graph, const CompileOptions& options) const {
   // The packed weights are there whatever runs: ours share them, and OpenVINO's devices copy them.
   MemoryPlan all{.weights = graph.weight_bytes()};
   for (const placement::Accelerator& device : devices_) {
-    MemoryPlan own = device.backend->plan(graph, options);
+    MemoryPlan own = device.backend->plan(graph, with_windows(graph, options));
     if (is_our_device(device.name)) own.weights = 0;
     all = placement::combined(all, own);
   }
@@ -34,7 +43,7 @@ std::unique_ptr<placement::StagedExecutor> PlacedBackend::compile_staged(
     stages.push_back(
         {device.name,
          is_our_device(device.name)
-             ? device.backend->compile(graph, options)
+             ? device.backend->compile(graph, with_windows(graph, options))
              : placement::compile_checked(make_testbed(graph, options, pool_), device).executor});
   }
   std::optional<placement::HandOver> handover;

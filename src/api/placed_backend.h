@@ -27,6 +27,8 @@ class PlacedBackend final : public Backend {
                                                             const CompileOptions& options);
 
  private:
+  CompileOptions with_windows(const Graph& graph, CompileOptions options) const;
+
   std::vector<placement::Accelerator> devices_;  // for prefill, then for decode if it is another
   std::shared_ptr<ThreadPool> pool_;
   bool hands_over_;

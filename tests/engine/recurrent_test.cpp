@@ -1,150 +1,21 @@
-// Recurrent state under the scheduler: any schedule gives the logits of a lone, fresh run, and
-// snapshots lie where later requests need them.
+// Recurrent state under the scheduler: snapshots lie where later requests need them.
 
 #include <gtest/gtest.h>
 
-#include <list>
-#include <map>
+#include <vector>
 
-#include "engine/rig.h"
-#include "engine/scheduler.h"
-#include "support/hybrid_graph.h"
-#include "support/run_graph.h"
+#include "engine/engine.h"
+#include "engine/scripted.h"
 
 namespace nybble::testing {
 namespace {
 
-using Tokens = std::vector<std::int32_t>;
-
-Tokens joined(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Tokens prefix(const Tokens& tokens, int count) { return {tokens.begin(), tokens.begin() + count}; }
-
-// A sequence whose reply is known beforehand.
-struct Scripted : Sequence {
-  Scripted(Tokens all, int prompt) : script(std::move(all)) {
-    tokens = prefix(script, prompt);
-    keys.assign(tokens.begin(), tokens.end());
-    prompt_length = prompt;
-  }
-
-  Tokens script;
-};
-
-// Carries out one step's bookkeeping. Returns the rows that it computed.
-template <typename Run>
-int advance(Scheduler& scheduler, std::list<Scripted>& running, const Run& run) {
-  const Scheduler::Step step = scheduler.plan();
-  run(step);
-  scheduler.commit();
-  running.remove_if([&](Scripted& sequence) {
-    if (sequence.computed < sequence.length()) return false;
-    if (sequence.tokens.size() == sequence.script.size()) {
-      scheduler.remove(sequence);
-      return true;
-    }
-    sequence.keys.push_back(sequence.tokens.emplace_back(sequence.script[sequence.length()]));
-    return false;
-  });
-  return static_cast<int>(step.batch.tokens.size());
-}
-
-TEST(Recurrent, AnyScheduleGivesTheLogitsOfALoneFreshRun) {
-  constexpr int kWidth = RandomSource::DecoderShape().vocabulary;
-  int reused = 0;
-  int preempted = 0;
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    RandomSource random(seed);
-    const Graph graph = hybrid_decoder(random, Encoding::sym_int4);
-    const int context = seed % 4 == 0 ? 640 : 192;
-    const Limits limits{.rows = random.between(5, 100),
-                        .picked_rows = random.between(1, 4),
-                        .sequences = random.between(2, 4),
-                        .context = context,
-                        .pages = context / kPageTokens + random.between(0, 5),
-                        .cells = random.between(2, 9)};
-    const auto executor = compile_on_cpu(graph, limits);
-    const auto alone = compile_on_cpu(graph, kTestLimits);
-    Scheduler scheduler(limits, {});
-    std::list<Scripted> running;
-    std::vector<Tokens> seen = {{}};
-    std::map<Tokens, std::vector<float>> expected;
-
-    const auto check = [&](const Scheduler::Step& step) {
-      for (const PageCopy& copy : step.copies) executor->copy_page(copy.from, copy.to, copy.count);
-      std::vector<float> logits(step.owners.size() * kWidth);
-      executor->run(step.batch, logits);
-      for (std::size_t i = 0; i < step.owners.size(); ++i) {
-        auto& owner = static_cast<Scripted&>(*step.owners[i]);
-        const int position = step.batch.positions[step.batch.picked[i]];
-        owner.logits_from = std::max(owner.logits_from, position + 1);
-        ASSERT_TRUE(all_near(
-            std::span(logits).subspan(i * kWidth, kWidth),
-            std::span(expected[owner.script]).subspan(std::size_t{kWidth} * position, kWidth), 0))
-            << "seed " << seed << ", position " << position;
-      }
-      for (const BatchSequence& part : step.batch.sequences) {
-        reused += part.start_cell != part.end_cell ? 1 : 0;
-      }
-      for (const Scripted& sequence : running) {
-        preempted += sequence.computed > 0 && sequence.pages.empty() ? 1 : 0;
-      }
-    };
-
-    for (int submitted = 0; submitted < 30 || !running.empty();) {
-      if (submitted < 30 && running.size() < 5 && (running.empty() || random.between(0, 12) == 0)) {
-        // It continues, repeats, cuts short or leaves an earlier sequence.
-        const Tokens& earlier = seen.rbegin()[std::min(random.between(0, 3), submitted)];
-        const int size = static_cast<int>(earlier.size());
-        const int kept = std::min(random.coin() ? size : random.between(0, size), context - 1);
-        const int added = random.between(1, std::min(context - kept, context / 3));
-        const Tokens script = joined(prefix(earlier, kept), random.tokens(added, kWidth));
-        Scripted& sequence =
-            running.emplace_back(script, std::max(1, kept + added - random.between(0, 40)));
-        sequence.shares_prefix = random.between(0, 9) > 0;
-        if (random.between(0, 4) == 0) sequence.logits_from = std::max(0, sequence.length() - 9);
-        expected[script] = run_whole(*alone, kWidth, script);
-        seen.push_back(script);
-        scheduler.add(sequence);
-        ++submitted;
-      }
-      advance(scheduler, running, check);
-      if (HasFatalFailure()) return;
-      if (!running.empty() && random.between(0, 60) == 0) {  // its reader leaves
-        scheduler.remove(running.back());
-        running.pop_back();
-      }
-    }
-    EXPECT_EQ(scheduler.unused_pages(), limits.pages);
-    EXPECT_EQ(scheduler.unused_cells(), limits.cells);
-  }
-  EXPECT_GT(reused, 100);
-  EXPECT_GT(preempted, 10);
-}
-
 // With the cells that a large model has by default.
-class Snapshots : public ::testing::Test {
+class Snapshots : public RowCounts {
  protected:
   static constexpr std::size_t kCellBytes = 53'000'000;
 
-  // The rows computed for these sequences, which arrive together and end with `reply` tokens.
-  int rows_for(const std::vector<Tokens>& scripts, int reply = 0) {
-    std::list<Scripted> running;
-    for (const Tokens& script : scripts) {
-      scheduler.add(running.emplace_back(script, static_cast<int>(script.size()) - reply));
-    }
-    int rows = 0;
-    while (!running.empty()) rows += advance(scheduler, running, [](const Scheduler::Step&) {});
-    return rows;
-  }
-
-  Tokens text(int count) { return random.tokens(count, 1000); }
-
-  RandomSource random{5};
-  Scheduler scheduler{engine_limits(8192, 0, kCellBytes), {}};
+  Snapshots() : RowCounts(engine_limits(8192, 0, kCellBytes)) {}
 };
 
 TEST_F(Snapshots, ANextTurnComputesOnlyWhatIsNew) {

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "backends/cpu/attention_runner.h"
+#include "backends/cpu/cache_pools.h"
+#include "backends/cpu/compaction_runner.h"
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/expert_runner.h"
 #include "backends/cpu/mutual_attention_runner.h"
@@ -44,11 +46,12 @@ class CpuExecutor final : public Executor {
         kernels_(kernels),
         program_(lower(graph_, limits_)),
         floats_(sizeof(float) * program_.floats),
-        cache_(cached_states(graph_, options.cache), options.cache, limits_.pages),
+        caches_(graph_, options),
         product_runner_(kernels, *pool_, limits_.rows, widest_product_input(graph_)),
         expert_runner_(kernels, *pool_, graph_, limits_),
         recurrent_runner_(kernels, *pool_, graph_, limits_.cells),
         attention_runner_(kernels, *pool_, graph_, options),
+        compaction_runner_(kernels, *pool_, graph_, limits_),
         mutual_runner_(kernels, *pool_, graph_, limits_) {
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
   }
@@ -59,6 +62,7 @@ class CpuExecutor final : public Executor {
     batch_ = &batch;
     logits_ = logits.data();
     auto last = std::chrono::steady_clock::now();
+    caches_.begin_step(batch);
     fill_angles();
     for (BoundStep& step : bound_) {
       const Node& node = graph_.nodes[step.step->node];
@@ -69,14 +73,18 @@ class CpuExecutor final : public Executor {
     }
   }
 
-  void copy_page(PageId from, PageId to, int /*count*/) override { cache_.copy_page(from, to); }
+  void copy_page(PageId from, PageId to, int /*count*/) override { caches_.ordinary().cache.copy_page(from, to); }
+
+  void copy_window_page(PageId from, PageId to, int /*count*/) override { caches_.window().cache.copy_page(from, to); }
+
+  bool compacts() const override { return true; }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
-    cache_.read(state, slice, out);
+    caches_.of(state).cache.read(state, slice, out);
   }
 
   void write_state(int state, const Slice& slice, ConstStateRows in) override {
-    cache_.write(state, slice, in);
+    caches_.of(state).cache.write(state, slice, in);
   }
 
   std::vector<OpTime> take_profile() override {
@@ -248,14 +256,17 @@ class CpuExecutor final : public Executor {
   }
 
   void execute(const Attention& op, const Node& node, BoundStep& bound) {
-    attention_runner_.run({.op = op,
-                           .batch = *batch_,
-                           .cache = cache_,
+    const CachePools::Pool& own = caches_.of(op.state);
+    const AttentionRunner::Call call{.op = op,
+                           .batch = own.batch,
+                           .cache = own.cache,
                            .queries = value(node.inputs[0]),
                            .keys = value(node.inputs[1]),
                            .values = value(node.inputs[2]),
                            .out = value(bound.step->node),
-                           .picked_only = bound.step->feeds_only_picked_rows});
+                           .picked_only = bound.step->feeds_only_picked_rows};
+    attention_runner_.run(call);
+    compaction_runner_.run(call);
   }
 
   void execute(const Experts& op, const Node& node, BoundStep& bound) {
@@ -315,11 +326,12 @@ class CpuExecutor final : public Executor {
   const Kernels& kernels_;
   const Program program_;
   Buffer floats_;
-  KvCache cache_;
+  CachePools caches_;
   ProductRunner product_runner_;
   ExpertRunner expert_runner_;
   RecurrentRunner recurrent_runner_;
   AttentionRunner attention_runner_;
+  CompactionRunner compaction_runner_;
   MutualAttentionRunner mutual_runner_;
   std::vector<AngleTable> angle_tables_;
   std::vector<BoundStep> bound_;
@@ -338,13 +350,13 @@ class CpuBackend final : public Backend {
     const Limits& limits = options.limits;
     return {
         .weights = graph.weight_bytes(),
-        .cache = KvCache::bytes(cached_states(graph, options.cache), options.cache, limits.pages) +
+        .cache = CachePools::bytes(graph, options) +
                  RecurrentRunner::bytes(graph, limits.cells),
         .scratch = sizeof(float) * lower(graph, limits).floats +
                    ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
                    ExpertRunner::bytes(graph, limits) +
                    AttentionRunner::bytes(graph, options, pool_->threads()) +
-                   MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
+                   CompactionRunner::bytes(graph, limits) + MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {

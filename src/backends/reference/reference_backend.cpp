@@ -9,6 +9,7 @@
 #include "backends/reference/recurrent_ops.h"
 #include "base/buffer.h"
 #include "base/half.h"
+#include "graph/compaction.h"
 #include "graph/cache_type.h"
 
 namespace nybble {
@@ -66,13 +67,16 @@ class Cache {
   Cache(const StateSpec& spec, const Limits& limits)
       : width_(static_cast<std::size_t>(spec.heads) * spec.head_size),
         cell_floats_(spec.floats),
+        windowed_(in_window_pool(spec, limits)),
         floats_(bytes(spec, limits)) {}
 
   static std::size_t bytes(const StateSpec& spec, const Limits& limits) {
     if (spec.kind == StateKind::recurrent) return sizeof(float) * spec.floats * limits.cells;
-    return sizeof(float) * 2 * spec.heads * spec.head_size * kPageTokens * limits.pages;
+    const int pages = in_window_pool(spec, limits) ? limits.window_pages : limits.pages;
+    return sizeof(float) * 2 * spec.heads * spec.head_size * kPageTokens * pages;
   }
 
+  bool windowed() const { return windowed_; }
   std::size_t width() const { return width_; }
   float* keys(PageId page, int slot) const {
     return floats_.as<float>() + 2 * width_ * (static_cast<std::size_t>(page) * kPageTokens + slot);
@@ -85,6 +89,7 @@ class Cache {
  private:
   std::size_t width_;
   std::size_t cell_floats_;
+  bool windowed_;  // it lies in the window pool
   Buffer floats_;
 };
 
@@ -204,7 +209,8 @@ struct Evaluate {
     const Cache& cache = caches[op.state];
     const auto stored = [&](float x) { return type == CacheType::f16 ? from_half(to_half(x)) : x; };
     Matrix out(input(0).rows, input(0).width);
-    for (const BatchSequence& sequence : batch.sequences) {
+    for (const BatchSequence& given : batch.sequences) {
+      const BatchSequence sequence = in_pool(given, cache.windowed());
       for (int i = 0; i < sequence.rows; ++i) {
         const int row = sequence.first_row + i;
         const int slot = sequence.cached + i;
@@ -215,40 +221,82 @@ struct Evaluate {
       for (int i = 0; i < sequence.rows; ++i) {
         const int row = sequence.first_row + i;
         for (int head = 0; head < op.heads; ++head) {
-          attend(op, sequence, sequence.cached + i, head, input(0)[row], out[row]);
+          attend(op, sequence, i, head, out[row]);
         }
+      }
+      for (int head = 0; sequence.compaction.kept > 0 && head < op.kv_heads; ++head) {
+        compact(op, sequence, head);
       }
     }
     return out;
   }
 
-  void attend(const Attention& op, const BatchSequence& sequence, int own, int head,
-              std::span<const float> queries, std::span<float> out) const {
+  // What the sequence's row `index` of the step gives each slot up to the last that it sees.
+  std::vector<double> attention_weights(const Attention& op, const BatchSequence& sequence, int index,
+                              int head) const {
     const Cache& cache = caches[op.state];
-    const int column = head * op.head_size;
+    const float* query = &input(0)[sequence.first_row + index][head * op.head_size];
     const int kv_column = head / (op.heads / op.kv_heads) * op.head_size;
-    const std::span<const PageId> pages = sequence.pages;
+    const int own = sequence.cached + index;
     const int first = op.window > 0 ? std::max(0, own + 1 - op.window) : 0;
-    const int last = std::max(own, sequence.two_way - 1);
 
-    std::vector<double> scores;
-    for (int slot = first; slot <= last; ++slot) {
-      const float* key = cache.keys(pages[slot / kPageTokens], slot % kPageTokens) + kv_column;
-      double score = op.scale * dot(&queries[column], key, op.head_size);
+    std::vector<double> weights(std::max(own + 1, sequence.two_way), -HUGE_VAL);
+    for (int slot = first; slot < std::ssize(weights); ++slot) {
+      const float* key = cache.keys(sequence.pages[slot / kPageTokens], slot % kPageTokens);
+      double score = op.scale * dot(query, key + kv_column, op.head_size);
       if (op.soft_cap > 0) score = soft_cap(score, op.soft_cap);
       if (!op.slopes.empty()) score -= static_cast<double>(op.slopes[head]) * (own - slot);
-      scores.push_back(score);
+      weights[slot] = score;
     }
-    const double largest = std::ranges::max(scores);
+    const double largest = std::ranges::max(weights);
     double total = 0;
+    for (double& weight : weights) total += weight = std::exp(weight - largest);
+    for (double& weight : weights) weight /= total;
+    return weights;
+  }
+
+  void attend(const Attention& op, const BatchSequence& sequence, int index, int head,
+              std::span<float> out) const {
+    const Cache& cache = caches[op.state];
+    const int kv_column = head / (op.heads / op.kv_heads) * op.head_size;
+    const std::vector<double> weights = attention_weights(op, sequence, index, head);
     std::vector<double> sum(op.head_size);
-    for (int slot = first; slot <= last; ++slot) {
-      const float* value = cache.values(pages[slot / kPageTokens], slot % kPageTokens) + kv_column;
-      const double weight = std::exp(scores[slot - first] - largest);
-      total += weight;
-      for (int i = 0; i < op.head_size; ++i) sum[i] += weight * value[i];
+    for (int slot = 0; slot < std::ssize(weights); ++slot) {
+      if (weights[slot] == 0) continue;  // a slot before the window may be gone
+      const float* value = cache.values(sequence.pages[slot / kPageTokens], slot % kPageTokens);
+      for (int i = 0; i < op.head_size; ++i) sum[i] += weights[slot] * value[kv_column + i];
     }
-    for (int i = 0; i < op.head_size; ++i) out[column + i] = static_cast<float>(sum[i] / total);
+    for (int i = 0; i < op.head_size; ++i) out[head * op.head_size + i] = static_cast<float>(sum[i]);
+  }
+
+  void compact(const Attention& op, const BatchSequence& sequence, int key_head) const {
+    const int slots = sequence.cached + sequence.rows;
+    const int group = op.heads / op.kv_heads;
+    std::vector<float> votes(slots - kObservedRows);
+    for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
+      std::vector<double> sums(votes.size());
+      for (int index = sequence.rows - kObservedRows; index < sequence.rows; ++index) {
+        const std::vector<double> weights = attention_weights(op, sequence, index, head);
+        for (std::size_t slot = 0; slot < sums.size(); ++slot) sums[slot] += weights[slot];
+      }
+      for (std::size_t slot = 0; slot < sums.size(); ++slot) {
+        votes[slot] = std::max(votes[slot], static_cast<float>(sums[slot]));
+      }
+    }
+
+    std::vector<float> pooled(slots);
+    std::vector<int> order(slots);
+    const Cache& cache = caches[op.state];
+    const int column = key_head * op.head_size;
+    const auto kept = choose_kept_slots(votes, sequence.compaction.kept, pooled, order);
+    for_kept_slots(sequence, kept, [&](int from, int to) {
+      const float* source = cache.keys(sequence.pages[from / kPageTokens], from % kPageTokens);
+      float* target = cache.keys(sequence.compaction.pages[to / kPageTokens], to % kPageTokens);
+      for (int i = column; i < column + op.head_size; ++i) {
+        target[i] = source[i];
+        target[cache.width() + i] = source[cache.width() + i];
+      }
+    });
   }
 
   Matrix operator()(const Experts& op) const {
@@ -389,11 +437,9 @@ class ReferenceExecutor final : public Executor {
     std::ranges::copy(values.back().data, logits.begin());
   }
 
-  void copy_page(PageId from, PageId to, int count) override {
-    for (const Cache& cache : caches_) {
-      std::copy(cache.keys(from, 0), cache.keys(from, count), cache.keys(to, 0));
-    }
-  }
+  void copy_page(PageId from, PageId to, int count) override { copy(false, from, to, count); }
+  void copy_window_page(PageId from, PageId to, int count) override { copy(true, from, to, count); }
+  bool compacts() const override { return true; }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
     const Cache& cache = caches_[state];
@@ -418,6 +464,13 @@ class ReferenceExecutor final : public Executor {
   }
 
  private:
+  void copy(bool window_pool, PageId from, PageId to, int count) {
+    for (const Cache& cache : caches_) {
+      if (cache.windowed() != window_pool) continue;
+      std::copy(cache.keys(from, 0), cache.keys(from, count), cache.keys(to, 0));
+    }
+  }
+
   Graph graph_;
   CompileOptions options_;
   std::shared_ptr<ThreadPool> pool_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/observe.h"
 #include "backends/cpu/kernels/probes.h"
 #include "backends/cpu/kernels/product.h"
 #include "backends/cpu/kernels/recurrent.h"
@@ -16,6 +17,7 @@ const Kernels& instantiate_kernels() {
                                     .prepare = prepare<S>,
                                     .attend = attend<S>,
                                     .merge = merge<S>,
+.observe = observe<S>,
                                     .normalize = normalize<S>,
                                     .rotate = rotate<S>,
                                     .rotate_neighbours = rotate_neighbours<S>,

@@ -98,6 +98,21 @@ struct Segment {
   const std::byte* upcoming[kSegmentPages] = {};
 };
 
+// The rows that a Compaction observes, in one query head, against consecutive slots' keys.
+struct Observation {
+  const float* queries = nullptr;  // [16-row block][dimension][16]
+  Rows keys;
+  int slots = 0;  // at most kPageTokens
+  int head_size = 0;
+  int first_observed = 0;  // the first row's own slot, counted from the first of these
+  float scale = 1;
+  float soft_cap = 0;
+  // Each row's largest score and total weight. Without `votes`, these slots join them.
+  float* tops = nullptr;
+  float* totals = nullptr;
+  float* votes = nullptr;  // per slot: raised to the sum of the rows' weights, if that is more
+};
+
 // ---- Recurrent state
 
 // Some columns of a Convolve, for consecutive tokens of one sequence.
@@ -146,6 +161,7 @@ struct Kernels {
   void (*attend)(const Queries& queries, const Segment& segment, bool merging, Rows partials,
                  float* scratch);
   void (*merge)(float* partial, const float* next, int head_size);
+  void (*observe)(const Observation& work);
 
   // `bias` may be null.
   void (*normalize)(const float* x, int count, NormKind kind, float epsilon, const float* gain,
