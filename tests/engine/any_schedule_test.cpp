@@ -102,7 +102,8 @@ class RandomSchedule {
   void submit() {
     const Tokens& earlier = seen_.rbegin()[std::min<int>(random_.between(0, 3), seen_.size() - 1)];
     const int size = static_cast<int>(earlier.size());
-    const int kept = std::min(random_.coin() ? size : random_.between(0, size), limits_.context - 1);
+    const int kept =
+        std::min(random_.coin() ? size : random_.between(0, size), limits_.context - 1);
     const int added = random_.between(1, std::min(limits_.context - kept, limits_.context / 3));
     const Tokens script = joined(prefix(earlier, kept), random_.tokens(added, kWidth));
     const int prompt = std::max(1, kept + added - random_.between(0, 40));
@@ -124,7 +125,8 @@ class RandomSchedule {
 
   void guess(Scripted& sequence) {
     if (sequence.length() == sequence.prompt_length || random_.coin()) return;
-    const int end = std::min<int>(sequence.length() + random_.between(1, 31), sequence.script.size());
+    const int end =
+        std::min<int>(sequence.length() + random_.between(1, 31), sequence.script.size());
     for (int position = sequence.length(); position < end; ++position) {
       const int error = random_.between(0, 3) == 0 ? 1 : 0;
       if (!scheduler_.guess(sequence, (sequence.script[position] + error) % kWidth)) return;

@@ -49,11 +49,13 @@ TEST(Compaction, TheCpuAgreesWithTheReferenceInSparePagesAndInItsOwn) {
     for (const Isa isa : {Isa::portable, preferred_isa()}) {
       const auto cpu = make_cpu_backend(pool, isa)->compile(graph, options);
       for (const bool in_place : {false, true}) {
-        EXPECT_TRUE(all_near(run_compacted(*cpu, width, tokens, prompt, kept, in_place), expected, 1e-3F))
+        EXPECT_TRUE(
+            all_near(run_compacted(*cpu, width, tokens, prompt, kept, in_place), expected, 1e-3F))
             << seed;
       }
     }
-    EXPECT_FALSE(all_near(run_whole(*compile_on_cpu(graph, kTestLimits), width, tokens), expected, 1e-2F));
+    EXPECT_FALSE(
+        all_near(run_whole(*compile_on_cpu(graph, kTestLimits), width, tokens), expected, 1e-2F));
   }
 }
 
@@ -126,7 +128,8 @@ TEST(CompressCache, IsRefusedByNameWhereItCannotWork) {
   EXPECT_TRUE(names(compression_refusal(poolless), "sliding windows"));
 
   std::vector<placement::Stage> stages;
-  for (const char* device : {"npu", "cpu"}) stages.push_back({device, compile_on_cpu(plain, limits)});
+  for (const char* device : {"npu", "cpu"})
+    stages.push_back({device, compile_on_cpu(plain, limits)});
   Engine split(std::make_unique<placement::StagedExecutor>(
                    std::move(stages), placement::Route{.prefill = 0, .decode = 1},
                    placement::HandOver(plain.states, std::make_shared<ThreadPool>(1))),

@@ -73,9 +73,13 @@ class CpuExecutor final : public Executor {
     }
   }
 
-  void copy_page(PageId from, PageId to, int /*count*/) override { caches_.ordinary().cache.copy_page(from, to); }
+  void copy_page(PageId from, PageId to, int /*count*/) override {
+    caches_.ordinary().cache.copy_page(from, to);
+  }
 
-  void copy_window_page(PageId from, PageId to, int /*count*/) override { caches_.window().cache.copy_page(from, to); }
+  void copy_window_page(PageId from, PageId to, int /*count*/) override {
+    caches_.window().cache.copy_page(from, to);
+  }
 
   bool compacts() const override { return true; }
 
@@ -258,13 +262,13 @@ class CpuExecutor final : public Executor {
   void execute(const Attention& op, const Node& node, BoundStep& bound) {
     const CachePools::Pool& own = caches_.of(op.state);
     const AttentionRunner::Call call{.op = op,
-                           .batch = own.batch,
-                           .cache = own.cache,
-                           .queries = value(node.inputs[0]),
-                           .keys = value(node.inputs[1]),
-                           .values = value(node.inputs[2]),
-                           .out = value(bound.step->node),
-                           .picked_only = bound.step->feeds_only_picked_rows};
+                                     .batch = own.batch,
+                                     .cache = own.cache,
+                                     .queries = value(node.inputs[0]),
+                                     .keys = value(node.inputs[1]),
+                                     .values = value(node.inputs[2]),
+                                     .out = value(bound.step->node),
+                                     .picked_only = bound.step->feeds_only_picked_rows};
     attention_runner_.run(call);
     compaction_runner_.run(call);
   }
@@ -350,13 +354,13 @@ class CpuBackend final : public Backend {
     const Limits& limits = options.limits;
     return {
         .weights = graph.weight_bytes(),
-        .cache = CachePools::bytes(graph, options) +
-                 RecurrentRunner::bytes(graph, limits.cells),
+        .cache = CachePools::bytes(graph, options) + RecurrentRunner::bytes(graph, limits.cells),
         .scratch = sizeof(float) * lower(graph, limits).floats +
                    ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
                    ExpertRunner::bytes(graph, limits) +
                    AttentionRunner::bytes(graph, options, pool_->threads()) +
-                   CompactionRunner::bytes(graph, limits) + MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
+                   CompactionRunner::bytes(graph, limits) +
+                   MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {

@@ -9,8 +9,8 @@
 #include "backends/reference/recurrent_ops.h"
 #include "base/buffer.h"
 #include "base/half.h"
-#include "graph/compaction.h"
 #include "graph/cache_type.h"
+#include "graph/compaction.h"
 
 namespace nybble {
 namespace {
@@ -232,8 +232,8 @@ struct Evaluate {
   }
 
   // What the sequence's row `index` of the step gives each slot up to the last that it sees.
-  std::vector<double> attention_weights(const Attention& op, const BatchSequence& sequence, int index,
-                              int head) const {
+  std::vector<double> attention_weights(const Attention& op, const BatchSequence& sequence,
+                                        int index, int head) const {
     const Cache& cache = caches[op.state];
     const float* query = &input(0)[sequence.first_row + index][head * op.head_size];
     const int kv_column = head / (op.heads / op.kv_heads) * op.head_size;
@@ -266,7 +266,8 @@ struct Evaluate {
       const float* value = cache.values(sequence.pages[slot / kPageTokens], slot % kPageTokens);
       for (int i = 0; i < op.head_size; ++i) sum[i] += weights[slot] * value[kv_column + i];
     }
-    for (int i = 0; i < op.head_size; ++i) out[head * op.head_size + i] = static_cast<float>(sum[i]);
+    for (int i = 0; i < op.head_size; ++i)
+      out[head * op.head_size + i] = static_cast<float>(sum[i]);
   }
 
   void compact(const Attention& op, const BatchSequence& sequence, int key_head) const {

@@ -17,7 +17,7 @@ const Kernels& instantiate_kernels() {
                                     .prepare = prepare<S>,
                                     .attend = attend<S>,
                                     .merge = merge<S>,
-.observe = observe<S>,
+                                    .observe = observe<S>,
                                     .normalize = normalize<S>,
                                     .rotate = rotate<S>,
                                     .rotate_neighbours = rotate_neighbours<S>,
