@@ -297,6 +297,8 @@ typedef struct nybble_request {
 
   int32_t lookahead;     // the most tokens that a step guesses ahead; starts as NYBBLE_UNSET
   int32_t lookup_ngram;  // the most that a guess from the text is matched on; 0 takes the default
+
+  int32_t compress_cache;  // SnapKV: the prompt's tokens that each key head keeps; 0 keeps all
 } nybble_request;
 
 // `size` is sizeof *request.

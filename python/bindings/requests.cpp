@@ -75,6 +75,7 @@ void bind_requests(nb::module_& module) {
       .def_rw("stop_tokens", &Request::stop_tokens)
       .def_rw("ignore_eos", &Request::ignore_eos)
       .def_rw("reuse_prefix", &Request::reuse_prefix)
+      .def_rw("compress_cache", &Request::compress_cache)
       .def_rw("logprobs", &Request::logprobs)
       .def_rw("logits_from", &Request::logits_from)
       .def_rw("lookahead", &Request::lookahead)

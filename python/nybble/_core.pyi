@@ -139,6 +139,7 @@ class Request:
     stop_tokens: list[int]
     ignore_eos: bool
     reuse_prefix: bool
+    compress_cache: int
     lookahead: int | None
     lookup_ngram: int | None
     logprobs: bool

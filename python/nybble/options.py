@@ -70,6 +70,7 @@ class GenerateOptions(SamplingOptions, total=False):
     stop_tokens: Sequence[int] | None
     ignore_eos: bool | None
     reuse_prefix: bool | None
+    compress_cache: int | None
     lookahead: int | None
     lookup_ngram: int | None
     logprobs: bool | None

@@ -65,6 +65,7 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
         {.first = splice.first,
          .rows = {splice.rows, splice.rows + splice.row_count * info.hidden_size}});
   }
+  request.compress_cache = from.compress_cache;
   request.images = images_of(from.images, from.image_count);
   return request;
 }

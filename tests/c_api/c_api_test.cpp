@@ -144,6 +144,25 @@ TEST_F(CApi, GeneratesWhatTheCppApiDoes) {
   EXPECT_EQ(generate().tokens.size(), 1);
 }
 
+TEST_F(CApi, CompressesTheCacheAsTheCppApiDoes) {
+  std::vector<TokenId> prompt;
+  while (prompt.size() < 45) prompt.insert(prompt.end(), kPrompt.begin(), kPrompt.end());
+  request_.prompt = prompt.data();
+  request_.prompt_count = prompt.size();
+  request_.max_tokens = 3;
+  request_.logits_from = 40;
+  request_.ignore_eos = true;
+  const Output whole = generate();
+  request_.compress_cache = 33;
+  const Request same{.prompt = prompt,
+                     .max_tokens = 3,
+                     .ignore_eos = true,
+                     .logits_from = 40,
+                     .compress_cache = 33};
+  EXPECT_EQ(generate().logits, run(Model::load(source_, {.threads = 1}), same).logits);
+  EXPECT_NE(generate().logits, whole.logits);
+}
+
 TEST_F(CApi, TokenizesAndRendersAChat) {
   const auto take = [&] {
     auto both = std::pair(std::string(text_->text),
