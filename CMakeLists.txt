@@ -16,7 +16,8 @@ include(cmake/Layers.cmake)
 foreach(folder
     src/base src/media src/quant src/checkpoint src/graph src/models
     src/backends/reference src/backends/cpu src/backends/openvino
-    src/calibration src/text src/engine src/hub src/telemetry src/api src/c_api apps/cli)
+    src/calibration src/text src/engine src/hub src/telemetry src/api src/c_api
+    apps/server apps/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -29,7 +29,7 @@ USES: dict[str, list[str]] = {
         *("src/media", "src/engine", "src/hub", "src/telemetry"),
     ],
     "src/c_api": ["src/api"],
-    "apps/cli": ["src/base"],
+    "apps/cli": ["apps/server"],
     "apps/server": ["src/base"],
 }
 

@@ -12,6 +12,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "serve.h"
 
 namespace nybble::cli {
 namespace {
@@ -298,6 +299,38 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
       ->expected(0, 1);
 }
 
+void declare_serve(CLI::App& command, ServeArguments& arguments) {
+  server::ListenOptions& listen = arguments.listen;
+  server::RouteOptions& routes = arguments.routes;
+  command.add_option("MODEL", arguments.models, "Chat, vision or encoder models; or NAME=MODEL")
+      ->type_name("")
+      ->required();
+  add_word(command, "--host", "ADDRESS", listen.host, "Default: 127.0.0.1, for this machine only");
+  add_number<int>(command, "--port", listen.port, {0, 65535}, "Default: 8000; 0 takes a free one");
+  add_word(command, "--api-key", "KEY", routes.api_key, "Default: NYBBLE_API_KEY, or none");
+  add_repeated(command, "--allow-host", "NAME", routes.allowed_hosts,
+               "A name that clients may reach the server by; repeatable");
+  add_repeated(command, "--allow-origin", "ORIGIN", routes.allowed_origins,
+               "A web page that may call the server; repeatable");
+  add_number<int>(command, "--max-requests", routes.max_requests, {1, 1024},
+                  "Running or waiting; default: 64");
+  add_number<int>(command, "--max-connections", listen.max_connections, {1, 65536}, "Default: 256");
+  add_parsed(command, "--max-body", "SIZE", "Default: 32MiB", [&](const std::string& text) {
+    routes.max_body_bytes = parse_bytes("--max-body", text);
+  });
+  add_number<double>(command, "--drain-seconds", listen.drain_seconds, {0, 86400},
+                     "For replies to finish after SIGTERM; default: 30");
+  command.add_flag("--drop-old-turns", routes.drop_old_turns,
+                   "Shortens a chat that outgrows the context");
+  command.add_flag("--truncate-texts", routes.truncate_texts,
+                   "Cuts a text that is too long to embed or rerank");
+  command.add_flag("--quiet", arguments.quiet, "Logs no requests");
+  add_load_options(command, arguments.load);
+  add_chat_template(command, arguments.load);
+  command.get_option("--cache-tokens")
+      ->description("Tokens for all of a model's sequences; default: room for 8 clients");
+}
+
 template <typename Arguments>
 void add_command(CLI::App& app, Action& chosen, const std::string& name, const std::string& help,
                  void (*declare)(CLI::App&, Arguments&), void (*execute)(const Arguments&)) {
@@ -344,6 +377,7 @@ Action parse_arguments(int count, const char* const* words) {
   Action chosen;
   add_command(app, chosen, "run", "Answers one prompt", declare_run, run);
   add_command(app, chosen, "chat", "Holds a conversation", declare_chat, chat);
+  add_command(app, chosen, "serve", "Serves the OpenAI and Ollama APIs", declare_serve, serve);
   add_command(app, chosen, "convert", "Saves the low-bit model", declare_convert, convert);
   add_command(app, chosen, "info", "Describes a model and its memory", declare_info, info);
   add_command(app, chosen, "tokenize", "Turns standard input into token ids", declare_tokenize,

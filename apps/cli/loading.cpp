@@ -79,7 +79,7 @@ Model load_model(const std::string& model, const LoadOptions& options) {
   release_settled_models();
   ProgressBar bar;
   Model loaded = Model::load(model, reporting(options, bar));
-  if (!current_placement(loaded).settled) unsettled_models().push_back(loaded);
+  keep_until_settled(loaded);
   note(describe_loaded(loaded.info()));
   if (const ModelInfo& info = loaded.info(); info.image_tokens > 0) {
     const std::size_t planned = info.weight_bytes + info.cache_bytes + info.scratch_bytes;
@@ -87,6 +87,10 @@ Model load_model(const std::string& model, const LoadOptions& options) {
                      format_bytes(static_cast<double>(planned))));
   }
   return loaded;
+}
+
+void keep_until_settled(const Model& model) {
+  if (!current_placement(model).settled) unsettled_models().push_back(model);
 }
 
 void abandon_background_work(int status) {

@@ -14,6 +14,9 @@ LoadOptions reporting(LoadOptions options, ProgressBar& bar);
 // Loads with a progress bar, then says on standard error what runs where.
 Model load_model(const std::string& model, const LoadOptions& options);
 
+// Lets abandon_background_work() know of a model that load_model() did not load.
+void keep_until_settled(const Model& model);
+
 // Ends the process at once if a model may be compiling in the background, which cannot be
 // interrupted and must not see the libraries shut down. Otherwise returns.
 void abandon_background_work(int status);

@@ -59,6 +59,10 @@ class Exchange {
 struct ServedModel {
   std::string name;
   std::variant<Model, Encoder> engine;
+
+  const ModelInfo& info() const {
+    return std::visit([](const auto& loaded) -> const ModelInfo& { return loaded.info(); }, engine);
+  }
 };
 
 struct RouteOptions {
@@ -70,10 +74,18 @@ struct RouteOptions {
   std::vector<std::string> allowed_origins;
   int max_requests = 64;  // running or waiting; more get 429
   std::size_t max_body_bytes = std::size_t{32} << 20;
-  bool drop_old_turns = false;  // for a chat that outgrows the context, unless its request says
+  // What a request that does not say gets, if it is longer than the context; otherwise an error.
+  bool drop_old_turns = false;  // of a chat
+  bool truncate_texts = false;  // to embed or rerank
   // One line for each finished request, with none of its text. Called on the exchange's thread.
   std::function<void(std::string_view)> on_log;
 };
+
+// Throws for options that cannot be right. Routes checks them too, but only after the models load.
+void check_route_options(const RouteOptions& options);
+
+// The message of a 413.
+std::string describe_body_limit(const RouteOptions& options);
 
 // Loads chat, vision and encoder models within one memory budget. Each of `models` is what
 // Model::load() takes, perhaps after "NAME=". An option that none of them can take is refused.

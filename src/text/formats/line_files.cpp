@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/text_file.h"
 #include "text/characters.h"
-#include "text/formats/base64.h"
 #include "text/huggingface/model_tables.h"
 
 namespace nybble::text {

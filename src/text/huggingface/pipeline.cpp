@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "text/added_tokens.h"
 #include "text/characters.h"
-#include "text/formats/base64.h"
 #include "text/formats/recipes.h"
 
 namespace nybble::text::huggingface {

@@ -1,0 +1,3 @@
+add_subdirectory(page)
+add_subdirectory(routes)
+add_subdirectory(http)

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "server/routes/catalog.h"
+#include "server/routes/choices.h"
+#include "server/routes/fields.h"
+#include "server/routes/routes.h"
+
+// What a route's handler is given, and gives. A handler throws a Refusal or an Error if it fails.
+namespace nybble::server {
+
+struct Call {
+  // The model that the body names, which is then the call's.
+  const Offer& choose_model(const Fields& body, Task task);
+  double seconds() const;
+
+  const Catalog& catalog;
+  const RouteOptions& options;
+  std::string rest_of_path;  // after a route that ends in a slash, decoded
+  const Offer* offer = nullptr;
+  Choices choices;
+  const std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
+
+struct Response {
+  ResponseHead head;
+  std::string body;  // of a stream, its beginning
+  // Of a stream: blocks, adds to the text, and says whether there is more. The request's JSON is
+  // gone by then.
+  std::function<bool(std::string&)> more;
+};
+
+Response typed_response(std::string_view content_type, std::string body);
+Response json_response(const Json& value);
+
+// How the pieces of Call::choices are written.
+struct StreamForm {
+  std::string_view content_type;
+  std::string opening;
+  std::function<std::string(Piece)> piece;
+  std::function<std::string()> closing;
+  std::string_view heartbeat;  // shows a client that a long wait is not a dead connection
+};
+
+// Waits a while for the first piece, so that an early failure still gets its own status.
+Response stream_response(Call& call, StreamForm form);
+
+// The handlers.
+Response openai_chat(Call& call, const Fields& body);
+Response openai_completions(Call& call, const Fields& body);
+Response openai_embeddings(Call& call, const Fields& body);
+Response openai_models(Call& call, const Fields& body);
+Response openai_model(Call& call, const Fields& body);
+Response rerank_documents(Call& call, const Fields& body);
+Response ollama_chat(Call& call, const Fields& body);
+Response ollama_generate(Call& call, const Fields& body);
+Response ollama_embed(Call& call, const Fields& body);
+Response ollama_embeddings(Call& call, const Fields& body);
+Response ollama_tags(Call& call, const Fields& body);
+Response ollama_show(Call& call, const Fields& body);
+Response ollama_version(Call& call, const Fields& body);
+
+}  // namespace nybble::server

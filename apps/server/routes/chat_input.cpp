@@ -1,0 +1,281 @@
+#include "server/routes/chat_input.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "base/error.h"
+#include "nybble/conversation.h"
+#include "server/routes/ascii.h"
+#include "server/routes/refusal.h"
+#include "server/routes/reply_options.h"
+
+namespace nybble::server {
+namespace {
+
+constexpr std::size_t kMaxListedImages = 256;
+
+// A template makes its markers from the role, so that is no place for a client's own words.
+std::string read_role(const Fields& message) {
+  const std::string role = message.required_text("role");
+  if (role == "developer") return "system";
+  for (const char* known : {"system", "user", "assistant", "tool"}) {
+    if (role == known) return known;
+  }
+  message.reject("role", "system, developer, user, assistant or tool");
+}
+
+Image read_image_url(const Fields& part, const Offer& offer) {
+  // Some clients give the URL without the object around it.
+  const Json* given = part.find("image_url");
+  const bool bare = given != nullptr && given->is_string();
+  const Fields owner = bare ? part : part.object("image_url");
+  const std::string_view name = bare ? "image_url" : "url";
+  const std::string url = owner.required_text(name);
+  const std::size_t comma = url.find(',');
+  const std::string header = lowercased(url.substr(0, std::min<std::size_t>(comma, 256)));
+  if (comma == std::string::npos || !header.starts_with("data:") || !header.ends_with(";base64")) {
+    owner.reject(name,
+                 "a data URL, such as data:image/png;base64,...; the server opens no URL and no "
+                 "file");
+  }
+  return read_image(std::string_view(url).substr(comma + 1), offer, owner, name);
+}
+
+Json text_as_part(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
+
+// Many templates take only a string, so parts are kept only where there is an image among them.
+Json simplest_content(Json parts) {
+  std::string text;
+  for (const Json& part : parts) {
+    if (!part.contains("text")) return parts;
+    text += (&part == &parts.front() ? "" : "\n") + part["text"].get<std::string>();
+  }
+  return text;
+}
+
+// Templates want an object, and OpenAI sends its text. Arguments that a reply's length cut short
+// stay text.
+Json read_arguments(const Fields& function) {
+  const Json* given = function.find("arguments");
+  if (given == nullptr || !given->is_string()) return function.object("arguments").json();
+  const auto& text = given->get_ref<const std::string&>();
+  try {
+    return text.empty() ? Json::object() : parse_limited(text, function.path_of("arguments"));
+  } catch (const Refusal&) {
+    return text;
+  }
+}
+
+std::string function_name(const Fields& tool) {
+  if (tool.text("type").value_or("function") != "function") tool.reject("type", "\"function\"");
+  return tool.object("function").required_text("name");
+}
+
+struct ToolChoice {
+  std::string mode = "auto";
+  std::optional<std::set<std::string>> names;  // unset allows all
+};
+
+ToolChoice read_tool_choice(const Fields& body) {
+  const Json* given = body.find("tool_choice");
+  if (given == nullptr) return {};
+  if (given->is_string()) {
+    if (*given != "none" && *given != "auto" && *given != "required") {
+      body.reject("tool_choice", "none, auto, required or a function");
+    }
+    return {.mode = given->get<std::string>()};
+  }
+  const Fields choice = body.object("tool_choice");
+  if (choice.text("type") != "allowed_tools") {
+    return {.mode = "required", .names = std::set{function_name(choice)}};
+  }
+  const Fields allowed = choice.object("allowed_tools");
+  ToolChoice some{.mode = allowed.required_text("mode"), .names = std::set<std::string>()};
+  if (some.mode != "auto" && some.mode != "required") allowed.reject("mode", "auto or required");
+  for (const Fields& tool : allowed.objects("tools")) some.names->insert(function_name(tool));
+  return some;
+}
+
+}  // namespace
+
+std::vector<Image> read_image_list(const Fields& owner, const Offer& offer) {
+  std::vector<Image> images;
+  for (const std::string& base64 : owner.texts("images", kMaxListedImages)) {
+    images.push_back(read_image(base64, offer, owner, "images"));
+  }
+  return images;
+}
+
+ChatInput::ChatInput(const Call& call, Request& request) : offer_(*call.offer), request_(request) {
+  if (offer_.chats) return;
+  throw Refusal(400,
+                fmt::format("{} has no chat template; use /v1/completions or /api/generate, or "
+                            "start the server with --chat-template",
+                            offer_.name),
+                "model", "invalid_value");
+}
+
+void ChatInput::read(const Fields& body) {
+  for (const Fields& message : body.objects("messages")) read_message(message);
+  if (messages_.empty()) body.reject("messages", "a list of at least one message");
+  read_tools(body);
+
+  const Fields variables = body.object("chat_template_kwargs");
+  for (const char* taken : {"messages", "tools"}) {
+    variables.refuse_unless(taken, nullptr, "give it in the body itself");
+  }
+  for (const auto& item : variables.json().items()) {
+    if (!item.value().is_null()) variables_[item.key()] = item.value();
+  }
+  for (const char* name : {"documents", "add_generation_prompt", "continue_final_message"}) {
+    if (const Json* value = body.find(name)) variables_[name] = *value;
+  }
+  body.refuse_unless("chat_template", nullptr, "start the server with --chat-template");
+}
+
+void ChatInput::add_message(std::string_view role, const std::string& text,
+                            std::vector<Image> images) {
+  Json parts = Json::array();
+  for (Image& image : images) {
+    parts.push_back({{"type", "image"}});
+    images_.push_back(std::move(image));
+  }
+  parts.push_back(text_as_part(text));
+  messages_.push_back({{"role", role}, {"content", simplest_content(std::move(parts))}});
+}
+
+void ChatInput::read_message(const Fields& message) {
+  const std::string role = read_role(message);
+  message.refuse_unless("audio", nullptr, "the models read text and images");
+  message.refuse_unless("function_call", nullptr, "use tool_calls");
+  if (const Json* content = message.find("content"); content != nullptr && content->is_array()) {
+    message.refuse_unless("images", nullptr, "where content is a list, give images as its parts");
+    messages_.push_back({{"role", role}, {"content", read_content(message)}});
+  } else {
+    add_message(role, message.text("content").value_or(""), read_image_list(message, offer_));
+  }
+
+  Json& added = messages_.back();
+  if (const auto name = message.text("name")) added["name"] = *name;
+  for (const char* name : {"reasoning", "thinking", "reasoning_content"}) {
+    if (const auto reasoning = message.text(name)) added["reasoning_content"] = *reasoning;
+  }
+  if (Json calls = read_tool_calls(message); !calls.empty()) added["tool_calls"] = std::move(calls);
+  if (role == "tool") match_tool_result(message, added);
+}
+
+Json ChatInput::read_content(const Fields& message) {
+  Json parts = Json::array();
+  for (const Fields& part : message.objects("content")) {
+    const std::string type = part.required_text("type");
+    if (type == "text" || type == "refusal") {
+      parts.push_back(text_as_part(part.required_text(type)));
+    } else if (type == "image_url") {
+      images_.push_back(read_image_url(part, offer_));
+      parts.push_back({{"type", "image"}});
+    } else {
+      part.reject("type", "text or image_url");
+    }
+  }
+  return simplest_content(std::move(parts));
+}
+
+// Some templates need an id, and others the function's name in its result. Ollama's clients leave
+// out the first and OpenAI's the second, so both are filled in.
+Json ChatInput::read_tool_calls(const Fields& message) {
+  Json calls = Json::array();
+  for (const Fields& call : message.objects("tool_calls")) {
+    if (calls.empty()) open_calls_.clear();
+    const std::string name = function_name(call);
+    const std::string id = call.text("id").value_or(fmt::format("call{:05}", calls_++));
+    open_calls_.emplace_back(id, name);
+    calls.push_back(
+        {{"id", id},
+         {"type", "function"},
+         {"function", {{"name", name}, {"arguments", read_arguments(call.object("function"))}}}});
+  }
+  return calls;
+}
+
+void ChatInput::match_tool_result(const Fields& message, Json& result) {
+  const std::optional<std::string> id = message.text("tool_call_id");
+  const std::optional<std::string> name = message.text("tool_name");
+  if (id) result["tool_call_id"] = *id;
+  if (name) result["name"] = *name;
+  const auto call = std::ranges::find_if(open_calls_, [&](const auto& open) {
+    return id ? open.first == *id : !name || open.second == *name;
+  });
+  if (call == open_calls_.end()) return;
+  result["tool_call_id"] = call->first;
+  result["name"] = call->second;
+  open_calls_.erase(call);
+}
+
+void ChatInput::read_tools(const Fields& body) {
+  ToolChoice choice = read_tool_choice(body);
+  Json callable = Json::array();
+  for (const Fields& tool : body.objects("tools")) {
+    const std::string name = function_name(tool);
+    if (!choice.names || choice.names->erase(name) > 0) callable.push_back(tool.json());
+  }
+  if (choice.names && !choice.names->empty()) {
+    throw Refusal(400,
+                  fmt::format("tool_choice names {}, which is not among the tools",
+                              excerpt(*choice.names->begin())),
+                  "tool_choice", "invalid_value");
+  }
+  request_.require_tool_call = choice.mode == "required";
+  if (request_.require_tool_call && callable.empty()) {
+    body.reject("tools", "a list of at least one, since tool_choice requires a call");
+  }
+  const bool parallel = body.flag("parallel_tool_calls").value_or(true);
+  // A model that may call none is not told of any.
+  if (choice.mode == "none" || callable.empty()) return;
+  if (!offer_.takes_tools) {
+    body.refuse("tools", fmt::format("the chat template of {} has no place for them; start the "
+                                     "server with a --chat-template that has",
+                                     offer_.name));
+  }
+  variables_["tools"] = *body.find("tools");
+  request_.tools = dump(callable);
+  // OpenAI's reply to a named function is one call.
+  const bool named =
+      body.find("tool_choice") != nullptr && body.find("tool_choice")->contains("function");
+  request_.parallel_tool_calls = parallel && !named;
+}
+
+void ChatInput::read_thinking(const Fields& body, std::string_view name) {
+  const Json* given = body.find(name);
+  if (given == nullptr) return;
+  if (!given->is_boolean() && !given->is_string()) body.reject(name, "true, false or a level");
+  const bool wanted = *given != false && *given != "none";
+  if (!offer_.switches_thinking && wanted != offer_.always_thinks) {
+    body.refuse(name, offer_.name + (wanted ? " does not think" : " always thinks"));
+  }
+  variables_["enable_thinking"] = wanted;
+  if (wanted && given->is_string()) variables_["reasoning_effort"] = *given;
+}
+
+int ChatInput::render(bool drop_old_turns, const std::string& field) {
+  variables_["messages"] = std::move(messages_);
+  Conversation conversation{.json = dump(variables_), .images = std::move(images_)};
+  FittedChat chat;
+  try {
+    if (drop_old_turns) {
+      chat = fit_chat(offer_.model(), conversation, request_.max_tokens);
+    } else {
+      chat.prompt = offer_.model().tokenizer().chat_json(conversation.json);
+      chat.prompt.images = std::move(conversation.images);
+    }
+  } catch (const Error& error) {
+    throw Refusal(400, error.what(), field, "invalid_value");
+  }
+  request_.prompt = std::move(chat.prompt.ids);
+  request_.images = std::move(chat.prompt.images);
+  request_.split_reasoning = true;
+  check_prompt(request_, offer_, field);
+  return chat.dropped_messages;
+}
+
+}  // namespace nybble::server

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "server/routes/call.h"
+
+namespace nybble::server {
+
+// Gathers a chat in either API's words, and makes the prompt of it. The two differ in ways that do
+// not clash, so one reader takes both.
+class ChatInput {
+ public:
+  // `request` gets the prompt, the images and the tools. Both must outlive this.
+  ChatInput(const Call& call, Request& request);
+
+  // "messages", "tools", "tool_choice" and the template's variables.
+  void read(const Fields& body);
+
+  void add_message(std::string_view role, const std::string& text, std::vector<Image> images);
+
+  // "think" or "reasoning_effort": true, false or a level.
+  void read_thinking(const Fields& body, std::string_view name);
+
+  // Gives the count of messages that were dropped. `field` is named in errors.
+  int render(bool drop_old_turns, const std::string& field);
+
+ private:
+  void read_message(const Fields& message);
+  Json read_content(const Fields& message);
+  Json read_tool_calls(const Fields& message);
+  void match_tool_result(const Fields& message, Json& result);
+  void read_tools(const Fields& body);
+
+  const Offer& offer_;
+  Request& request_;
+  Json messages_ = Json::array();
+  Json variables_ = Json::object();
+  std::vector<Image> images_;
+  // The ids and names of the last message's tool calls that have no result yet.
+  std::vector<std::pair<std::string, std::string>> open_calls_;
+  int calls_ = 0;
+};
+
+// Ollama's "images": a list of files in base64.
+std::vector<Image> read_image_list(const Fields& owner, const Offer& offer);
+
+}  // namespace nybble::server

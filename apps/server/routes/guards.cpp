@@ -1,0 +1,163 @@
+#include "server/routes/guards.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+
+#include "base/error.h"
+#include "server/routes/ascii.h"
+#include "server/routes/fields.h"
+#include "server/routes/refusal.h"
+
+namespace nybble::server {
+namespace {
+
+// `name` is in lower case. Of two, a proxy and this server might each believe another.
+std::optional<std::string_view> find_header(const HttpRequest& request, std::string_view name) {
+  std::optional<std::string_view> found;
+  for (const auto& [key, value] : request.headers) {
+    if (key.size() != name.size() || lowercased(key) != name) continue;
+    if (found) throw Refusal(400, fmt::format("the request has two {} headers", name));
+    found = value;
+  }
+  return found;
+}
+
+bool has_only(std::string_view text, std::string_view allowed) {
+  return text.find_first_not_of(allowed) == std::string_view::npos;
+}
+
+std::string_view without_port(std::string_view host) {
+  const std::size_t colon = host.find_last_not_of("0123456789");
+  return colon != std::string_view::npos && host[colon] == ':' ? host.substr(0, colon) : host;
+}
+
+// No name server has a say in where these lead.
+bool is_local_or_numeric(std::string_view name) {
+  if (name.starts_with('[') && name.ends_with(']')) {
+    return has_only(name.substr(1, name.size() - 2), "0123456789abcdef:.");
+  }
+  return name == "localhost" || name.ends_with(".localhost") || has_only(name, "0123456789.");
+}
+
+// A * at the end stands for the rest, as in "vscode-webview://*".
+bool is_listed(const std::vector<std::string>& patterns, std::string_view text) {
+  return std::ranges::any_of(patterns, [&](const std::string& given) {
+    const std::string pattern = lowercased(given);
+    return pattern.ends_with('*') ? text.starts_with(pattern.substr(0, pattern.size() - 1))
+                                  : text == pattern;
+  });
+}
+
+// Its time tells nothing of how much of the key is right.
+bool equals_secret(std::string_view given, std::string_view secret) {
+  std::size_t difference = given.size() ^ secret.size();
+  for (std::size_t at = 0; at < given.size(); ++at) {
+    difference |= static_cast<unsigned char>(given[at] ^ secret[at % secret.size()]);
+  }
+  return difference == 0;
+}
+
+// Whether a * at its end, if any, stands for a whole name or a port: "https://a.example*" would let
+// in "https://a.example.net".
+bool has_sound_wildcard(std::string_view pattern) {
+  const std::size_t star = pattern.find('*');
+  return star == std::string_view::npos ||
+         (star + 1 == pattern.size() && (pattern.ends_with("://*") || pattern.ends_with(":*")));
+}
+
+}  // namespace
+
+std::string describe_body_limit(const RouteOptions& options) {
+  return fmt::format("the body is over the server's limit of {} bytes", options.max_body_bytes);
+}
+
+void check_route_options(const RouteOptions& options) {
+  if (options.max_requests < 1) {
+    fail(ErrorKind::invalid_argument, "max_requests is {}, but must be at least 1",
+         options.max_requests);
+  }
+  if (!is_printable(options.api_key) || options.api_key.find(' ') != std::string::npos) {
+    fail(ErrorKind::invalid_argument,
+         "the API key must be printable ASCII with no spaces, or no client could send it");
+  }
+  for (const std::string& host : options.allowed_hosts) {
+    if (host == "*" || (!host.empty() && host.find_first_of(":/*") == std::string::npos)) continue;
+    fail(ErrorKind::invalid_argument,
+         "the allowed host {} must be a name with no port, such as desk.local, or *",
+         excerpt(host));
+  }
+  for (const std::string& origin : options.allowed_origins) {
+    const std::size_t scheme = origin.find("://");
+    if (origin == "*" || (scheme != std::string::npos && has_sound_wildcard(origin) &&
+                          origin.find('/', scheme + 3) == std::string::npos)) {
+      continue;
+    }
+    fail(ErrorKind::invalid_argument,
+         "the allowed origin {} must have no path, and be like https://chat.example, "
+         "http://localhost:*, app://* or *",
+         excerpt(origin));
+  }
+}
+
+Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
+  const std::string host = lowercased(find_header(request, "host").value_or(""));
+  if (const std::string_view name = without_port(host);
+      !is_local_or_numeric(name) && !is_listed(options.allowed_hosts, name)) {
+    throw Refusal(403,
+                  fmt::format("the host {} is not allowed; start the server with --allow-host",
+                              excerpt(name)),
+                  "", "host_not_allowed");
+  }
+
+  const std::optional<std::string_view> stated = find_header(request, "origin");
+  if (!stated) return {};
+  const std::string origin = lowercased(*stated);
+  if (origin == "http://" + host || origin == "https://" + host) return {};
+  if (!is_printable(origin) || !is_listed(options.allowed_origins, origin)) {
+    throw Refusal(403,
+                  fmt::format("the origin {} is not allowed; start the server with --allow-origin",
+                              excerpt(origin)),
+                  "", "origin_not_allowed");
+  }
+  Headers headers = {{"Access-Control-Allow-Origin", std::string(*stated)},
+                     {"Access-Control-Expose-Headers", "Retry-After"},
+                     {"Vary", "Origin"}};
+  if (request.method != "OPTIONS") return headers;
+  headers.emplace_back("Access-Control-Allow-Methods", "GET, POST");
+  if (const auto asked = find_header(request, "access-control-request-headers");
+      asked && is_printable(*asked)) {
+    headers.emplace_back("Access-Control-Allow-Headers", *asked);
+  }
+  return headers;
+}
+
+void check_api_key(const HttpRequest& request, const RouteOptions& options) {
+  if (options.api_key.empty()) return;
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view given = find_header(request, "authorization").value_or("");
+  if (lowercased(given.substr(0, kScheme.size())) != kScheme) {
+    throw Refusal(401, "this server needs its API key, as the header Authorization: Bearer KEY", "",
+                  "invalid_api_key");
+  }
+  if (!equals_secret(given.substr(kScheme.size()), options.api_key)) {
+    throw Refusal(401, "the API key is wrong", "", "invalid_api_key");
+  }
+}
+
+void check_body(const HttpRequest& request, const RouteOptions& options) {
+  std::uint64_t announced = 0;
+  if (const auto length = find_header(request, "content-length")) {
+    std::from_chars(length->data(), length->data() + length->size(), announced);
+  }
+  if (std::max<std::uint64_t>(announced, request.body.size()) > options.max_body_bytes) {
+    throw Refusal(413, describe_body_limit(options));
+  }
+  if (const auto coding = find_header(request, "content-encoding");
+      coding && lowercased(*coding) != "identity") {
+    throw Refusal(
+        415, fmt::format("the body's encoding is {}; send it as plain JSON", excerpt(*coding)));
+  }
+}
+
+}  // namespace nybble::server

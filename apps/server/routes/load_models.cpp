@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <filesystem>
+#include <span>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/paths.h"
+#include "server/routes/catalog.h"
+#include "server/routes/routes.h"
+
+namespace nybble::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The default cache holds so many clients at this length each.
+constexpr int kUsualClients = 8;
+constexpr int kUsualClientTokens = 4096;
+// Cached prefixes fill a cache in time, so without max_memory some of what is free is left alone.
+constexpr double kShareOfSpareMemory = 0.75;
+// What a load counts besides a model's plan: its tokenizer, and the program.
+constexpr std::size_t kOverheadBytes = 100'000'000;
+
+struct Wanted {
+  std::string name;  // empty if it was not given
+  std::string source;
+  LoadOptions options;
+  ModelInfo plan;
+  std::vector<std::string> warnings;
+};
+
+bool is_present(const std::string& path) {
+  std::error_code error;
+  return fs::exists(path, error);
+}
+
+bool is_encoder(const ModelInfo& info) { return info.kv_cache == "no"; }
+
+std::size_t bytes_besides_cache(const ModelInfo& info) {
+  return info.weight_bytes + info.scratch_bytes + kOverheadBytes;
+}
+
+Wanted split_name(const std::string& word, const LoadOptions& options) {
+  const std::size_t equals = word.find('=');
+  if (equals == std::string::npos || is_present(word)) return {.source = word, .options = options};
+  if (equals == 0 || equals + 1 == word.size()) {
+    fail(ErrorKind::invalid_argument, "\"{}\" must be MODEL or NAME=MODEL", word);
+  }
+  return {.name = word.substr(0, equals), .source = word.substr(equals + 1), .options = options};
+}
+
+std::string default_name(const Wanted& wanted) {
+  if (!is_present(wanted.source)) return wanted.source;  // a hub id
+  std::error_code error;
+  fs::path place = absolute_path(wanted.plan.folder, error).lexically_normal();
+  if (!place.has_filename()) place = place.parent_path();
+  if (!fs::is_directory(place, error)) return place.stem().string();
+  // The hub's cache has models--OWNER--NAME/snapshots/COMMIT.
+  constexpr std::string_view kCached = "models--";
+  std::string repository = place.parent_path().parent_path().filename().string();
+  if (!repository.starts_with(kCached)) return place.filename().string();
+  repository.erase(0, kCached.size());
+  const std::size_t dashes = repository.find("--");
+  return dashes == std::string::npos ? repository : repository.replace(dashes, 2, "/");
+}
+
+// A model is planned several times, and its warnings are to be given once.
+LoadOptions collecting_warnings(Wanted& wanted) {
+  LoadOptions options = wanted.options;
+  options.on_warning = [&warnings = wanted.warnings](std::string_view warning) {
+    if (std::ranges::count(warnings, warning) == 0) warnings.emplace_back(warning);
+  };
+  return options;
+}
+
+void make_plan(Wanted& wanted) {
+  wanted.warnings.clear();
+  wanted.plan = Model::inspect(wanted.source, collecting_warnings(wanted));
+}
+
+// What an encoder shares with the models that generate.
+LoadOptions common_options(const LoadOptions& options) {
+  return {.low_bit = options.low_bit,
+          .device = options.device,
+          .prefill_device = options.prefill_device,
+          .threads = options.threads,
+          .on_progress = options.on_progress,
+          .on_warning = options.on_warning,
+          .group_size = options.group_size,
+          .max_memory = options.max_memory};
+}
+
+// An option goes to the models that can take it. If none can, it goes to all, whose loads refuse
+// it.
+void assign_options(std::vector<Wanted>& models, const LoadOptions& options) {
+  int generators = 0;
+  bool towers = false;
+  for (Wanted& wanted : models) {
+    wanted.options = common_options(options);
+    make_plan(wanted);
+    generators += is_encoder(wanted.plan) ? 0 : 1;
+    towers = towers || wanted.plan.image_tokens > 0;
+  }
+  const std::ptrdiff_t takers = generators > 0 ? generators : std::ssize(models);
+  for (const auto& [file, name] : {std::pair(&options.lora, "lora"),
+                                   {&options.imatrix, "imatrix"},
+                                   {&options.mmproj, "mmproj"}}) {
+    if (file->empty() || takers == 1) continue;
+    fail(ErrorKind::invalid_argument,
+         "the option {} belongs to one model, and {} could take it; apply it with `nybble "
+         "convert`, and serve what that saves",
+         name, takers);
+  }
+  for (Wanted& wanted : models) {
+    if (is_encoder(wanted.plan) && generators > 0) continue;
+    wanted.options = options;
+    if (towers && wanted.plan.image_tokens == 0) {
+      wanted.options.vision_device.clear();
+      wanted.options.image_tokens = 0;
+    }
+  }
+}
+
+// The first of `rest` gets what it must have, and if it has a cache, an even part of what is spare.
+std::size_t share_of(std::span<const Wanted> rest, std::size_t budget, double spare_share) {
+  std::size_t fixed = 0;
+  std::size_t caches = 0;
+  for (const Wanted& wanted : rest) {
+    fixed += bytes_besides_cache(wanted.plan);
+    caches += is_encoder(wanted.plan) ? 0 : 1;
+  }
+  if (fixed > budget) {
+    if (rest.size() == 1) return budget;  // its own load says what would fit
+    fail(ErrorKind::out_of_memory,
+         "the models need {} MB of memory besides their caches, but only {} MB are available; "
+         "serve fewer, or in a smaller low-bit type",
+         fixed / 1'000'000, budget / 1'000'000);
+  }
+  const ModelInfo& own = rest.front().plan;
+  const auto spare = static_cast<std::size_t>(spare_share * static_cast<double>(budget - fixed));
+  return bytes_besides_cache(own) + spare / (is_encoder(own) ? 1 : caches);
+}
+
+// A plan that does not fit is refused before any weight is read, so trying is cheap.
+Model load_with_shared_cache(Wanted& wanted, std::size_t share) {
+  const int context = wanted.plan.context;
+  int tokens = kUsualClients * std::min(context, kUsualClientTokens);
+  for (; wanted.options.cache_tokens == 0 && tokens > context; tokens -= tokens / 8 + 1) {
+    LoadOptions options = collecting_warnings(wanted);
+    options.context = context;
+    options.cache_tokens = tokens;
+    options.max_memory = share;
+    try {
+      return Model::load(wanted.source, options);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::out_of_memory) throw;
+    }
+  }
+  return Model::load(wanted.source, collecting_warnings(wanted));
+}
+
+}  // namespace
+
+std::vector<ServedModel> load_models(const std::vector<std::string>& models,
+                                     const LoadOptions& options) {
+  std::vector<Wanted> all;
+  for (const std::string& word : models) all.push_back(split_name(word, options));
+  const bool several = all.size() > 1;
+  if (several) assign_options(all, options);
+  std::vector<std::string> names;
+  for (Wanted& wanted : all) {
+    make_plan(wanted);
+    if (wanted.name.empty()) wanted.name = default_name(wanted);
+    names.push_back(wanted.name);
+  }
+  check_model_names(names);
+
+  std::vector<ServedModel> served;
+  std::size_t budget = all.front().plan.memory_budget;
+  for (Wanted& wanted : all) {
+    const std::size_t share = share_of(std::span(all).subspan(served.size()), budget,
+                                       options.max_memory > 0 ? 1 : kShareOfSpareMemory);
+    if (several) {
+      wanted.options.max_memory = std::max<std::size_t>(share, 1);  // 0 would be no limit
+      if (bytes_besides_cache(wanted.plan) + wanted.plan.cache_bytes > share) make_plan(wanted);
+    }
+    if (is_encoder(wanted.plan)) {
+      served.push_back({wanted.name, Encoder::load(wanted.source, collecting_warnings(wanted))});
+    } else {
+      served.push_back({wanted.name, load_with_shared_cache(wanted, share)});
+    }
+    const ModelInfo& info = served.back().info();
+    budget -= std::min(budget, bytes_besides_cache(info) + info.cache_bytes);
+    for (const std::string& warning : wanted.warnings) {
+      if (options.on_warning) options.on_warning(fmt::format("{}: {}", wanted.name, warning));
+    }
+  }
+  return served;
+}
+
+}  // namespace nybble::server

@@ -1,0 +1,325 @@
+// /v1/chat/completions and /v1/completions.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+#include "base/text_file.h"
+#include "server/routes/call.h"
+#include "server/routes/chat_input.h"
+#include "server/routes/reply_options.h"
+
+namespace nybble::server {
+namespace {
+
+constexpr int kUsualCompletionTokens = 16;  // OpenAI's default
+
+std::string read_response_format(const Fields& body) {
+  const Fields format = body.object("response_format");
+  const std::string type = format.json().empty() ? "text" : format.required_text("type");
+  if (type == "text") return "";
+  if (type != "json_object" && type != "json_schema") {
+    format.reject("type", "text, json_object or json_schema");
+  }
+  if (type == "json_schema" && format.find(type) == nullptr) format.reject(type, "an object");
+  // llama.cpp's clients put a schema beside "json_object".
+  const Fields owner = type == "json_schema" ? format.object(type) : format;
+  if (owner.find("schema") == nullptr) return R"({"type": "object"})";
+  return dump(owner.object("schema").json());
+}
+
+Request read_openai_options(const Fields& body, const Offer& offer) {
+  Request request = read_reply_options(body, offer);
+  request.max_tokens = body.whole("max_tokens", 0);
+  if (const auto most = body.whole("max_completion_tokens", 0)) request.max_tokens = most;
+  request.json_schema = read_response_format(body);
+
+  body.refuse_unless("store", false, "the server keeps no replies");
+  body.refuse_unless("modalities", Json::array({"text"}), "the models write only text");
+  body.refuse_unless("audio", nullptr, "the models write only text");
+  body.refuse_unless("verbosity", "medium", "ask for it in the prompt");
+  body.refuse_unless("web_search_options", nullptr, "the server reaches no network");
+  body.refuse_unless("moderation", nullptr, "the server has no such model");
+  body.refuse_unless("prediction", nullptr, "lookahead guesses from the prompt instead");
+  body.refuse_unless("functions", nullptr, "use tools");
+  body.refuse_unless("function_call", "none", "use tool_choice");
+  // Other servers' extensions, which would change the reply.
+  for (const char* name : {"grammar", "json_schema", "structured_outputs", "guided_json",
+                           "guided_regex", "guided_choice", "guided_grammar"}) {
+    body.refuse_unless(name, nullptr, "use response_format");
+  }
+  body.refuse_unless("stop_token_ids", nullptr, "give the token's text in stop");
+  body.refuse_unless("min_tokens", 0, "ignore_eos makes a reply run to max_tokens");
+  return request;
+}
+
+const char* finish_word(FinishReason reason) {
+  if (reason == FinishReason::tool_calls) return "tool_calls";
+  return reason == FinishReason::length ? "length" : "stop";
+}
+
+Json usage_json(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.output_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.output_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+}
+
+std::string server_event(const Json& value) { return "data: " + dump(value) + "\n\n"; }
+
+// What the two routes' replies differ in.
+struct ReplyShape {
+  std::string id_prefix;
+  std::string object;
+  std::string chunk_object;
+  // A choice, but for its index and finish reason.
+  std::function<Json(const Piece&, bool streamed)> choice;
+  int dropped_messages = 0;
+};
+
+Json choice_json(const ReplyShape& shape, const Piece& piece, bool streamed) {
+  Json choice = {{"index", piece.index}};
+  choice.update(shape.choice(piece, streamed));
+  choice["finish_reason"] = piece.summary ? Json(finish_word(piece.summary->reason)) : Json();
+  return choice;
+}
+
+// The finish reason gets a chunk of its own, since some clients read no text beside it.
+std::string chunks_of(Piece piece, const ReplyShape& shape, const Json& envelope) {
+  const Piece end{.index = piece.index, .summary = std::exchange(piece.summary, std::nullopt)};
+  std::string text;
+  for (const Piece* part : {&std::as_const(piece), &end}) {
+    if (part->says_nothing() && !part->summary) continue;
+    Json chunk = envelope;
+    chunk["choices"].push_back(choice_json(shape, *part, true));
+    if (part->summary) chunk["nybble"] = summary_json(*part->summary, shape.dropped_messages);
+    text += server_event(chunk);
+  }
+  return text;
+}
+
+Response answer_openai(Call& call, const Fields& body, std::vector<Request> requests, int copies,
+                       ReplyShape shape) {
+  const bool streamed = body.flag("stream").value_or(false);
+  const bool with_usage = body.object("stream_options").flag("include_usage").value_or(false);
+  call.choices.start(call.offer->model(), std::move(requests), copies);
+
+  Json envelope = {{"id", shape.id_prefix + random_letters(24)},
+                   {"object", streamed ? shape.chunk_object : shape.object},
+                   {"created", std::time(nullptr)},
+                   {"model", call.offer->name},
+                   {"choices", Json::array()}};
+  if (!streamed) {
+    const std::vector<Piece> replies = call.choices.collect();
+    for (const Piece& reply : replies) {
+      envelope["choices"].push_back(choice_json(shape, reply, false));
+    }
+    envelope["usage"] = usage_json(call.choices.usage);
+    envelope["nybble"] = summary_json(replies.front().summary.value(), shape.dropped_messages);
+    return json_response(envelope);
+  }
+
+  if (with_usage) envelope["usage"] = nullptr;
+  const auto write_piece = [form = std::move(shape), envelope](Piece piece) {
+    return chunks_of(std::move(piece), form, envelope);
+  };
+  const auto write_end = [&call, envelope, with_usage] {
+    Json chunk = envelope;
+    chunk["usage"] = usage_json(call.choices.usage);
+    return (with_usage ? server_event(chunk) : "") + "data: [DONE]\n\n";
+  };
+  return stream_response(call, {.content_type = "text/event-stream",
+                                .piece = write_piece,
+                                .closing = write_end,
+                                .heartbeat = ": working\n\n"});
+}
+
+// In a stream, only a choice's first delta has the role, and only a call's first has its id.
+class ChatChoices {
+ public:
+  ChatChoices(const Tokenizer& tokenizer, bool logprobs, int count)
+      : tokenizer_(&tokenizer), logprobs_(logprobs), begun_(count) {}
+
+  Json operator()(const Piece& piece, bool streamed) {
+    Json message = Json::object();
+    const bool first = !begun_[piece.index];
+    begun_[piece.index] = true;
+    if (first) message["role"] = "assistant";
+    if (first || !piece.text.empty()) {
+      message["content"] =
+          piece.text.empty() && !piece.tool_calls.empty() ? Json() : Json(piece.text);
+    }
+    if (!piece.reasoning.empty()) message["reasoning_content"] = piece.reasoning;
+    for (const ToolCallPiece& part : piece.tool_calls) {
+      Json call = Json::object();
+      if (streamed) call["index"] = part.index;
+      if (!part.name.empty()) {
+        call.update({{"id", new_call_id()}, {"type", "function"}});
+        call["function"]["name"] = part.name;
+      }
+      call["function"]["arguments"] = part.arguments;
+      message["tool_calls"].push_back(std::move(call));
+    }
+    Json scores;
+    if (logprobs_ && (!streamed || !piece.scores.empty())) {
+      scores = {{"content", logprobs_json(piece, *tokenizer_)}, {"refusal", nullptr}};
+    }
+    return {{streamed ? "delta" : "message", std::move(message)}, {"logprobs", std::move(scores)}};
+  }
+
+ private:
+  const Tokenizer* tokenizer_;
+  bool logprobs_;
+  std::vector<bool> begun_;
+};
+
+std::size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
+}
+
+// Offsets count characters from the start of the prompt.
+class TextChoices {
+ public:
+  TextChoices(const Offer& offer, bool logprobs) : offer_(&offer), logprobs_(logprobs) {}
+
+  void add(const std::string& prompt, bool echo) {
+    choices_.push_back({echo ? prompt : "", count_characters(prompt)});
+  }
+
+  Json operator()(const Piece& piece, bool /*streamed*/) {
+    Progress& progress = choices_[piece.index];
+    return {{"text", std::exchange(progress.echo, {}) + piece.text},
+            {"logprobs", logprobs_ ? scores_json(piece, progress.offset) : Json()}};
+  }
+
+ private:
+  struct Progress {
+    std::string echo;
+    std::size_t offset;
+  };
+
+  // A part of a character is spelled as OpenAI spells it, so that no two keys become the same.
+  static std::string spelled(const std::string& bytes) {
+    if (find_invalid_utf8(bytes) == std::string::npos) return bytes;
+    std::string text = "bytes:";
+    for (const unsigned char byte : bytes) text += fmt::format("\\x{:02x}", byte);
+    return text;
+  }
+
+  Json scores_json(const Piece& piece, std::size_t& offset) const {
+    const Tokenizer& tokenizer = offer_->model().tokenizer();
+    Json lists;
+    for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
+      lists[name] = Json::array();
+    }
+    for (const ScoredToken& scored : piece.scores) {
+      const std::string bytes = tokenizer.token_bytes(scored.chosen.token);
+      Json likeliest = Json::object();
+      for (const TokenScore score : scored.likeliest) {
+        likeliest.emplace(spelled(tokenizer.token_bytes(score.token)), finite_logprob(score.value));
+      }
+      likeliest.emplace(spelled(bytes), finite_logprob(scored.chosen.value));
+      lists["tokens"].push_back(spelled(bytes));
+      lists["token_logprobs"].push_back(finite_logprob(scored.chosen.value));
+      lists["top_logprobs"].push_back(std::move(likeliest));
+      lists["text_offset"].push_back(offset);
+      offset += count_characters(bytes);
+    }
+    return lists;
+  }
+
+  const Offer* offer_;
+  bool logprobs_;
+  std::vector<Progress> choices_;
+};
+
+// A string or a list of ids is one prompt, and a list of either is several.
+std::vector<const Json*> list_prompts(const Fields& body, int copies) {
+  const Json* given = body.find("prompt");
+  if (given == nullptr) body.reject("prompt", "a string");
+  if (!given->is_array() || given->empty() || given->front().is_number()) return {given};
+  if (given->size() * copies > kMaxChoices) {
+    body.reject("prompt", fmt::format("a list whose length times n is at most {}", kMaxChoices));
+  }
+  std::vector<const Json*> prompts;
+  for (const Json& prompt : *given) prompts.push_back(&prompt);
+  return prompts;
+}
+
+std::vector<TokenId> prompt_tokens(const Json& prompt, const Fields& body, const Model& model) {
+  if (prompt.is_string()) return model.tokenizer().encode(prompt.get_ref<const std::string&>());
+  const int count = model.info().vocabulary;
+  const auto is_id = [&](const Json& id) {
+    return id.is_number_unsigned() && std::cmp_less(id.get<std::uint64_t>(), count);
+  };
+  if (!prompt.is_array() || !std::all_of(prompt.begin(), prompt.end(), is_id)) {
+    body.reject("prompt",
+                fmt::format("text, token ids from 0 to {}, or a list of such", count - 1));
+  }
+  return prompt.get<std::vector<TokenId>>();
+}
+
+int read_copies(const Fields& body) {
+  const int copies = body.whole("n", 1, kMaxChoices).value_or(1);
+  body.refuse_unless("best_of", copies, "ask for n replies with logprobs, and choose among them");
+  return copies;
+}
+
+}  // namespace
+
+Response openai_chat(Call& call, const Fields& body) {
+  const Offer& offer = call.choose_model(body, Task::generate);
+  Request request = read_openai_options(body, offer);
+  read_logprob_options(body, request);
+  const int copies = read_copies(body);
+  ChatInput chat(call, request);
+  chat.read(body);
+  chat.read_thinking(body, "reasoning_effort");
+  const int dropped =
+      chat.render(body.flag("drop_old_turns").value_or(call.options.drop_old_turns), "messages");
+
+  ReplyShape shape{.id_prefix = "chatcmpl-",
+                   .object = "chat.completion",
+                   .chunk_object = "chat.completion.chunk",
+                   .choice = ChatChoices(offer.model().tokenizer(), request.logprobs, copies),
+                   .dropped_messages = dropped};
+  return answer_openai(call, body, {std::move(request)}, copies, std::move(shape));
+}
+
+Response openai_completions(Call& call, const Fields& body) {
+  const Offer& offer = call.choose_model(body, Task::generate);
+  const Model& model = offer.model();
+  Request usual = read_openai_options(body, offer);
+  usual.max_tokens = usual.max_tokens.value_or(kUsualCompletionTokens);
+  if (const auto likeliest = body.whole("logprobs", 0, kMaxTopLogprobs)) {
+    usual.logprobs = true;
+    usual.top_logprobs = *likeliest;
+  }
+  const bool echo = body.flag("echo").value_or(false);
+  if (echo && usual.logprobs)
+    body.refuse("echo", "with logprobs, only a reply's tokens are scored");
+  body.refuse_unless("suffix", nullptr, "write the model's own fill-in markers in the prompt");
+
+  const int copies = read_copies(body);
+  std::vector<Request> requests;
+  TextChoices choices(offer, usual.logprobs);
+  for (const Json* prompt : list_prompts(body, copies)) {
+    Request& request = requests.emplace_back(usual);
+    request.prompt = prompt_tokens(*prompt, body, model);
+    check_prompt(request, offer, "prompt");
+    std::string text;
+    if (echo || usual.logprobs) {
+      text = prompt->is_string() ? prompt->get<std::string>()
+                                 : model.tokenizer().decode(request.prompt);
+    }
+    for (int copy = 0; copy < copies; ++copy) choices.add(text, echo);
+  }
+  return answer_openai(call, body, std::move(requests), copies,
+                       {.id_prefix = "cmpl-",
+                        .object = "text_completion",
+                        .chunk_object = "text_completion",
+                        .choice = std::move(choices)});
+}
+
+}  // namespace nybble::server

@@ -1,0 +1,159 @@
+#include "server/routes/reply_options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+#include <span>
+
+#include "base/base64.h"
+#include "base/error.h"
+#include "server/routes/refusal.h"
+
+namespace nybble::server {
+namespace {
+
+std::vector<TokenScore> read_logit_bias(const Fields& biases, int vocabulary) {
+  std::vector<TokenScore> scores;
+  for (const auto& item : biases.json().items()) {
+    const std::string& key = item.key();
+    TokenId token = -1;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, token).ptr != end || token < 0 || token >= vocabulary) {
+      throw Refusal(400,
+                    fmt::format("logit_bias has the key {}; this model's token ids are 0 to {}",
+                                excerpt(key), vocabulary - 1),
+                    "logit_bias", "invalid_value");
+    }
+    if (const auto bias = biases.number(key, -100, 100)) scores.push_back({token, *bias});
+  }
+  return scores;
+}
+
+Json scored_token_json(TokenScore score, const Tokenizer& tokenizer) {
+  const std::string bytes = tokenizer.token_bytes(score.token);
+  return {{"token", bytes},
+          {"logprob", finite_logprob(score.value)},
+          {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
+}
+
+}  // namespace
+
+Request read_reply_options(const Fields& fields, const Offer& offer) {
+  Request request;
+  Sampling& sampling = request.sampling;
+  sampling.temperature = fields.number("temperature", 0, 2);
+  sampling.top_p = fields.number("top_p", 0, 1);
+  sampling.min_p = fields.number("min_p", 0, 1);
+  // vLLM's clients say -1 for all.
+  if (const auto top_k = fields.whole("top_k", -1)) sampling.top_k = std::max(*top_k, 0);
+  for (const char* name : {"repeat_penalty", "repetition_penalty"}) {
+    if (const auto penalty = fields.number(name, 0.01, 10)) sampling.repetition_penalty = penalty;
+  }
+  sampling.presence_penalty = fields.number("presence_penalty", -2, 2);
+  sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2);
+  // Those of Ollama and llama.cpp say -1 for any.
+  sampling.seed = fields.bits("seed");
+  if (sampling.seed == ~std::uint64_t{0}) sampling.seed.reset();
+  request.logit_bias = read_logit_bias(fields.object("logit_bias"), offer.info().vocabulary);
+
+  request.stop = fields.texts("stop", kMaxStops);
+  for (const std::string& stop : request.stop) {
+    if (stop.empty() || stop.size() > kMaxStopBytes) {
+      fields.reject("stop", fmt::format("strings of 1 to {} bytes", kMaxStopBytes));
+    }
+  }
+  request.ignore_eos = fields.flag("ignore_eos").value_or(false);
+  request.reuse_prefix = fields.flag("cache_prompt").value_or(true);
+  request.compress_cache = fields.whole("compress_cache", 0).value_or(0);
+  request.lookahead = fields.whole("lookahead", 0);
+  request.lookup_ngram = fields.whole("lookup_ngram", 1);
+
+  fields.refuse_unless("mirostat", 0, "sample by top_k, top_p or min_p");
+  fields.refuse_unless("typical_p", 1, "sample by top_k, top_p or min_p");
+  fields.refuse_unless("tfs_z", 1, "sample by top_k, top_p or min_p");
+  if (const int window = fields.whole("repeat_last_n", -1).value_or(-1); window == 0) {
+    sampling.repetition_penalty = 1.0F;
+  } else if (window > 0 && window < offer.info().context &&
+             sampling.repetition_penalty.value_or(*offer.info().sampling.repetition_penalty) != 1) {
+    fields.refuse("repeat_last_n", "the penalty covers the whole text; give -1, or leave it out");
+  }
+  return request;
+}
+
+void read_logprob_options(const Fields& body, Request& request) {
+  request.logprobs = body.flag("logprobs").value_or(false);
+  request.top_logprobs = body.whole("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+  if (request.top_logprobs > 0 && !request.logprobs) {
+    body.reject("logprobs", "true if there is top_logprobs");
+  }
+}
+
+void check_prompt(const Request& request, const Offer& offer, const std::string& field) {
+  if (request.prompt.empty()) throw Refusal(400, field + " is empty", field, "invalid_value");
+  if (std::ssize(request.prompt) <= offer.info().context) return;
+  throw Refusal(
+      400,
+      fmt::format("the prompt has {} tokens, but this model's maximum context length is {}; "
+                  "shorten it{}",
+                  request.prompt.size(), offer.info().context,
+                  field == "messages" ? ", or set drop_old_turns" : ""),
+      field, "context_length_exceeded");
+}
+
+Image read_image(std::string_view base64, const Offer& offer, const Fields& owner,
+                 std::string_view name) {
+  if (!offer.sees) owner.refuse(name, offer.name + " reads only text");
+  std::string digits(base64);
+  std::erase_if(digits, [](char c) { return c == '\n' || c == '\r'; });  // as `base64` wraps them
+  const std::optional<std::string> file = decode_base64(digits);
+  if (!file) owner.reject(name, "an image in base64; the server opens no URL and no file");
+  try {
+    return Image::from_bytes(std::as_bytes(std::span(*file)), owner.path_of(name));
+  } catch (const Error& error) {
+    throw Refusal(400, error.what(), owner.path_of(name), "invalid_image");
+  }
+}
+
+float finite_logprob(float logprob) { return std::max(logprob, -9999.0F); }
+
+Json logprobs_json(const Piece& piece, const Tokenizer& tokenizer) {
+  Json list = Json::array();
+  for (const ScoredToken& scored : piece.scores) {
+    Json likeliest = Json::array();
+    for (const TokenScore score : scored.likeliest) {
+      likeliest.push_back(scored_token_json(score, tokenizer));
+    }
+    list.push_back(scored_token_json(scored.chosen, tokenizer));
+    list.back()["top_logprobs"] = std::move(likeliest);
+  }
+  return list;
+}
+
+Json summary_json(const Summary& summary, int dropped_messages) {
+  const double decoding = summary.total_seconds - summary.first_token_seconds;
+  const bool decoded = summary.output_tokens > 1 && decoding > 0;
+  return {{"prefill_device", summary.prefill_device},
+          {"decode_device",
+           summary.decode_device.empty() ? summary.prefill_device : summary.decode_device},
+          {"prompt_tokens", summary.prompt_tokens},
+          {"cached_tokens", summary.cached_tokens},
+          {"output_tokens", summary.output_tokens},
+          {"first_token_seconds", summary.first_token_seconds},
+          {"total_seconds", summary.total_seconds},
+          {"tokens_per_second", decoded ? Json((summary.output_tokens - 1) / decoding) : Json()},
+          {"drafted_tokens", summary.drafted_tokens},
+          {"accepted_tokens", summary.accepted_tokens},
+          {"dropped_messages", dropped_messages}};
+}
+
+std::string random_letters(int count) {
+  constexpr std::string_view kLetters =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+  std::random_device random;
+  std::mt19937_64 generator(std::uint64_t{random()} << 32 | random());
+  std::string letters;
+  while (std::ssize(letters) < count) letters += kLetters[generator() % kLetters.size()];
+  return letters;
+}
+
+}  // namespace nybble::server

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "server/routes/call.h"
+
+// What the two APIs say alike about a reply.
+namespace nybble::server {
+
+inline constexpr std::size_t kMaxStops = 64;
+inline constexpr std::size_t kMaxStopBytes = 1024;
+inline constexpr int kMaxTopLogprobs = 20;
+
+// Sampling, stops and Nybble's own fields, from OpenAI's body or Ollama's "options".
+Request read_reply_options(const Fields& fields, const Offer& offer);
+
+// "logprobs" and "top_logprobs", as chats have them.
+void read_logprob_options(const Fields& body, Request& request);
+
+// Throws a Refusal that names `field` if the prompt is empty or does not fit.
+void check_prompt(const Request& request, const Offer& offer, const std::string& field);
+
+// Base64 of an image file. `name` is the field of `owner` that holds it.
+Image read_image(std::string_view base64, const Offer& offer, const Fields& owner,
+                 std::string_view name);
+
+// The list of {"token", "logprob", "bytes", "top_logprobs"}.
+Json logprobs_json(const Piece& piece, const Tokenizer& tokenizer);
+
+// JSON has no infinity; OpenAI writes this for it.
+float finite_logprob(float logprob);
+
+// The field "nybble" of a reply's end: where it ran, and how fast.
+Json summary_json(const Summary& summary, int dropped_messages);
+
+std::string random_letters(int count);
+
+// Nine letters and digits: Mistral's templates refuse any other when it is sent back.
+inline std::string new_call_id() { return random_letters(9); }
+
+}  // namespace nybble::server
