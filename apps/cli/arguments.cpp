@@ -163,6 +163,8 @@ void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
   command.get_option("--stop")->each([](const std::string& stop) {
     if (stop.empty()) throw UsageError("--stop is empty");
   });
+  add_number<int>(command, "--compress-cache", request.compress_cache, {0, kLargestInt},
+                  "Keeps only so many of the prompt's tokens, such as 1024 (SnapKV)");
   command.add_flag("--ignore-eos", request.ignore_eos, "Goes on past the model's stop tokens");
   add_load_options(command, arguments.load);
   add_chat_template(command, arguments.load);
