@@ -7,6 +7,7 @@
 
 #include "engine/rig.h"
 #include "nybble/error.h"
+#include "support/hybrid_graph.h"
 
 namespace nybble::testing {
 namespace {
@@ -205,6 +206,28 @@ TEST_F(EngineTest, ADroppedStreamStopsWithinAStep) {
   dropped.notify_one();
   read_reply(engine.submit(sampled({2}, 10)));
   EXPECT_LE(steps, 2 + 10);
+}
+
+TEST_F(EngineTest, ValuesThatAreNotFiniteFailOnlyTheirOwnRequest) {
+  graph = hybrid_decoder(random, Encoding::sym_int4);  // it has no norm to tame a large row
+  std::atomic<bool> submitted = false;
+  std::atomic<bool> shared_a_step = false;
+  Limits limits = kRoomy;
+  limits.cells = 4;
+  Engine engine = make(limits, [&](const Batch& batch) {
+    submitted.wait(false);
+    if (batch.sequences.size() > 1) shared_a_step = true;
+  });
+  const Request good = sampled(random.tokens(9, kVocabulary), 10);
+  Request bad = sampled({1, 2, 3}, 10);
+  bad.splices = {{1, std::vector<float>(graph.token_table().columns(), 3e38F)}};
+  Stream first = engine.submit(good);
+  Stream second = engine.submit(bad);
+  submitted = true;
+  submitted.notify_one();
+  EXPECT_THROW(read_reply(std::move(second)), Error);
+  EXPECT_EQ(read_reply(std::move(first)).logprobs, read_reply(make(limits).submit(good)).logprobs);
+  EXPECT_TRUE(shared_a_step);
 }
 
 TEST_F(EngineTest, AFailedStepReachesTheReaderAndTheEngineGoesOn) {

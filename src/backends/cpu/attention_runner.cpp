@@ -1,10 +1,13 @@
 #include "backends/cpu/attention_runner.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <atomic>
 #include <limits>
 
 #include "base/checked.h"
+#include "graph/row_error.h"
 
 namespace nybble::cpu {
 namespace {
@@ -70,7 +73,7 @@ void AttentionRunner::run(const Call& call) {
 void AttentionRunner::remember(const Call& call) {
   const Attention& op = call.op;
   const int rows = static_cast<int>(call.batch.tokens.size());
-  std::atomic<bool> finite = true;
+  std::atomic<int> first_bad_row = rows;
   pool_.for_each(divide_up(rows, kTokensRememberedTogether), [&](int task, int thread) {
     const int begin = task * kTokensRememberedTogether;
     for (int head = 0; head < op.kv_heads; ++head) {
@@ -87,15 +90,18 @@ void AttentionRunner::remember(const Call& call) {
           const bool stored = is_quantized(cache.type)
                                   ? encode_slot(cache, to, key, value, scratch(thread))
                                   : kernels_.remember(cache, to.page, to.index, key, value);
-          if (!stored) finite = false;
+          if (stored) continue;
+          int seen = first_bad_row;
+          while (row < seen && !first_bad_row.compare_exchange_weak(seen, row)) {
+          }
         }
       }
     }
   });
-  if (!finite) {
-    fail(ErrorKind::bad_file,
-         "layer {} computed values that are not finite; the model's weights or config are damaged",
-         op.state);
+  if (first_bad_row < rows) {
+    throw RowError(first_bad_row, fmt::format("layer {} computed values that are not finite; the "
+                                              "model's weights or config are damaged",
+                                              op.state));
   }
 }
 
