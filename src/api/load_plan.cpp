@@ -63,11 +63,14 @@ void describe_weights(LoadPlan& plan) {
 
 // What runs beside the decoder. The last call decides how much each part holds.
 MemoryPlan plan_companions(LoadPlan& plan, const CompileOptions& decoder) {
-  return plan.vision ? plan.vision->fit(decoder.limits) : MemoryPlan{};
+  return placement::combined(plan.vision ? plan.vision->fit(decoder.limits) : MemoryPlan{},
+                             plan.draft ? plan.draft->fit(decoder.limits) : MemoryPlan{});
 }
 
 void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
+  plan.draft = plan_draft(plan, options);
+  if (plan.draft) plan.info.draft = plan.draft->name;
   DeviceRequest& device = plan.device;
   const bool only_cpu =
       device.prefill == "cpu" && device.decode == "cpu" && device.candidates.empty();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/devices.h"
+#include "api/draft_plan.h"
 #include "api/optional_tokenizer.h"
 #include "api/placed_backend.h"
 #include "api/vision_plan.h"
@@ -35,6 +36,7 @@ struct LoadPlan {
   std::optional<VisionSettings> vision_settings;  // these two: unset for a text model
   std::optional<VisionPlan> vision;
   std::filesystem::path adapter;  // its folder; empty if there is none
+  std::optional<DraftPlan> draft;
 
   // Each matrix once: the decoder's, then the tower's.
   std::vector<Weight> weights() const;

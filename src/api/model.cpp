@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <iterator>
 #include <utility>
 
 #include "api/auto_placement.h"
@@ -23,7 +24,8 @@ std::size_t packed_size(const Weight& weight) {
 
 void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
                   const LoadOptions& options) {
-  const std::vector<Weight> weights = plan.network.decoder.weights();
+  std::vector<Weight> weights = plan.network.decoder.weights();
+  if (plan.draft) std::ranges::copy(plan.draft->graph.weights(), std::back_inserter(weights));
   Progress progress{.stage = Progress::Stage::quantize};
   // A matrix that is stored as it is wanted is only mapped, which is not worth reporting.
   const auto work = [](const Weight& weight) {
@@ -43,8 +45,9 @@ void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
   }
 }
 
-EngineSpec model_engine_spec(const Model::State& state) {
+EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
   EngineSpec spec = engine_spec(state.graph);
+  if (plan.draft) spec.costs = speculation::Costs::of(state.graph, &plan.draft->graph);
   spec.sampling = state.info.sampling;
   spec.stop_tokens = state.info.stop_tokens;
   if (const auto tokenizer = state.tokenizer.state) {
@@ -99,7 +102,8 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
                                              .graph = plan.network.decoder,
                                              .tokenizer = tokenizer.get(),
                                              .save_source = std::move(save_source)});
-  state->engine = std::make_unique<Engine>(std::move(executor), model_engine_spec(*state));
+  state->engine = std::make_unique<Engine>(std::move(executor), model_engine_spec(*state, plan),
+                                           plan.draft ? plan.draft->compile() : DraftModel());
   state->placer = start_placer(plan, staged);
   if (plan.vision) start_vision(*state, *plan.vision, plan.borrowed);
   state->info.load_seconds = plan.seconds();
