@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "text/schema/matcher.h"
+#include "text/tokenizer.h"
+#include "text/tools/reply_splitter.h"
+
+namespace nybble::text {
+
+// The token that is this marker and nothing else, if there is one.
+std::optional<std::int32_t> marker_token(const Tokenizer& tokenizer, std::string_view marker);
+
+// A whole reply: any thinking, then calls of the layout's tools or JSON that fits `json_schema`.
+// With no schema it must be calls, and their arguments must fit the tools' schemas. Throws if a
+// schema cannot be enforced.
+schema::Matcher reply_matcher(const ReplyLayout& layout, std::string_view json_schema,
+                              const Tokenizer& tokenizer);
+
+}  // namespace nybble::text

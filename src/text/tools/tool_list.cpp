@@ -1,0 +1,29 @@
+#include "text/tools/tool_list.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "text/schema/document.h"
+
+namespace nybble::text {
+
+std::vector<Tool> parse_tools(std::string_view text) {
+  using schema::Json;
+  Json list = schema::parse_request_json(text, "tools");
+  if (!list.is_array()) fail(ErrorKind::invalid_argument, "tools must be a list");
+  std::vector<Tool> tools;
+  for (Json& item : list) {
+    Json& function = item.contains("function") ? item["function"] : item;
+    if (!function.contains("name") || !function["name"].is_string() ||
+        function["name"].get_ref<const std::string&>().empty()) {
+      fail(ErrorKind::invalid_argument, "tools[{}] must be a function with a name", tools.size());
+    }
+    Tool tool{.name = function["name"].get<std::string>()};
+    tool.parameters = std::move(function["parameters"]);
+    if (tool.parameters.is_null()) tool.parameters["properties"] = Json::object();
+    tools.push_back(std::move(tool));
+  }
+  return tools;
+}
+
+}  // namespace nybble::text
