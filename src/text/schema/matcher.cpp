@@ -147,7 +147,7 @@ std::optional<Matcher::Place> Matcher::move_in_text(Place place, unsigned char b
   const bool is_utf8 = place.partial != hexadecimal;
   const int shift = place.missing * (is_utf8 ? 6 : 4);
   const char32_t low = place.bits << shift;
-  return narrow(place, std::max(low, is_utf8 ? kShortest[place.partial] : 0),
+  return narrow(place, std::max<char32_t>(low, is_utf8 ? kShortest[place.partial] : 0),
                 low | ((1U << shift) - 1));
 }
 
