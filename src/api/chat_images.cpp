@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "text/tools/tool_prompt.h"
 
 namespace nybble {
 namespace {
@@ -182,9 +183,10 @@ ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHa
     for (Json* content : contents) {
       if (content->is_array()) *content = join_parts(*content, mark);
     }
-    prompt = split_at_marks(chat_template.render(conversation), mark, vocabulary);
+    prompt = split_at_marks(text::render_with_tools(chat_template, std::move(conversation)), mark,
+                            vocabulary);
   } else {
-    text::MarkedText rendered = chat_template.render(conversation);
+    text::MarkedText rendered = text::render_with_tools(chat_template, std::move(conversation));
     prompt.ids = vocabulary.encode(rendered);
     prompt.text = std::move(rendered.text);
   }

@@ -12,6 +12,7 @@
 #include "api/model_state.h"
 #include "api/recipe.h"
 #include "base/error.h"
+#include "text/tools/reply_planner.h"
 
 namespace nybble {
 namespace {
@@ -57,6 +58,8 @@ EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
     spec.detokenizer = [tokenizer](std::span<const TokenId> prompt) {
       return tokenizer->vocabulary.detokenizer(prompt);
     };
+    spec.planner = std::make_shared<text::ReplyPlanner>(
+        tokenizer->vocabulary, tokenizer->chat_template, spec.emitted_tokens);
   }
   return spec;
 }

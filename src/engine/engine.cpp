@@ -98,6 +98,8 @@ class Engine::Loop {
     thread_.join();
   }
 
+  const EngineSpec& spec() const { return spec_; }
+
   std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive) {
     check_request(request, spec_, limits_.context);
     if (request.compress_cache > 0 && !compression_obstacle_.empty()) {
@@ -315,7 +317,10 @@ Stream Engine::submit(Request request, std::shared_ptr<void> keep_alive, Supplem
 
 std::shared_ptr<detail::Channel> Engine::open(const Request& request,
                                               std::shared_ptr<void> keep_alive) {
-  return loop_->open(request, std::move(keep_alive));
+  auto channel = loop_->open(request, std::move(keep_alive));
+  plan_reply(request,
+             loop_->spec());  // a bad schema is refused now, though start() compiles it anew
+  return channel;
 }
 
 void Engine::start(Request request, std::shared_ptr<detail::Channel> channel,

@@ -21,6 +21,10 @@ namespace placement {
 class StagedExecutor;
 }
 
+namespace text {
+class ReplyPlanner;
+}
+
 // What the engine must know of a model besides its executor.
 struct EngineSpec {
   int logits_width = 0;     // rows of the output head
@@ -33,6 +37,7 @@ struct EngineSpec {
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;
+  std::shared_ptr<const text::ReplyPlanner> planner;  // null if replies have no text
   speculation::Costs costs;
   std::vector<StateSpec> states;
   bool has_slopes = false;  // ALiBi

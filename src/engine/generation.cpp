@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/request_check.h"
+
 namespace nybble {
-namespace {
-
-constexpr std::size_t kPieceBytes = 1024;  // more than any vocabulary's longest token
-
-}  // namespace
 
 int reply_limit(const Request& request, int context) {
   return std::min(request.max_tokens.value_or(context),
@@ -19,10 +16,10 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
                        std::shared_ptr<detail::Channel> channel)
     : supplement_(std::move(supplement)),
       max_tokens_(reply_limit(request, context)),
-      picker_(request, spec),
-      stop_tokens_(std::move(request.stop_tokens)),
-      stop_filter_(std::move(request.stop)),
-      detokenizer_(spec.detokenizer ? spec.detokenizer(request.prompt) : nullptr),
+      plan_(plan_reply(request, spec)),
+      picker_(request, spec, std::move(plan_.constraint)),
+      text_(std::move(plan_.detokenizer), std::move(plan_.splitter), std::move(request.stop)),
+      stop_tokens_(stop_tokens_of(request, spec)),
       channel_(std::move(channel)),
       guesser_(request) {
   tokens = std::move(request.prompt);
@@ -37,13 +34,8 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
   if (layout.two_way > 0)
     keys.front() = key_of(std::as_bytes(std::span(keys).first(layout.two_way)));
 
-  if (!request.ignore_eos) {
-    stop_tokens_.insert(stop_tokens_.end(), spec.stop_tokens.begin(), spec.stop_tokens.end());
-  }
   tokens.reserve(prompt_length + max_tokens_);
   keys.reserve(prompt_length + max_tokens_);
-  piece_.reserve(kPieceBytes);
-  shown_.reserve(2 * kPieceBytes);
 }
 
 void Generation::splice_rows(std::vector<Splice> splices, int width) {
@@ -82,22 +74,16 @@ void Generation::emit_token(std::span<float> logits, Sampler& sampler) {
   keys.push_back(token);
 
   const bool is_stop_token = std::ranges::find(stop_tokens_, token) != stop_tokens_.end();
-  piece_.clear();
-  shown_.clear();
-  if (detokenizer_ && !is_stop_token) detokenizer_->push(token, piece_);
-  met_stop_string_ = stop_filter_.push(piece_, shown_);
-  channel_->send(std::move(event), shown_);
-  if (is_stop_token || met_stop_string_) finish(FinishReason::stop);
+  const std::string_view text = is_stop_token ? std::string_view() : text_.push(event);
+  channel_->send(std::move(event), text);
+  if (is_stop_token || text_.stopped() || picker_.complete()) finish(FinishReason::stop);
 }
 
 void Generation::finish(FinishReason reason) {
-  piece_.clear();
-  shown_.clear();
-  if (!met_stop_string_) {
-    if (detokenizer_) detokenizer_->finish(piece_);
-    if (stop_filter_.push(piece_, shown_)) reason = FinishReason::stop;
-    stop_filter_.finish(shown_);
-  }
+  Event event{.kind = Event::Kind::finished};
+  const std::string_view text = text_.finish(event);
+  if (text_.stopped()) reason = FinishReason::stop;
+  if (reason == FinishReason::stop && text_.has_calls()) reason = FinishReason::tool_calls;
   ended_ = true;
   Summary summary{.reason = reason,
                   .prompt_tokens = prompt_length,
@@ -110,7 +96,8 @@ void Generation::finish(FinishReason reason) {
                   .drafted_tokens = drafted + static_cast<int>(guesses.tokens.size()),
                   .accepted_tokens = accepted + guesses.right(tokens)};
   work_log_.describe(summary);
-  channel_->send({.kind = Event::Kind::finished, .summary = std::move(summary)}, shown_);
+  event.summary = std::move(summary);
+  channel_->send(std::move(event), text);
 }
 
 void Generation::fail(std::exception_ptr error) {

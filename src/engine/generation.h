@@ -2,17 +2,17 @@
 
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "engine/channel.h"
 #include "engine/engine.h"
 #include "engine/placement/work_log.h"
+#include "engine/reply_text.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/guesser.h"
-#include "engine/stop_filter.h"
 #include "engine/token_picker.h"
+#include "text/tools/reply_planner.h"
 
 namespace nybble {
 
@@ -50,17 +50,14 @@ class Generation : public Sequence {
 
   Supplement supplement_;  // with the request's own splices
   int max_tokens_;
+  text::ReplyPlan plan_;  // gives its parts to the next two
   TokenPicker picker_;
+  ReplyText text_;
   std::vector<TokenId> stop_tokens_;
-  StopFilter stop_filter_;
-  std::unique_ptr<text::Detokenizer> detokenizer_;
   std::shared_ptr<detail::Channel> channel_;
   placement::WorkLog work_log_;
   speculation::Guesser guesser_;
 
-  std::string piece_;
-  std::string shown_;
-  bool met_stop_string_ = false;
   bool ended_ = false;
   double first_token_seconds_ = 0;
 };

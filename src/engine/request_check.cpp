@@ -124,6 +124,28 @@ std::string compression_obstacle(const EngineSpec& spec,
   return {};
 }
 
+std::vector<TokenId> stop_tokens_of(const Request& request, const EngineSpec& spec) {
+  std::vector<TokenId> tokens = request.stop_tokens;
+  if (!request.ignore_eos)
+    tokens.insert(tokens.end(), spec.stop_tokens.begin(), spec.stop_tokens.end());
+  return tokens;
+}
+
+text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec) {
+  const char* asked = !request.json_schema.empty() ? "json_schema"
+                      : !request.tools.empty()     ? "tools"
+                      : request.require_tool_call  ? "require_tool_call"
+                      : request.split_reasoning    ? "split_reasoning"
+                                                   : nullptr;
+  if (asked != nullptr && !spec.planner) {
+    fail(ErrorKind::invalid_argument, "{} needs a tokenizer, and this model has none", asked);
+  }
+  text::ReplyPlan plan;
+  if (asked != nullptr) plan = spec.planner->plan(request, stop_tokens_of(request, spec));
+  if (!plan.detokenizer && spec.detokenizer) plan.detokenizer = spec.detokenizer(request.prompt);
+  return plan;
+}
+
 SamplingRule resolve_sampling(const Sampling& asked, const Sampling& defaults) {
   float temperature = defaults.temperature.value_or(0);
   if (temperature == 0 && (asked.top_k || asked.top_p || asked.min_p)) temperature = 1;

@@ -48,8 +48,8 @@ void Constraint::advance(std::int32_t token) {
 TokenMask Constraint::find_mask() {
   TokenMask mask = trie_->readable(matcher_, state_);
   for (const std::int32_t token : matcher_.tokens(state_)) {
- if (std::cmp_less(token, trie_->size())) mask.set(token);
-}
+    if (std::cmp_less(token, trie_->size())) mask.set(token);
+  }
   for (const std::int32_t token : stop_tokens_) mask.set(token, matcher_.accepts(state_));
   if (std::ranges::all_of(mask.words, [](std::uint64_t word) { return word == 0; })) {
     fail(
