@@ -14,7 +14,7 @@ TEST_PYTHON = scripts/python.sh test
 # With this the OpenVINO tests use the test environment's wheel, and fail rather than skip without.
 TEST_OPENVINO = NYBBLE_OPENVINO=$$($(TEST_PYTHON) -c 'import sys; print(sys.prefix)')
 
-.PHONY: all run test test-all test-sanitize fuzz lint format bench openvino python wheel install clean configure-tests
+.PHONY: all run test test-all test-sanitize test-threads fuzz lint format bench openvino python wheel install clean configure-tests
 .NOTPARALLEL:
 
 all:
@@ -41,7 +41,7 @@ wheel:
 	$(TEST_PYTHON) scripts/build_wheel.py
 
 test: SELECTION = -m "not slow"
-test-all: AFTERWARDS = scripts/transformers4.sh -m pytest tests/python/migrating
+test-all: AFTERWARDS = scripts/transformers4.sh -m pytest tests/python/migrating && $(MAKE) test-threads
 test test-all: configure-tests
 	cmake --build --preset release
 	$(TEST_OPENVINO) ctest --preset release
@@ -53,6 +53,13 @@ test-sanitize:
 	cmake --preset sanitize
 	cmake --build --preset sanitize
 	ctest --preset sanitize
+
+# g++ 12's ThreadSanitizer cannot start where addresses are as random as new kernels make them.
+test-threads:
+	@scripts/packages.sh build test
+	cmake --preset threads
+	cmake --build --preset threads
+	$$(setarch -R true && echo setarch -R) ctest --preset threads
 
 fuzz:
 	@scripts/fuzz.sh $(ARGS)

@@ -26,6 +26,9 @@ if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
     -Og -g1 -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+elseif(CMAKE_BUILD_TYPE STREQUAL "Threads")
+  add_compile_options(-Og -g1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
 elseif(CMAKE_BUILD_TYPE STREQUAL "Fuzz")
   add_compile_options(
     -O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all

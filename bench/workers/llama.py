@@ -7,11 +7,11 @@ from pathlib import Path
 
 import llama_cpp as api
 
-from workers.protocol import Meter, random_prompt, serve
+from workers.protocol import Meter, distinct_prompts, random_prompt, serve, shared_rates
 
 
 class Session:
-    def __init__(self, path: str, context: int, threads: int) -> None:
+    def __init__(self, path: str, context: int, threads: int, sequences: int = 1) -> None:
         api.llama_backend_init()
         model_settings = api.llama_model_default_params()
         model_settings.n_gpu_layers = 0
@@ -19,7 +19,8 @@ class Session:
         if not self.model:
             raise RuntimeError(f"llama.cpp cannot load {path}")
         settings = api.llama_context_default_params()
-        settings.n_ctx = context
+        settings.n_ctx = context * sequences
+        settings.n_seq_max = sequences
         settings.n_threads = settings.n_threads_batch = threads
         settings.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_ENABLED
         self.context = api.llama_init_from_model(self.model, settings)
@@ -44,6 +45,31 @@ class Session:
             self._read(tokens)
             tokens = [api.llama_sampler_sample(self.sampler, self.context, -1)]
             times.append(time.perf_counter() - start)
+        return times
+
+    def generate_together(self, prompts: list[list[int]], count: int) -> list[list[float]]:
+        """Each token's time on the clock. The prompts share batches, then a step takes them all."""
+        api.llama_memory_clear(api.llama_get_memory(self.context), False)
+        most = api.llama_n_batch(self.context)
+        batch = api.llama_batch_init(most, 0, 1)
+        times: list[list[float]] = [[] for _ in prompts]
+        rows = [(i, *place) for i, prompt in enumerate(prompts) for place in enumerate(prompt)]
+        while rows:
+            step, rows = rows[:most], rows[most:]
+            batch.n_tokens = len(step)
+            for row, (sequence, position, token) in enumerate(step):
+                batch.token[row], batch.pos[row] = token, position
+                batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
+                batch.logits[row] = position + 1 >= len(prompts[sequence])
+            if status := api.llama_decode(self.context, batch):
+                raise RuntimeError(f"llama_decode gave status {status}")
+            for row, (sequence, position, _) in enumerate(step):
+                if batch.logits[row]:
+                    token = api.llama_sampler_sample(self.sampler, self.context, row)
+                    times[sequence].append(time.perf_counter())
+                    if len(times[sequence]) < count:
+                        rows.append((sequence, position + 1, token))
+        api.llama_batch_free(batch)
         return times
 
 
@@ -91,5 +117,15 @@ def speed(
     return {**figures, "weight_bytes": Path(path).stat().st_size}
 
 
+def parallel(
+    path: str, sequences: int, prompt_tokens: int, output_tokens: int, vocabulary: int, threads: int
+) -> dict[str, float]:
+    session = Session(path, prompt_tokens + output_tokens, threads, sequences)
+    prompts = distinct_prompts(sequences, prompt_tokens, vocabulary)
+    session.generate_together([prompt[:2] for prompt in prompts], 2)  # a warm-up
+    start = time.perf_counter()
+    return shared_rates(start, session.generate_together(prompts, output_tokens))
+
+
 if __name__ == "__main__":
-    serve(describe, quantize, quantize_as, first_token, speed)
+    serve(describe, quantize, quantize_as, first_token, speed, parallel)

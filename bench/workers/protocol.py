@@ -22,6 +22,22 @@ def random_prompt(tokens: int, vocabulary: int) -> list[int]:
     return random.Random(tokens).choices(range(3, vocabulary), k=tokens)
 
 
+def distinct_prompts(count: int, tokens: int, vocabulary: int) -> list[list[int]]:
+    return [random_prompt(tokens + index, vocabulary)[:tokens] for index in range(count)]
+
+
+def shared_rates(start: float, replies: list[list[float]]) -> dict[str, float]:
+    """Output tokens a second, from each token's time: in all, and while every reply decodes."""
+    times = [time for reply in replies for time in reply]
+    begin, end = max(reply[0] for reply in replies), min(reply[-1] for reply in replies)
+    if end <= begin:
+        raise RuntimeError("one reply ended before another began; ask for more output tokens")
+    return {
+        "whole": len(times) / (max(times) - start),
+        "decode": sum(begin < time <= end for time in times) / (end - begin),
+    }
+
+
 def _memory(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))

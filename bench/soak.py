@@ -1,0 +1,178 @@
+"""Sends a server of its own many mixed requests, and checks that it survives them, holds no page
+afterwards and stays the same size. See docs/server.md."""
+
+import argparse
+import json
+import random
+import socket
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPException, HTTPResponse
+from typing import Any
+
+from options import add_program, at_least
+from processes import CannotRunError
+from server_process import PATIENCE_SECONDS, metrics, serving
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
+# A small cache, which the first requests fill and all the others fight over.
+FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 56)
+WORDS = [
+    "sky",
+    "sea",
+    "tree",
+    "stone",
+    "river",
+    "cloud",
+    "night",
+    "bread",
+    "glass",
+    "horse",
+    "lamp",
+    "road",
+    "é",
+    "猫",
+]
+SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
+STAGES = 10
+# From the second stage on: by then the cache and the allocator's pools are full.
+MOST_GROWTH = 0.02
+HELD = ("requests_in_flight", "sequences_running", "sequences_waiting", "cache_used_tokens")
+
+
+def post(path: str, body: bytes) -> bytes:
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
+
+
+def ordinary_request(rng: random.Random, tokens: int, **more: object) -> bytes:
+    text = " ".join(rng.choices(WORDS, k=rng.randint(1, 12)))
+    messages = [{"role": "user", "content": text}]
+    usual = {"stream": rng.random() < 0.5, "max_tokens": tokens, "temperature": 1, **more}
+    ollama = {"stream": usual["stream"], "options": {"num_predict": tokens, **more}}
+    schema = {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}}
+    requests: list[tuple[str, dict[str, Any]]] = [
+        ("/v1/chat/completions", {"messages": messages, **usual}),
+        ("/v1/chat/completions", {"messages": messages, "n": 2, "logprobs": True, **usual}),
+        ("/v1/chat/completions", {"messages": messages, "response_format": schema, **usual}),
+        ("/v1/completions", {"prompt": text, "stop": ".", **usual}),
+        ("/v1/embeddings", {"input": [text], **more}),
+        ("/api/chat", {"messages": messages, **ollama}),
+        ("/api/generate", {"prompt": text, **ollama}),
+    ]
+    path, body = rng.choice(requests)
+    return post(path, json.dumps(body).encode())
+
+
+def malformed_request(rng: random.Random) -> bytes:
+    return rng.choice(
+        [
+            rng.randbytes(200) + b"\r\n\r\n",
+            post("/v1/chat/completions", b'{"messages": [{"role": "user", "con'),
+            post("/v1/completions", b'{"prompt": "a", "max_tokens": -5}'),
+            post("/v1/completions", json.dumps({"prompt": "a b " * 600}).encode()),
+            post("/api/chat", b"[" * 5000),
+            post("/api/generate", b'{"model": "absent", "prompt": "a"}'),
+            post("/api/chat", b"").replace(b": 0", b": 99999999999"),
+            b"GET / HTTP/1.1\r\nA: " + b"b" * 40_000,
+        ]
+    )
+
+
+def leave_early(connection: socket.socket, rng: random.Random) -> str:
+    request = ordinary_request(rng, 400, ignore_eos=True)
+    if rng.random() < 0.15:
+        connection.sendall(request[: rng.randrange(len(request))])
+        return "left while sending"
+    connection.sendall(request)
+    connection.settimeout(rng.choice([0.01, 0.3, 3, 10]))
+    try:
+        connection.recv(1)
+    except TimeoutError:
+        return "left while waiting"
+    return "left while reading"
+
+
+def outcome_of(connection: socket.socket, request: bytes, malformed: bool) -> str:
+    connection.sendall(request)
+    with closing(HTTPResponse(connection)) as response:
+        response.begin()
+        body = response.read()
+    if response.status == 429 and response.getheader("Retry-After"):
+        return "429"
+    failed = body.rstrip().rpartition(b"\n")[2].removeprefix(b"data: ").startswith(b'{"error"')
+    if malformed and failed and 400 <= response.status < 500:
+        return "refused as malformed"
+    if not malformed and not failed and response.status == 200:
+        return "answered"
+    return f"WRONG: {response.status} {body[-200:]!r}"
+
+
+def one_request(port: int, seed: int) -> str:
+    rng = random.Random(seed)
+    try:
+        with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
+            if seed % 3 == 0:
+                return leave_early(connection, rng)
+            malformed = rng.random() < 0.15
+            request = (
+                malformed_request(rng) if malformed else ordinary_request(rng, rng.randint(1, 8))
+            )
+            outcome = outcome_of(connection, request, malformed)
+    except (OSError, HTTPException) as error:
+        return f"WRONG: {error!r}"
+    if outcome == "429":
+        time.sleep(1)  # as it was told to
+    return outcome
+
+
+def settled_metrics(port: int) -> dict[str, float]:
+    deadline = time.monotonic() + 30
+    while True:
+        now = metrics(port)
+        held = {name: now[f"nybble_{name}"] for name in HELD}
+        if not any(held.values()):
+            return now
+        if time.monotonic() > deadline:
+            raise CannotRunError(f"with no client left, the server still has {held}")
+        time.sleep(0.05)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS, help="a chat model and an encoder")
+    parser.add_argument("--requests", type=at_least(STAGES), default=2000)
+    parser.add_argument("--clients", type=at_least(1), default=64)
+    parser.add_argument("--threads", type=at_least(1), default=1)
+    add_program(parser)
+    options = parser.parse_args()
+
+    outcomes: Counter[str] = Counter()
+    sizes = []
+    with (
+        serving(options.nybble, *options.models, *FLAGS, "--threads", options.threads) as port,
+        ThreadPoolExecutor(options.clients) as clients,
+    ):
+        for stage in range(STAGES):
+            seeds = range(stage, options.requests, STAGES)
+            outcomes.update(clients.map(lambda seed: one_request(port, seed), seeds))
+            sizes.append(settled_metrics(port)["process_resident_memory_bytes"])
+            print(
+                f"{outcomes.total()} requests: {sizes[-1] / 1e6:.1f} MB, no page held", flush=True
+            )
+    for outcome, count in outcomes.most_common():
+        print(f"{count:6} {outcome}")
+    growth = max(sizes[1:]) / sizes[1] - 1
+    print(f"resident memory grew by {growth:.2%} after the second stage")
+    if growth > MOST_GROWTH or any(outcome.startswith("WRONG") for outcome in outcomes):
+        sys.exit("soak.py: failed")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (CannotRunError, OSError) as failure:
+        sys.exit(f"soak.py: {failure}")
