@@ -91,6 +91,12 @@ class CpuExecutor final : public Executor {
     caches_.of(state).cache.write(state, slice, in);
   }
 
+  std::span<std::byte> stored_state(int state, const Slice& slice) override {
+    return graph_.states[state].kind == StateKind::recurrent
+               ? recurrent_runner_.stored(state, slice.page)
+               : caches_.of(state).cache.stored(state, slice);
+  }
+
   std::vector<OpTime> take_profile() override {
     std::vector<OpTime> profile;
     for (BoundStep& step : bound_) {

@@ -196,8 +196,15 @@ HeadCache KvCache::head(int state, int head) const {
           .exact_channels = cached.exact_channels.data() + static_cast<std::size_t>(head) * exact};
 }
 
-std::span<std::byte> KvCache::stored(int state, PageId page) const {
-  return {buffer_.data() + page * page_bytes_ + offsets_[state],
+std::span<std::byte> KvCache::stored(int state, const Slice& slice) {
+  if (type_ == CacheType::f16) return {};
+  // What lies past the slice may be from somebody else's text.
+  for (int index = 0; index < states_[state].spec.heads; ++index) {
+    for (int slot = slice.count; slot < kPageTokens; ++slot) {
+      copy_slot(head(state, index), {slice.page, 0}, {slice.page, slot});
+    }
+  }
+  return {buffer_.data() + slice.page * page_bytes_ + offsets_[state],
           state_bytes(states_[state], type_)};
 }
 

@@ -23,8 +23,9 @@ class KvCache {
   // For the kernels, and for cache_codes.h, which reads and moves single slots.
   HeadCache head(int state, int head) const;
 
-  // As they are stored, which is the same on every instruction set.
-  std::span<std::byte> stored(int state, PageId page) const;
+  // Executor::stored_state(). The bytes are the same on every instruction set, and saved chats hold
+  // them: a change to their meaning must raise kStoredLayout.
+  std::span<std::byte> stored(int state, const Slice& slice);
 
   void copy_page(PageId from, PageId to);
 

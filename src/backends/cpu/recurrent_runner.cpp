@@ -31,6 +31,12 @@ std::size_t RecurrentRunner::bytes(const Graph& graph, int cells) {
   return checked_multiply(sizeof(float) * state_offsets(graph).back(), cells, "the cache");
 }
 
+std::span<std::byte> RecurrentRunner::stored(int state, CellId cell) const {
+  return std::as_writable_bytes(
+      std::span(cells_.as<float>() + cell * offsets_.back() + offsets_[state],
+                offsets_[state + 1] - offsets_[state]));
+}
+
 // Calls advance(first row, rows, those floats) for the rows up to each snapshot, and for the rest.
 template <typename Advance>
 void RecurrentRunner::walk(const BatchSequence& sequence, int state, std::size_t first,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/kernels/kernels.h"
@@ -16,6 +17,8 @@ class RecurrentRunner {
   RecurrentRunner(const Kernels& kernels, ThreadPool& pool, const Graph& graph, int cells);
 
   static std::size_t bytes(const Graph& graph, int cells);
+
+  std::span<std::byte> stored(int state, CellId cell) const;
 
   void run(const Convolve& op, const Batch& batch, Rows x, Rows out);
   void run(const DeltaRule& op, const Batch& batch, Rows mixed, Rows steps, Rows strengths,

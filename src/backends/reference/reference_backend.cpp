@@ -8,6 +8,7 @@
 
 #include "backends/reference/recurrent_ops.h"
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/half.h"
 #include "graph/cache_type.h"
 #include "graph/compaction.h"
@@ -441,6 +442,13 @@ class ReferenceExecutor final : public Executor {
   void copy_page(PageId from, PageId to, int count) override { copy(false, from, to, count); }
   void copy_window_page(PageId from, PageId to, int count) override { copy(true, from, to, count); }
   bool compacts() const override { return true; }
+
+  std::span<std::byte> stored_state(int state, const Slice& /*slice*/) override {
+    if (options_.cache != CacheType::f16 || graph_.states[state].kind == StateKind::recurrent) {
+      fail(ErrorKind::unsupported, "the reference device saves and resumes only an f16 cache");
+    }
+    return {};
+  }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
     const Cache& cache = caches_[state];
