@@ -137,6 +137,11 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f32, f16, int8, fp8 or int4");
 }
 
+void add_draft_options(CLI::App& command, LoadOptions& load) {
+  add_word(command, "--draft", "MODEL", load.draft, "A small model of the family, to guess ahead");
+  command.add_flag("--speculative", load.speculative, "A 4-bit copy of the model guesses ahead");
+}
+
 CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
   return add_word(command, "--chat-template", "FILE", load.chat_template,
                   "A Jinja template to use instead of the model's");
@@ -166,6 +171,11 @@ void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
   add_number<int>(command, "--compress-cache", request.compress_cache, {0, kLargestInt},
                   "Keeps only so many of the prompt's tokens, such as 1024 (SnapKV)");
   command.add_flag("--ignore-eos", request.ignore_eos, "Goes on past the model's stop tokens");
+  add_number<int>(command, "--lookahead", request.lookahead, {0},
+                  "The most tokens that a step guesses ahead; 0 guesses none");
+  add_number<int>(command, "--lookup-ngram", request.lookup_ngram, {1},
+                  "The most tokens that a guess from the text is matched on");
+  add_draft_options(command, arguments.load);
   add_load_options(command, arguments.load);
   add_chat_template(command, arguments.load);
 }
@@ -208,6 +218,7 @@ void declare_convert(CLI::App& command, ConvertArguments& arguments) {
 
 void declare_info(CLI::App& command, ModelArguments& arguments) {
   add_load_options(command, arguments.load);
+  add_draft_options(command, arguments.load);
 }
 
 void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
@@ -327,6 +338,7 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
   command.add_flag("--truncate-texts", routes.truncate_texts,
                    "Cuts a text that is too long to embed or rerank");
   command.add_flag("--quiet", arguments.quiet, "Logs no requests");
+  add_draft_options(command, arguments.load);
   add_load_options(command, arguments.load);
   add_chat_template(command, arguments.load);
   command.get_option("--cache-tokens")

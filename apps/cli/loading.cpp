@@ -112,8 +112,10 @@ std::string describe_devices(const ModelInfo& info) {
 }
 
 std::string describe_loaded(const ModelInfo& info) {
-  return fmt::format("{} in {} on {}{}{}", info.family, describe_type(info), describe_devices(info),
-                     info.device_reason.empty() ? "" : ": ", info.device_reason);
+  return fmt::format("{} in {}{} on {}{}{}", info.family, describe_type(info),
+                     info.draft.empty() ? "" : ", drafted by " + info.draft + ",",
+                     describe_devices(info), info.device_reason.empty() ? "" : ": ",
+                     info.device_reason);
 }
 
 std::string describe_tower(const ModelInfo& info) {
