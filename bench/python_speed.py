@@ -32,9 +32,9 @@ class TokenClock:
         del self.times[0]
 
 
-def time_generate(model: Any, prompt: list[int], count: int) -> Figures:
+def time_generate(model: Any, prompt: list[int], count: int, **more: int) -> Figures:
     clock, ids = TokenClock(), torch.tensor([prompt])
-    options = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": None}
+    options = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": None, **more}
     start = time.perf_counter()
     with torch.inference_mode():
         model.generate(
@@ -51,6 +51,7 @@ def time_command(model: str, prompt: list[int], count: int) -> Figures:
         *(sys.executable, "-m", "nybble", "run", model, "--json", "--low-bit", "sym_int4"),
         *("--prompt-ids", ",".join(map(str, prompt)), "-n", str(count), "--ignore-eos"),
         *("--temperature", "0", "--repetition-penalty", "1", "--device", "cpu"),
+        *("--lookahead", "0"),  # a reply to random tokens soon repeats itself
     ]
     timings = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["timings"]
     return timings["decode_tokens_per_second"], timings["total_seconds"]
@@ -79,7 +80,7 @@ def main() -> None:
     for _ in range(options.rounds):
         ids = prompt()
         command.append(time_command(folder, ids, count))
-        python.append(time_generate(ours, ids, count))
+        python.append(time_generate(ours, ids, count, lookahead=0))
     reference = [time_generate(theirs, prompt(), count) for _ in range(options.reference_rounds)]
 
     print("| | Decode, tokens/s (least to most) | Whole call, s |\n| --- | --- | --- |")

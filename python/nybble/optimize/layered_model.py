@@ -11,7 +11,7 @@ from nybble.optimize.devices import ChoosesDevice, warn_on_cpu
 from nybble.optimize.encoder_layers import fuse_encoders, is_encoder_stack
 from nybble.optimize.layers import add_mixin, convert_layers
 from nybble.optimize.layers_file import read_layers, write_layers
-from nybble.optimize.settings import Quantization, warn
+from nybble.optimize.settings import Quantization, warn, warn_of_unused_variables
 from nybble.options import StrPath
 
 
@@ -60,5 +60,7 @@ def load_layered(model: nn.Module, file: Path, device: str) -> nn.Module:
 def _finish(model: nn.Module, device: str) -> nn.Module:
     add_mixin(model, LayeredModel)
     fuse_encoders(model)
+    if hasattr(model, "generate"):
+        warn_of_unused_variables()
     model._run_on(device)
     return model.eval()

@@ -23,19 +23,16 @@ _MEANINGLESS = (
 
 # For each: the value that asks for nothing, and what any other asks for.
 _MISSING = {
-    "speculative": (False, "speculative decoding"),
-    "lookahead": (0, "speculative decoding"),
     "gguf_file": (None, "it; use from_gguf"),
     "quantization_config": (None, "the quantizers of transformers; use load_in_low_bit"),
     "model_hub": ("huggingface", "any hub but Hugging Face's; download the model to a folder"),
     "pipeline_parallel_stages": (1, "splitting a model over several GPUs"),
 }
-_MISSING_VARIABLES = {
-    "IPEX_LLM_QUANTIZE_KV_CACHE": "an 8-bit cache",
-    "IPEX_LLM_LOW_MEM": "an 8-bit cache",
-    "IPEX_LLM_COMPRESS_KV_CACHE": "cache compression",
-    "IPEX_LLM_PERFORMANCE_MODE": "speculative decoding",
-}
+
+COMPRESS_CACHE = "IPEX_LLM_COMPRESS_KV_CACHE"
+PERFORMANCE_MODE = "IPEX_LLM_PERFORMANCE_MODE"
+# The first that is in the environment decides.
+_SMALL_CACHE = ("BIGDL_QUANTIZE_KV_CACHE", "IPEX_LLM_QUANTIZE_KV_CACHE", "IPEX_LLM_LOW_MEM")
 
 
 @dataclass(frozen=True)
@@ -86,13 +83,29 @@ def refuse_missing(arguments: dict[str, Any]) -> None:
 
 
 def screen(arguments: dict[str, Any]) -> None:
-    """The same for a call that loads a model, which the environment also steers."""
+    """The same for a call that loads a model."""
     refuse_missing(arguments)
     for name in _MEANINGLESS:
         arguments.pop(name, None)
-    for name, feature in _MISSING_VARIABLES.items():
-        if os.environ.get(name) == "1":
-            raise UnsupportedError(f"{name}=1 asks for {feature}, which Nybble lacks; unset it")
+    for name in ("speculative", "lookahead"):
+        if not arguments.get(name):
+            arguments.pop(name, None)
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable) == "1"
+
+
+def small_cache_variable() -> str:
+    """The variable of the environment that asks for an 8-bit cache; empty if none does."""
+    name = next((name for name in _SMALL_CACHE if name in os.environ), "")
+    return name if is_set(name) else ""
+
+
+def warn_of_unused_variables() -> None:
+    """For a model that generates outside the engine."""
+    for name in filter(is_set, (small_cache_variable(), COMPRESS_CACHE, PERFORMANCE_MODE)):
+        warn(f"{name} is not applied: the model is not in the engine")
 
 
 def parse_dtype(value: Any) -> Any:

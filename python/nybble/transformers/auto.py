@@ -77,6 +77,8 @@ class _Call:
                 "threads": options.pop("threads", None),
                 "vision_device": options.pop("vision_device", None),
                 "image_tokens": options.pop("image_tokens", None),
+                "speculative": options.pop("speculative", None),
+                "draft": options.pop("draft", None),
                 "lora": options.pop("lora", None),
                 "calibrate": options.pop("calibrate", None) or None,
                 "calibration_text": options.pop("calibration_text", None),

@@ -21,7 +21,7 @@ from nybble.errors import (
 )
 from nybble.optimize.devices import warn_on_cpu
 from nybble.optimize.folders import ENGINE_FILE
-from nybble.optimize.settings import Quantization, warn
+from nybble.optimize.settings import Quantization, small_cache_variable, warn
 from nybble.options import LoadOptions, load_options
 
 _LEAST_CONTEXT = 8192
@@ -83,9 +83,14 @@ class Engine:
         self._image_tokens = options.get("image_tokens")
         self._fixed_context = bool(options.get("context"))
         self._device = _usable(device)
+        self._small_cache = small_cache_variable()
+        options = {**options, "device": self._device, "kv_cache": self._cache_type(self._device)}
         with _loading():
-            self.core = load(load_options({**options, "device": self._device}))
+            self.core = load(load_options(options))
         self.info = self.core.info
+        self._draft: LoadOptions = {}  # one that was left out has been warned of
+        if self.info.draft:
+            self._draft = {"draft": options.get("draft"), "speculative": options.get("speculative")}
         # What a reopened engine must hold. The CPU's default may be far more than a device can.
         self._context = options.get("context") or min(self.info.context, _LEAST_CONTEXT)
         self._cache_tokens = options.get("cache_tokens") or self._context
@@ -95,6 +100,10 @@ class Engine:
 
     def __deepcopy__(self, memo: object) -> Engine:
         return self
+
+    @property
+    def device(self) -> str:
+        return self._device
 
     def move_to(self, device: str) -> None:
         device = _usable(device)
@@ -138,17 +147,23 @@ class Engine:
                 self._cache_limit = self._cache_tokens
                 warn(f"the cache cannot hold this batch, so each step computes it anew: {error}")
 
+    def _cache_type(self, device: str) -> str | None:
+        if self._small_cache and device != "cpu":
+            warn(f"{self._small_cache} is not applied: only the CPU has an 8-bit cache")
+        return "int8" if self._small_cache and device == "cpu" else None
+
     def _reopen(self, device: str, context: int, cache_tokens: int) -> None:
         """By way of a saved copy, which is mapped. Running requests end on the old engine."""
         options: LoadOptions = {
             "device": device,
             "context": context,
             "cache_tokens": cache_tokens,
-            "kv_cache": self.info.kv_cache if device == self._device else None,
+            "kv_cache": self.info.kv_cache if device == self._device else self._cache_type(device),
             "threads": self._threads,
             "disk_embedding": self._disk_embedding,
             "vision_device": self._vision_device,
             "image_tokens": self._image_tokens,
+            **self._draft,
         }
         folder = tempfile.TemporaryDirectory(prefix="nybble-", ignore_cleanup_errors=True)
         saved = Path(folder.name, "model")

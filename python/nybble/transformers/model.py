@@ -17,7 +17,7 @@ from nybble.optimize import folders
 from nybble.optimize.devices import ChoosesDevice
 from nybble.optimize.settings import refuse_missing
 from nybble.options import StrPath, token_ids
-from nybble.transformers import decoding, scoring, sources
+from nybble.transformers import decoding, scoring, shortcuts, sources
 from nybble.transformers.batch import Batch, Tiles
 from nybble.transformers.cache import CACHE_NAME, TokenCache
 from nybble.transformers.engine import Engine
@@ -138,7 +138,8 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         refuse_missing(options)
         if "past_key_values" in options and CACHE_NAME not in options:
             options[CACHE_NAME] = options.pop("past_key_values")
-        return super().generate(*arguments, **options)
+        with shortcuts.requested(options, self._engine.device):
+            return super().generate(*arguments, **options)
 
     def _prepare_cache_for_generation(
         self, generation_config: Any, model_kwargs: dict[str, Any], *_: Any, **__: Any
@@ -175,6 +176,7 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
             return super()._sample(input_ids, *settings, synced_gpus, streamer, **inputs)
 
         batch.check_positions(inputs.get("position_ids"), batch.length)
+        plan.options |= shortcuts.take()
         pad = generation_config._pad_token_tensor
         sequences = decoding.decode(self._engine, plan, input_ids, rows, pad, streamer)
         if cache is not None:  # as in transformers, it holds all but the last token

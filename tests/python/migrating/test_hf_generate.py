@@ -182,12 +182,6 @@ def test_a_conversation_goes_on_from_its_cache(ours, theirs, padded, forwards):
     assert not forwards
 
 
-def test_prompt_lookup_of_transformers(ours, theirs, ids):
-    options = {"max_new_tokens": 30, "prompt_lookup_num_tokens": 3}
-    twice = ids.repeat(1, 2)
-    assert torch.equal(ours.generate(twice, **options), theirs.generate(twice, max_new_tokens=30))
-
-
 def test_context_and_cache_grow(make, ids):
     reference = make("llama", max_position_embeddings=16)
     model = nybble.optimize_model(copy.deepcopy(reference), low_bit="f32")
@@ -220,7 +214,7 @@ def test_a_full_context_is_reported(folders, ids):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"lookahead": 3}, "lookahead"),
+        ({"lookahead": -3}, "lookahead"),
         ({"output_hidden_states": True, "return_dict_in_generate": True}, "output_hidden_states"),
         ({"cache_implementation": "quantized"}, "quantized"),
         ({"max_new_tokenz": 3}, "max_new_tokenz"),

@@ -55,7 +55,6 @@ def test_more_bits_where_they_are_asked_for(folders, theirs, ids):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("speculative", True),
         ("model_hub", "modelscope"),
         ("gguf_file", "a.gguf"),
         ("load_in_four_bits", True),
@@ -78,16 +77,13 @@ def test_imatrix_steers_the_rounding(folders, tmp_path):
     assert not torch.equal(guided(ids).logits, plain(ids).logits)
 
 
-def test_other_refusals(folders, monkeypatch, tmp_path):
+def test_other_refusals(folders, tmp_path):
     with pytest.raises(nybble.Error, match=r"int3.*sym_int4"):
         load(folders["llama"], load_in_low_bit="int3")
     with pytest.raises(FileNotFoundError, match="no folder"):
         load(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match="from_pretrained"):
         AutoModelForCausalLM.load_low_bit(folders["llama"])
-    monkeypatch.setenv("IPEX_LLM_COMPRESS_KV_CACHE", "1")
-    with pytest.raises(NotImplementedError, match="IPEX_LLM_COMPRESS_KV_CACHE"):
-        load(folders["llama"])
 
 
 def test_the_table_names_everything():
