@@ -12,6 +12,7 @@ packages_of() {
       libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libwebp-dev \
       nlohmann-json3-dev ;;
     test)
+      echo chromium'|'chromium-browser chromium-driver'|'chromium-chromedriver
       echo espeak-ng libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev qemu-user
       if [[ $(uname -m) == x86_64 ]]; then echo g++-aarch64-linux-gnu; fi ;;
     fuzz) echo clang-19 libclang-rt-19-dev ;;

@@ -35,5 +35,6 @@ void bind_conversations(nb::module_& module);
 void bind_encoders(nb::module_& module);
 void bind_gguf(nb::module_& module);
 void bind_linear(nb::module_& module);
+void bind_routes(nb::module_& module);
 
 }  // namespace nybble::python

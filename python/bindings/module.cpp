@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {
   bind_encoders(module);
   bind_gguf(module);
   bind_linear(module);
+  bind_routes(module);
 }

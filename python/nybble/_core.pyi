@@ -286,3 +286,43 @@ class Encoder:
         self, query: str | None, texts: Sequence[str], truncate: bool, prefix: str | None
     ) -> NDArray[np.float32]:
         """A row for each text: its embedding or, with a query, its scores."""
+
+@final
+class RouteOptions:
+    api_key: str
+    allowed_hosts: Sequence[str]
+    allowed_origins: Sequence[str]
+    max_requests: int
+    max_body_bytes: int  # read-only
+    drop_old_turns: bool
+    truncate_texts: bool
+    def check(self) -> None: ...
+
+@final
+class HttpRequest:
+    def __init__(
+        self, method: str, target: bytes, headers: Sequence[tuple[bytes, bytes]]
+    ) -> None: ...
+    def add_body(self, piece: bytes) -> int:
+        """Gives the body's size so far."""
+
+@final
+class Exchange:
+    """One thread at a time waits in it, and any may close it."""
+
+    def head(self) -> tuple[int, list[tuple[bytes, bytes]], bool]:
+        """The status, the headers, and whether the body is streamed."""
+    def read(self) -> bytes | None: ...
+    def close(self) -> None: ...
+
+@final
+class Routes:
+    """Those of `nybble serve`; see apps/server/routes/routes.h."""
+
+    @staticmethod
+    def load(
+        models: Sequence[str], options: LoadOptions, route_options: RouteOptions
+    ) -> Routes: ...
+    def screen(self, head: HttpRequest) -> Exchange | None: ...
+    def open(self, request: HttpRequest) -> Exchange:
+        """Leaves `request` empty."""

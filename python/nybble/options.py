@@ -100,7 +100,9 @@ def _given(options: Mapping[str, object], known: Iterable[str]) -> dict[str, obj
 
 
 def _assign(target: object, name: str, value: object) -> None:
-    if name in ("stop", "keep_float") and isinstance(value, str):
+    if name in ("stop", "keep_float", "allowed_hosts", "allowed_origins") and isinstance(
+        value, str
+    ):
         value = [value]
     if name == "draft" and isinstance(value, PathLike):
         value = fspath(value)
@@ -130,4 +132,12 @@ def request(prompt: list[int], options: GenerateOptions) -> _core.Request:
         if name == "images":
             value = [engine_image(image) for image in image_list(value)]
         _assign(result.sampling if name in SamplingOptions.__annotations__ else result, name, value)
+    return result
+
+
+def route_options(options: Mapping[str, object]) -> _core.RouteOptions:
+    result = _core.RouteOptions()
+    for name, value in _given(options, options).items():
+        _assign(result, name, value)
+    result.check()
     return result

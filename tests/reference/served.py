@@ -21,6 +21,13 @@ def wait_until(condition, seconds=120):
     return value
 
 
+def read_metric(text, name):
+    """The sum over all its labels."""
+    values = re.findall(rf"^{re.escape(name)}(?:{{.*}})? (\S+)$", text, re.MULTILINE)
+    assert values, f"there is no {name} in:\n{text}"
+    return sum(map(float, values))
+
+
 @dataclass
 class Server:
     url: str
@@ -28,14 +35,10 @@ class Server:
     key: str = ""
 
     def metric(self, name):
-        """The sum over all its labels."""
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         request = urllib.request.Request(f"{self.url}/metrics", headers=headers)
         with _without_proxy.open(request) as response:
-            text = response.read().decode()
-        values = re.findall(rf"^{re.escape(name)}(?:{{.*}})? (\S+)$", text, re.MULTILINE)
-        assert values, f"there is no {name} in:\n{text}"
-        return sum(map(float, values))
+            return read_metric(response.read().decode(), name)
 
 
 @contextmanager
@@ -56,3 +59,12 @@ def serve(nybble, *arguments, key=""):
             process.kill()
         log.seek(0)
         assert process.returncode == 0, log.read()
+
+
+def with_template(model, template, folder):
+    """Makes `folder` the same model with another chat template."""
+    for file in model.iterdir():
+        if file.name != "chat_template.jinja":
+            (folder / file.name).symlink_to(file)
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
