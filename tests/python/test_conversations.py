@@ -88,10 +88,10 @@ def test_a_chat_of_version_1_opens(tmp_path, kind):
     folder = with_letters(shutil.copytree(ROOT / "tests/api/saved-v2", tmp_path / "model"))
     model = nybble.load(folder, threads=1, kv_cache=kind)
     messages = model.resume_chat(ROOT / f"tests/api/chat-v1-{kind}")
-    assert messages == [said("user", "how are you"), said("assistant", "very well")]
-    messages.append(said("user", "good"))
+    assert messages == [said("user", "hi"), said("assistant", "so")]
+    messages.append(said("user", ""))
     options = {"temperature": 0, "max_tokens": 1, "logprobs": True}
     reply = model.chat(messages, **options)
-    assert reply.cached_tokens == len("u:how are you;a:very well;u:")
+    assert reply.cached_tokens == len("u:hi;a:so;u:")
     expected = model.chat(messages, reuse_prefix=False, **options)
     assert reply.logprobs == pytest.approx(expected.logprobs, abs=0.02)

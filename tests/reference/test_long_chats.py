@@ -93,8 +93,10 @@ def test_a_turn_reads_only_what_is_new_unless_turns_were_dropped(nybble, tiny, n
         ("qwen3_5_text", []),
     ],
 )
-@pytest.mark.parametrize("before", [4, 15])
-def test_a_resumed_chat_goes_on_with_the_same_tokens(nybble, tiny, tmp_path, name, options, before):
+@pytest.mark.parametrize(("before", "drops"), [(4, False), (15, True), (16, False)])
+def test_a_resumed_chat_goes_on_with_the_same_tokens(
+    nybble, tiny, tmp_path, name, options, before, drops
+):
     lines, file = messages(before + 2, seed=before), tmp_path / "a chat é"
     env = {"NYBBLE_OPENVINO": Path(find_spec("openvino").origin).parent, "XDG_CACHE_HOME": tmp_path}
 
@@ -106,7 +108,8 @@ def test_a_resumed_chat_goes_on_with_the_same_tokens(nybble, tiny, tmp_path, nam
     resumed = chat(lines[before:], "--resume", file)
     assert resumed.stdout == whole.stdout
     _, prompt, cached = turns(resumed.stderr)[0]
-    assert prompt - cached == len(f"{lines[before]};a:")
+    assert turns(whole.stderr)[before][0] == drops
+    assert drops or prompt - cached == len(f"{lines[before]};a:")
 
 
 def test_a_chat_with_an_image_resumes(nybble, tmp_path):

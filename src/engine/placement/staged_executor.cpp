@@ -208,7 +208,8 @@ void StagedExecutor::note_written(int side, const Slice& slice) {
 
 void StagedExecutor::copy_page(PageId from, PageId to, int count) {
   for (Side& side : sides_) {
-    side.held[to] = std::min(side.held[from], count);
+    // A lone side holds everything, also what came in through stored_state().
+    side.held[to] = sides_.size() == 1 ? count : std::min(side.held[from], count);
     if (side.held[to] > 0) side.executor->copy_page(from, to, side.held[to]);
   }
 }
