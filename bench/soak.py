@@ -20,22 +20,7 @@ from server_process import PATIENCE_SECONDS, metrics, serving
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
 # A small cache, which the first requests fill and all the others fight over.
 FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 56)
-WORDS = [
-    "sky",
-    "sea",
-    "tree",
-    "stone",
-    "river",
-    "cloud",
-    "night",
-    "bread",
-    "glass",
-    "horse",
-    "lamp",
-    "road",
-    "é",
-    "猫",
-]
+WORDS = ["sky", "sea", "tree", "stone", "river", "cloud", "night", "bread", "lamp", "é", "猫"]
 SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
 STAGES = 10
 # From the second stage on: by then the cache and the allocator's pools are full.

@@ -1,0 +1,1 @@
+nybble_test(server USES nybble_http nybble_checkpoint)
