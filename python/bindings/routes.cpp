@@ -103,7 +103,7 @@ void bind_routes(nb::module_& module) {
       .def_rw("allowed_hosts", &server::RouteOptions::allowed_hosts)
       .def_rw("allowed_origins", &server::RouteOptions::allowed_origins)
       .def_rw("max_requests", &server::RouteOptions::max_requests)
-      .def_ro("max_body_bytes", &server::RouteOptions::max_body_bytes)
+      .def_rw("max_body_bytes", &server::RouteOptions::max_body_bytes)
       .def_rw("drop_old_turns", &server::RouteOptions::drop_old_turns)
       .def_rw("truncate_texts", &server::RouteOptions::truncate_texts)
       .def("check", server::check_route_options);

@@ -293,7 +293,7 @@ class RouteOptions:
     allowed_hosts: Sequence[str]
     allowed_origins: Sequence[str]
     max_requests: int
-    max_body_bytes: int  # read-only
+    max_body_bytes: int
     drop_old_turns: bool
     truncate_texts: bool
     def check(self) -> None: ...

@@ -33,6 +33,7 @@ def application(
     allowed_hosts: str | Sequence[str] | None = None,
     allowed_origins: str | Sequence[str] | None = None,
     max_requests: int | None = None,
+    max_body_bytes: int | None = None,
     drop_old_turns: bool | None = None,
     truncate_texts: bool | None = None,
     deployment: Mapping[str, Any] | None = None,
@@ -50,6 +51,7 @@ def application(
         "allowed_hosts": allowed_hosts,
         "allowed_origins": allowed_origins,
         "max_requests": max_requests,
+        "max_body_bytes": max_body_bytes,
         "drop_old_turns": drop_old_turns,
         "truncate_texts": truncate_texts,
     }

@@ -85,7 +85,7 @@ export class Turn {
     this.node.ariaBusy = "false";
     const dropped = this.droppedTurns;
     const notices = [
-      dropped && `The context is full, so the model did not see the first ${count(dropped, "turn")}.`,
+      dropped && `The context is full, so the model did not see the first ${dropped === 1 ? "turn" : `${dropped} turns`}.`,
       this.#finishReason === "length" && "The reply was cut off where the context ends.",
     ];
     say(this.#notice, notices.filter(Boolean).join(" "));
