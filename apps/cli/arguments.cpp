@@ -10,6 +10,7 @@
 #include <limits>
 #include <memory>
 
+#include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
 #include "serve.h"
@@ -147,6 +148,32 @@ CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
                   "A Jinja template to use instead of the model's");
 }
 
+void add_json(CLI::App& command, const std::string& name, std::string& target,
+              const std::string& help) {
+  add_parsed(command, name, "FILE|JSON", help, [name, &target](const std::string& word) {
+    const std::string trimmed = CLI::detail::trim_copy(word);
+    const bool is_json = trimmed.empty() || trimmed[0] == '{' || trimmed[0] == '[';
+    target = is_json ? trimmed : read_text_file(word);
+    if (target.empty()) throw UsageError(name + " is empty");
+  });
+}
+
+void add_logit_bias(CLI::App& command, std::vector<TokenScore>& biases) {
+  const auto store = [&biases](const std::string& text) {
+    for (const std::string& item : CLI::detail::split(text + ",", ',')) {
+      const std::string pair = CLI::detail::trim_copy(item);
+      const std::size_t mark = pair.find('=');
+      if (mark == std::string::npos) {
+        throw UsageError(
+            fmt::format("--logit-bias takes a list such as 15=2.5,99=-100, not \"{}\"", text));
+      }
+      biases.push_back({parse_number<TokenId>("--logit-bias", pair.substr(0, mark), {0}),
+                        parse_number<float>("--logit-bias", pair.substr(mark + 1), {-100, 100})});
+    }
+  };
+  add_parsed(command, "--logit-bias", "ID=X,...", "Adds X to that token's logit", store);
+}
+
 void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
   Request& request = arguments.request;
   Sampling& sampling = request.sampling;
@@ -163,6 +190,14 @@ void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
                     "Keeps those at least X times as likely as the best");
   add_number<float>(command, "--repetition-penalty", sampling.repetition_penalty, {1e-6F},
                     "Above 1 discourages tokens seen before");
+  add_number<float>(command, "--presence-penalty", sampling.presence_penalty, {-2, 2},
+                    "Taken from the logit of a token that the reply has had");
+  add_number<float>(command, "--frequency-penalty", sampling.frequency_penalty, {-2, 2},
+                    "The same, for each time that it has");
+  add_logit_bias(command, request.logit_bias);
+  add_json(command, "--json-schema", request.json_schema, "The reply is JSON that fits it");
+  command.add_flag("--split-reasoning", request.split_reasoning,
+                   "Keeps a model's thinking out of the reply's text");
   add_number<std::uint64_t>(command, "--seed", sampling.seed, {0}, "Makes sampling repeatable");
   add_repeated(command, "--stop", "TEXT", request.stop, "Ends the reply; may be repeated");
   command.get_option("--stop")->each([](const std::string& stop) {
@@ -188,6 +223,17 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
   add_repeated(command, "--image", "FILE", arguments.images,
                "A JPEG, PNG or WebP file for a vision model; repeatable");
   add_reply_options(command, arguments);
+  Request& request = arguments.request;
+  add_number<int>(command, "--top-logprobs", request.top_logprobs, {0, 100},
+                  "Gives the N likeliest tokens at each place in --json");
+  add_json(command, "--tools", request.tools, "A list of functions that the model may call");
+  command.add_flag("--require-tool-call", request.require_tool_call, "Makes it call one")
+      ->needs("--tools");
+  command
+      .add_flag_callback(
+          "--one-tool-call", [&request] { request.parallel_tool_calls = false; },
+          "Ends the reply after its first call")
+      ->needs("--tools");
   ids->excludes(prompt);
   for (const char* chat_only : {"--system", "--chat-template"}) {
     command.get_option(chat_only)->excludes(ids)->excludes(raw);

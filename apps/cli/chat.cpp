@@ -129,12 +129,7 @@ class Chat {
     std::vector<Image> images;
 
     void add(std::string_view role, const std::string& text, const std::vector<Image>& shown = {}) {
-      Json content = text;
-      if (!shown.empty()) {
-        content = Json(shown.size(), Json{{"type", "image"}});
-        content.push_back({{"type", "text"}, {"text", text}});
-      }
-      json["messages"].push_back({{"role", role}, {"content", content}});
+      json["messages"].push_back(message_json(role, text, shown.size()));
       images.insert(images.end(), shown.begin(), shown.end());
     }
 

@@ -1,5 +1,7 @@
 #include "json_forms.h"
 
+#include "base/json.h"
+
 namespace nybble::cli {
 namespace {
 
@@ -13,7 +15,25 @@ Json devices(const ModelInfo& info) {
   return used;
 }
 
+const char* finish_reason(const Summary& summary) {
+  if (summary.reason == FinishReason::tool_calls) return "tool_calls";
+  return summary.reason == FinishReason::stop ? "stop" : "length";
+}
+
 }  // namespace
+
+Json message_json(std::string_view role, const std::string& text, std::size_t images) {
+  Json content = text;
+  if (images > 0) {
+    content = Json(images, Json{{"type", "image"}});
+    content.push_back({{"type", "text"}, {"text", text}});
+  }
+  return {{"role", role}, {"content", content}};
+}
+
+Json tool_call_json(const ToolCallPiece& call) {
+  return {{"name", call.name}, {"arguments", parse_ordered_json(call.arguments, "a tool call")}};
+}
 
 std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
                      const Reply& reply) {
@@ -28,16 +48,25 @@ std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
   Json used = devices(info);
   if (!summary.prefill_device.empty()) used["prefill"] = summary.prefill_device;
   if (!summary.decode_device.empty()) used["decode"] = summary.decode_device;
-  return json_line({{"text", reply.text},
+  Json line = Json({{"text", reply.text},
                     {"prompt_token_ids", prompt},
                     {"token_ids", reply.tokens},
                     {"logprobs", reply.logprobs},
-                    {"finish_reason", summary.reason == FinishReason::stop ? "stop" : "length"},
+                    {"finish_reason", finish_reason(summary)},
                     {"drafted_tokens", summary.drafted_tokens},
                     {"accepted_tokens", summary.accepted_tokens},
                     {"timings", timings},
                     {"devices", used},
                     {"low_bit", info.low_bit}});
+  if (!reply.reasoning.empty()) line["reasoning"] = reply.reasoning;
+  for (const ToolCallPiece& call : reply.tool_calls)
+    line["tool_calls"].push_back(tool_call_json(call));
+  for (const std::vector<TokenScore>& scores : reply.top_logprobs) {
+    Json& place = line["top_logprobs"].emplace_back();
+    for (const auto& [token, value] : scores)
+      place.push_back({{"token_id", token}, {"logprob", value}});
+  }
+  return json_line(line);
 }
 
 // With the text alone of a message that has images.

@@ -29,6 +29,26 @@ std::string describe_work(const Summary& summary) {
   return text;
 }
 
+// Keeps the event's reasoning and calls, and shows the reasoning as a paragraph of its own.
+void take_asides(const Event& event, Reply& reply, bool& is_thinking) {
+  reply.reasoning += event.reasoning;
+  if (!event.reasoning.empty()) {
+    print_aside(event.reasoning);
+    is_thinking = true;
+  }
+  if (is_thinking && (!event.text.empty() || event.kind == Event::Kind::finished)) {
+    print_aside("\n\n");
+    is_thinking = false;
+  }
+  for (const ToolCallPiece& piece : event.tool_calls) {
+    if (std::cmp_less(piece.index, reply.tool_calls.size())) {
+      reply.tool_calls[piece.index].arguments += piece.arguments;
+    } else {
+      reply.tool_calls.push_back(piece);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<double> Reply::tokens_per_second() const {
@@ -40,11 +60,13 @@ Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show) {
   Reply reply;
   bool line_is_open = false;
+  bool is_thinking = false;
   Stream stream = model.submit(std::move(request));
   while (!take_interrupt()) {
     if (!stream.wait(kInterruptPollSeconds)) continue;
     const std::optional<Event> event = stream.next();
     if (!event) break;
+    take_asides(*event, reply, is_thinking);
     std::string piece = event->text;
     reply.text += piece;
     if (event->kind == Event::Kind::finished) reply.summary = event->summary;
@@ -56,6 +78,7 @@ Reply stream_reply(const Model& model, Request request,
       reply.last_token_seconds = event->seconds;
       reply.tokens.push_back(event->token);
       reply.logprobs.push_back(event->logprob);
+      if (!event->top_logprobs.empty()) reply.top_logprobs.push_back(event->top_logprobs);
     }
     if (!piece.empty()) {
       show(piece);

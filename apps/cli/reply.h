@@ -14,6 +14,9 @@ struct Reply {
   std::string text;
   std::vector<TokenId> tokens;
   std::vector<float> logprobs;
+  std::vector<std::vector<TokenScore>> top_logprobs;  // empty unless asked for
+  std::string reasoning;
+  std::vector<ToolCallPiece> tool_calls;  // whole
   double first_token_seconds = 0;
   double last_token_seconds = 0;
   std::optional<Summary> summary;  // unset if Ctrl-C cut the reply short
@@ -23,7 +26,8 @@ struct Reply {
 };
 
 // Runs the request, and gives `show` each piece as it comes: text, or ids if the model has no
-// tokenizer. The last piece ends the line. Under an InterruptGuard, Ctrl-C ends the reply.
+// tokenizer. The last piece ends the line. Reasoning goes to standard error. Under an
+// InterruptGuard, Ctrl-C ends the reply.
 Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show);
 

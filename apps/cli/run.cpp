@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
 #include "commands.h"
@@ -36,10 +37,14 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
     }
     return tokenizer.encode(text);
   }
-  std::vector<Message> messages;
-  if (arguments.system) messages.push_back({.role = "system", .content = *arguments.system});
-  messages.push_back({.role = "user", .content = text, .images = images});
-  return tokenizer.chat(messages).ids;
+  Json conversation;
+  if (arguments.system)
+    conversation["messages"].push_back(message_json("system", *arguments.system));
+  conversation["messages"].push_back(message_json("user", text, images.size()));
+  if (const std::string& tools = arguments.request.tools; !tools.empty()) {
+    conversation["tools"] = parse_ordered_json(tools, "--tools");
+  }
+  return tokenizer.chat_json(conversation.dump()).ids;
 }
 
 }  // namespace
@@ -49,6 +54,8 @@ void run(const RunArguments& arguments) {
   Request request = arguments.request;
   request.prompt = arguments.prompt_ids;
   request.logprobs = arguments.json;
+  if (request.top_logprobs > 0 && !arguments.json) throw UsageError("--top-logprobs needs --json");
+  if (!request.tools.empty()) request.split_reasoning = true;
   for (const std::string& file : arguments.images) request.images.push_back(Image::read(file));
   const std::string text = request.prompt.empty() ? read_prompt(arguments) : "";
 
@@ -64,7 +71,11 @@ void run(const RunArguments& arguments) {
   const Reply reply = stream_reply(model, request, [&](std::string_view piece) {
     if (!arguments.json) print(piece);
   });
-  if (arguments.json) print(run_json(model.info(), request.prompt, reply));
+  if (arguments.json) {
+    print(run_json(model.info(), request.prompt, reply));
+  } else {
+    for (const ToolCallPiece& call : reply.tool_calls) print(json_line(tool_call_json(call)));
+  }
   note_full_context(model, request, reply);
   note(fmt::format("load {:.2f} s, {}", model.info().load_seconds, describe_timings(reply)));
 }
