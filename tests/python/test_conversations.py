@@ -85,13 +85,13 @@ def test_save_and_resume(folder, tmp_path):
 def test_a_chat_of_version_1_opens(tmp_path, kind):
     """If this fails after a change to the cache's bytes, raise kStoredLayout: the messages must
     still open, with nothing cached."""
-    folder = with_letters(shutil.copytree(ROOT / "tests/api/saved-v2", tmp_path / "model"))
+    folder = with_letters(shutil.copytree(ROOT / "tests/api/saved-v1", tmp_path / "model"))
     model = nybble.load(folder, threads=1, kv_cache=kind)
     messages = model.resume_chat(ROOT / f"tests/api/chat-v1-{kind}")
-    assert messages == [said("user", "hi"), said("assistant", "so")]
-    messages.append(said("user", ""))
+    assert messages == [said("user", "h"), said("assistant", "s")]
+    messages.append(said("user", "m"))
     options = {"temperature": 0, "max_tokens": 1, "logprobs": True}
     reply = model.chat(messages, **options)
-    assert reply.cached_tokens == len("u:hi;a:so;u:")
+    assert reply.cached_tokens == len("u:h;a:s;u:")
     expected = model.chat(messages, reuse_prefix=False, **options)
     assert reply.logprobs == pytest.approx(expected.logprobs, abs=0.02)

@@ -59,10 +59,10 @@ def messages(count, seed=0, most=60):
 
 def turns(stderr):
     """For each reply: whether turns were dropped for it, its prompt's tokens, and the cached."""
-    found = re.findall(
-        r"(dropped the oldest.*\n)?.*\((\d+) prompt tokens(?:, (\d+) cached)?\)", stderr
-    )
-    return [(bool(dropped), int(prompt), int(cached or 0)) for dropped, prompt, cached in found]
+    found = re.findall(r"(.*?)\((\d+) prompt tokens(?:, (\d+) cached)?\)", stderr, re.DOTALL)
+    return [
+        ("dropped the" in notes, int(prompt), int(cached or 0)) for notes, prompt, cached in found
+    ]
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma3", "qwen3_5_text"])
