@@ -231,6 +231,10 @@ nybble_status nybble_tokenize(const nybble_tokenizer* tokenizer, const char* tex
 nybble_status nybble_detokenize(const nybble_tokenizer* tokenizer, const nybble_token* tokens,
                                 size_t count, bool skip_special, nybble_text** result);
 
+// What a token adds within a text. Unlike other text, it may be a part of a character.
+nybble_status nybble_token_bytes(const nybble_tokenizer* tokenizer, nybble_token token,
+                                 nybble_text** result);
+
 bool nybble_has_chat_template(const nybble_tokenizer* tokenizer);
 
 // Renders the conversation with the generation prompt. Use the result's tokens: in them, a special
@@ -267,6 +271,12 @@ typedef struct nybble_splice {
   int32_t first;
 } nybble_splice;
 
+// A token, and a bias for its logit or its log-probability.
+typedef struct nybble_token_score {
+  nybble_token token;
+  float value;
+} nybble_token_score;
+
 typedef struct nybble_request {
   size_t struct_size;
   const nybble_token* prompt;
@@ -299,6 +309,18 @@ typedef struct nybble_request {
   int32_t lookup_ngram;  // the most that a guess from the text is matched on; 0 takes the default
 
   int32_t compress_cache;  // SnapKV: the prompt's tokens that each key head keeps; 0 keeps all
+
+  // 0 and NULL ask for nothing.
+  const nybble_token_score* logit_bias;
+  size_t logit_bias_count;
+  const char* json_schema;
+  const char* tools;
+  float presence_penalty;
+  float frequency_penalty;
+  int32_t top_logprobs;
+  bool require_tool_call;
+  bool one_tool_call;  // the opposite of parallel_tool_calls
+  bool split_reasoning;
 } nybble_request;
 
 // `size` is sizeof *request.
@@ -325,6 +347,13 @@ typedef struct nybble_summary {
 
 enum { NYBBLE_EVENT_TOKEN = 0, NYBBLE_EVENT_LOGITS = 1, NYBBLE_EVENT_FINISHED = 2 };
 
+// The pieces of one index join to a call. Only the first has the name.
+typedef struct nybble_tool_call_piece {
+  const char* name;
+  const char* arguments;
+  int32_t index;
+} nybble_tool_call_piece;
+
 typedef struct nybble_event {
   size_t struct_size;
   int32_t kind;
@@ -337,6 +366,13 @@ typedef struct nybble_event {
   const float* logits;  // of the token that follows `position`
   size_t logit_count;
   const nybble_summary* summary;  // NULL but in the last event
+
+  const nybble_token_score* top_logprobs;  // the likeliest first
+  size_t top_logprob_count;
+  const char* reasoning;
+  size_t reasoning_size;
+  const nybble_tool_call_piece* tool_calls;
+  size_t tool_call_count;
 } nybble_event;
 
 // Returns at once; the engine works on a thread of its own.

@@ -193,6 +193,13 @@ void bind_settings(nb::module_& module) {
 
 void bind_tokenizer(nb::module_& module) {
   nb::class_<Tokenizer>(module, "Tokenizer")
+      .def(
+          "token_bytes",
+          [](const Tokenizer& tokenizer, TokenId id) {
+            const std::string bytes = tokenizer.token_bytes(id);
+            return nb::bytes(bytes.data(), bytes.size());
+          },
+          nb::arg("id"))
       .def_static(
           "load",
           [](const path& model, const Options& given) {

@@ -1,9 +1,13 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
+#include <utility>
 
 #include "arrays.h"
 #include "bindings.h"
@@ -17,6 +21,32 @@ constexpr double kSecondsBetweenSignalChecks = 0.05;
 const char* kind_name(const Event& event) {
   if (event.kind == Event::Kind::token) return "token";
   return event.kind == Event::Kind::logits ? "logits" : "finished";
+}
+
+const char* reason_name(const Summary& summary) {
+  if (summary.reason == FinishReason::tool_calls) return "tool_calls";
+  return summary.reason == FinishReason::stop ? "stop" : "length";
+}
+
+using ScorePairs = std::vector<std::pair<TokenId, float>>;
+
+ScorePairs pairs_of(const std::vector<TokenScore>& scores) {
+  ScorePairs pairs;
+  for (const auto& [token, value] : scores) pairs.emplace_back(token, value);
+  return pairs;
+}
+
+void set_logit_bias(ShapedRequest& request, const ScorePairs& pairs) {
+  request.logit_bias.clear();
+  for (const auto& [token, value] : pairs) request.logit_bias.push_back({token, value});
+}
+
+auto tool_call_pieces(const Event& event) {
+  std::vector<std::tuple<int, std::string, std::string>> pieces;
+  pieces.reserve(event.tool_calls.size());
+  for (const auto& [index, name, arguments] : event.tool_calls)
+    pieces.emplace_back(index, name, arguments);
+  return pieces;
 }
 
 void add_splice(ShapedRequest& request, int first, const InputArray<float, 2>& rows) {
@@ -64,6 +94,8 @@ void bind_requests(nb::module_& module) {
       .def_rw("top_p", &Sampling::top_p)
       .def_rw("min_p", &Sampling::min_p)
       .def_rw("repetition_penalty", &Sampling::repetition_penalty)
+      .def_rw("presence_penalty", &Sampling::presence_penalty)
+      .def_rw("frequency_penalty", &Sampling::frequency_penalty)
       .def_rw("seed", &Sampling::seed);
 
   nb::class_<ShapedRequest>(module, "Request")
@@ -81,13 +113,19 @@ void bind_requests(nb::module_& module) {
       .def_rw("lookahead", &Request::lookahead)
       .def_rw("lookup_ngram", &Request::lookup_ngram)
       .def_rw("images", &Request::images)
+      .def_prop_rw(
+          "logit_bias", [](const ShapedRequest& request) { return pairs_of(request.logit_bias); },
+          set_logit_bias)
+      .def_rw("top_logprobs", &Request::top_logprobs)
+      .def_rw("json_schema", &Request::json_schema)
+      .def_rw("tools", &Request::tools)
+      .def_rw("require_tool_call", &Request::require_tool_call)
+      .def_rw("parallel_tool_calls", &Request::parallel_tool_calls)
+      .def_rw("split_reasoning", &Request::split_reasoning)
       .def("add_splice", add_splice, nb::arg("first"), nb::arg("rows"));
 
   nb::class_<Summary>(module, "Summary")
-      .def_prop_ro("reason",
-                   [](const Summary& summary) {
-                     return summary.reason == FinishReason::stop ? "stop" : "length";
-                   })
+      .def_prop_ro("reason", reason_name)
       .def_ro("prompt_tokens", &Summary::prompt_tokens)
       .def_ro("cached_tokens", &Summary::cached_tokens)
       .def_ro("output_tokens", &Summary::output_tokens)
@@ -107,6 +145,9 @@ void bind_requests(nb::module_& module) {
       .def_ro("token", &Event::token)
       .def_ro("logprob", &Event::logprob)
       .def_ro("text", &Event::text)
+      .def_prop_ro("top_logprobs", [](const Event& event) { return pairs_of(event.top_logprobs); })
+      .def_ro("reasoning", &Event::reasoning)
+      .def_prop_ro("tool_calls", tool_call_pieces)
       .def_ro("position", &Event::position)
       .def_prop_ro(
           "logits",

@@ -23,7 +23,7 @@ from nybble.errors import (
 )
 from nybble.model import Model, convert, info, load
 from nybble.options import Progress
-from nybble.replies import Reply, Stream
+from nybble.replies import Reply, Stream, ToolCall
 
 __all__ = [
     "Activity",
@@ -47,6 +47,7 @@ __all__ = [
     "Progress",
     "Reply",
     "Stream",
+    "ToolCall",
     "UnsupportedError",
     "__version__",
     "convert",

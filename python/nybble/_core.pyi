@@ -59,6 +59,8 @@ class Sampling:
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
     seed: int | None
 
 @final
@@ -145,12 +147,19 @@ class Request:
     logprobs: bool
     logits_from: int | None
     images: list[Image]
+    logit_bias: list[tuple[int, float]]
+    top_logprobs: int
+    json_schema: str
+    tools: str
+    require_tool_call: bool
+    parallel_tool_calls: bool
+    split_reasoning: bool
     def add_splice(self, first: int, rows: NDArray[np.float32]) -> None:
         """Copies `rows` (count x hidden size), to replace the embeddings from prompt[first] on."""
 
 @final
 class Summary:
-    reason: Literal["stop", "length"]
+    reason: Literal["stop", "length", "tool_calls"]
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -169,6 +178,9 @@ class Event:
     kind: Literal["token", "logits", "finished"]
     seconds: float
     token: int
+    top_logprobs: list[tuple[int, float]]
+    reasoning: str
+    tool_calls: list[tuple[int, str, str]]  # (index, name, arguments)
     logprob: float
     text: str
     position: int
@@ -190,6 +202,7 @@ class Tokenizer:
     @staticmethod
     def load(model: _Path, options: LoadOptions) -> Tokenizer: ...
     def encode(self, text: str, add_special: bool) -> list[int]: ...
+    def token_bytes(self, id: int) -> bytes: ...
     def decode(self, ids: Sequence[int], skip_special: bool) -> str: ...
     has_chat_template: bool
     def chat_json(self, conversation: str) -> tuple[str, list[int]]: ...

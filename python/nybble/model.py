@@ -62,6 +62,10 @@ class Model:
     def detokenize(self, ids: Iterable[int], *, skip_special: bool = True) -> str:
         return self._core.tokenizer.decode(token_ids(ids), skip_special)
 
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds within a text, which may be a part of a character."""
+        return self._core.tokenizer.token_bytes(token_ids([token])[0])
+
     def chat_prompt(self, messages: Messages, **variables: Any) -> list[int]:
         """The conversation's ids, with -200 for each image. `variables` go to the template."""
         conversation = _conversation(take_images(_listed(messages))[0], variables)
@@ -102,7 +106,8 @@ class Model:
         drops = options.pop("drop_old_turns", None)
         bare, images = with_images(_listed(messages), image_list(options.get("images")))
         submitted = request([], {**options, "images": images})  # type: ignore[typeddict-item]
-        conversation, dropped = _conversation(bare, {}), 0
+        variables = {"tools": json.loads(submitted.tools)} if options.get("tools") else {}
+        conversation, dropped = _conversation(bare, variables), 0
         if drops:
             submitted.prompt, submitted.images, dropped = _core.fit_chat(
                 self._core, conversation, submitted.images, submitted.max_tokens

@@ -1,10 +1,11 @@
 """The keyword options of loading and generating, and their translation for the engine."""
 
+import json
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import SupportsIndex, TypedDict
+from typing import Any, SupportsIndex, TypedDict
 
 from nybble import _core
 from nybble.errors import InvalidArgumentError
@@ -61,6 +62,8 @@ class SamplingOptions(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
     seed: int | None
 
 
@@ -74,6 +77,13 @@ class GenerateOptions(SamplingOptions, total=False):
     lookahead: int | None
     lookup_ngram: int | None
     logprobs: bool | None
+    top_logprobs: int | None  # implies logprobs
+    logit_bias: Mapping[int, float] | None
+    json_schema: Mapping[str, Any] | str | type | None  # the type: a pydantic model
+    tools: Sequence[Mapping[str, Any]] | None
+    require_tool_call: bool | None
+    parallel_tool_calls: bool | None
+    split_reasoning: bool | None  # None: if there are tools
     images: Sequence[ImageInput] | ImageInput | None
 
 
@@ -97,6 +107,17 @@ def _given(options: Mapping[str, object], known: Iterable[str]) -> dict[str, obj
         if name not in known:
             raise TypeError(f"there is no option {name!r}; the options are {', '.join(known)}")
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _json_text(name: str, value: Any) -> str:
+    if hasattr(value, "model_json_schema"):
+        value = value.model_json_schema()
+    if name == "json_schema" and isinstance(value, str) and value:
+        return value
+    try:
+        return json.dumps(value, default=dict)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"{name} cannot be written as JSON: {error}") from None
 
 
 def _assign(target: object, name: str, value: object) -> None:
@@ -128,9 +149,15 @@ def load_options(options: LoadOptions) -> _core.LoadOptions:
 def request(prompt: list[int], options: GenerateOptions) -> _core.Request:
     result = _core.Request()
     result.prompt = prompt
+    result.logprobs = bool(options.get("top_logprobs"))
+    result.split_reasoning = bool(options.get("tools"))
     for name, value in _given(options, GenerateOptions.__annotations__).items():
         if name == "images":
             value = [engine_image(image) for image in image_list(value)]
+        elif name in ("json_schema", "tools"):
+            value = _json_text(name, value)
+        elif name == "logit_bias" and isinstance(value, Mapping):
+            value = list(value.items())
         _assign(result.sampling if name in SamplingOptions.__annotations__ else result, name, value)
     return result
 

@@ -1,10 +1,17 @@
 """What generation gives: a whole reply, or a stream of its text."""
 
-from dataclasses import dataclass
-from typing import Literal
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from nybble import _core
 from nybble.errors import CancelledError
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -14,7 +21,7 @@ class Reply:
     text: str
     token_ids: list[int]  # a stop token included
     logprobs: list[float] | None  # with logprobs=True; before any sampling adjustment
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "tool_calls"]
     prompt_tokens: int
     cached_tokens: int
     first_token_seconds: float
@@ -27,9 +34,25 @@ class Reply:
     dropped_messages: int = 0  # with drop_old_turns=True
     drafted_tokens: int = 0  # guessed ahead
     accepted_tokens: int = 0  # of those, the right ones
+    reasoning: str = ""  # with tools or split_reasoning=True; not in the text
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    top_logprobs: list[dict[int, float]] = field(default_factory=list)  # likeliest first
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's turn, to append to the conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in self.tool_calls
+            ]
+        return message
 
 
 class Stream:
@@ -41,6 +64,9 @@ class Stream:
         self._pieces: list[str] = []
         self._token_ids: list[int] = []
         self._logprobs: list[float] | None = [] if logprobs else None
+        self._top_logprobs: list[dict[int, float]] = []
+        self._reasoning: list[str] = []
+        self._calls: dict[int, tuple[str, str]] = {}
         self._summary: _core.Summary | None = None
 
     def __iter__(self) -> "Stream":
@@ -54,6 +80,13 @@ class Stream:
                 self._token_ids.append(event.token)
                 if self._logprobs is not None:
                     self._logprobs.append(event.logprob)
+                    if likeliest := event.top_logprobs:
+                        self._top_logprobs.append(dict(likeliest))
+            if reasoning := event.reasoning:
+                self._reasoning.append(reasoning)
+            for index, name, arguments in event.tool_calls:
+                known, earlier = self._calls.get(index, (name, ""))
+                self._calls[index] = known, earlier + arguments
             if text := event.text:
                 self._pieces.append(text)
                 return text
@@ -67,6 +100,9 @@ class Stream:
             raise CancelledError("the stream was closed, or failed, before its reply was complete")
         return Reply(
             text="".join(self._pieces),
+            reasoning="".join(self._reasoning),
+            tool_calls=[ToolCall(name, json.loads(text)) for name, text in self._calls.values()],
+            top_logprobs=self._top_logprobs,
             token_ids=self._token_ids,
             logprobs=self._logprobs,
             finish_reason=summary.reason,

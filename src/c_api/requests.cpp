@@ -3,6 +3,7 @@
 #include <optional>
 #include <random>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "c_api/boundary.h"
@@ -17,6 +18,8 @@ struct nybble_stream {
   std::optional<Event> event;
   nybble_event view;
   nybble_summary summary;
+  std::vector<nybble_token_score> top_logprobs;
+  std::vector<nybble_tool_call_piece> tool_calls;
 };
 
 namespace {
@@ -37,7 +40,18 @@ Sampling sampling_of(const nybble_request& from) {
           .top_p = if_set(from.top_p),
           .min_p = if_set(from.min_p),
           .repetition_penalty = if_set(from.repetition_penalty),
-          .seed = from.seed == NYBBLE_RANDOM_SEED ? std::nullopt : std::optional(from.seed)};
+          .seed = from.seed == NYBBLE_RANDOM_SEED ? std::nullopt : std::optional(from.seed),
+          .presence_penalty = from.presence_penalty,
+          .frequency_penalty = from.frequency_penalty};
+}
+
+std::vector<TokenScore> bias_of(const nybble_request& from) {
+  std::vector<TokenScore> bias;
+  for (const auto& [token, value] :
+       array_of(from.logit_bias, from.logit_bias_count, "logit_bias", kMostListed)) {
+    bias.push_back({token, value});
+  }
+  return bias;
 }
 
 Request request_of(const nybble_request& from, const ModelInfo& info) {
@@ -66,6 +80,13 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
          .rows = {splice.rows, splice.rows + splice.row_count * info.hidden_size}});
   }
   request.compress_cache = from.compress_cache;
+  request.logit_bias = bias_of(from);
+  request.top_logprobs = from.top_logprobs;
+  if (from.json_schema != nullptr) request.json_schema = from.json_schema;
+  if (from.tools != nullptr) request.tools = from.tools;
+  request.require_tool_call = from.require_tool_call;
+  request.parallel_tool_calls = !from.one_tool_call;
+  request.split_reasoning = from.split_reasoning;
   request.images = images_of(from.images, from.image_count);
   return request;
 }
@@ -142,6 +163,13 @@ nybble_status nybble_stream_next(nybble_stream* stream, const nybble_event** eve
     if (!self.event) return nullptr;
     const Event& from = *self.event;
     self.summary = view_of(from.summary);
+    self.top_logprobs.clear();
+    for (const auto& [token, value] : from.top_logprobs)
+      self.top_logprobs.push_back({token, value});
+    self.tool_calls.clear();
+    for (const ToolCallPiece& call : from.tool_calls) {
+      self.tool_calls.push_back({call.name.c_str(), call.arguments.c_str(), call.index});
+    }
     self.view = {.struct_size = sizeof(nybble_event),
                  .kind = kind_of(from.kind),
                  .token = from.token,
@@ -152,7 +180,13 @@ nybble_status nybble_stream_next(nybble_stream* stream, const nybble_event** eve
                  .text_size = from.text.size(),
                  .logits = from.logits.data(),
                  .logit_count = from.logits.size(),
-                 .summary = from.kind == Event::Kind::finished ? &self.summary : nullptr};
+                 .summary = from.kind == Event::Kind::finished ? &self.summary : nullptr,
+                 .top_logprobs = self.top_logprobs.data(),
+                 .top_logprob_count = self.top_logprobs.size(),
+                 .reasoning = from.reasoning.c_str(),
+                 .reasoning_size = from.reasoning.size(),
+                 .tool_calls = self.tool_calls.data(),
+                 .tool_call_count = self.tool_calls.size()};
     return &self.view;
   });
 }
@@ -172,11 +206,19 @@ nybble_status nybble_sample(const float* logits, size_t count, const nybble_requ
     nybble_token& picked = required(token, "token");
     const nybble_request from = read_request(settings);
     const Sampling sampling = sampling_of(from);
-    check_request({.prompt = {0}, .sampling = sampling}, {.embedding_rows = 1}, 1);
+    if (from.presence_penalty != 0 || from.frequency_penalty != 0 || from.json_schema != nullptr ||
+        from.require_tool_call) {
+      fail(ErrorKind::unsupported,
+           "nybble_sample does not know the reply so far, so it cannot apply presence_penalty, "
+           "frequency_penalty, json_schema or require_tool_call; use nybble_submit");
+    }
     std::vector<TokenId> history = copy_of(from.prompt, from.prompt_count, "prompt");
     std::erase_if(history, [](TokenId id) { return id < 0; });
 
     std::vector<float> scores = copy_of(logits, count, "logits");
+    const Request checked{.prompt = {0}, .sampling = sampling, .logit_bias = bias_of(from)};
+    check_request(checked, {.logits_width = static_cast<int>(count), .embedding_rows = 1}, 1);
+    for (const auto& [biased, bias] : checked.logit_bias) scores[biased] += bias;
     if (std::ranges::none_of(scores, [](float x) { return std::isfinite(x); }) ||
         std::ranges::count(scores, INFINITY) > 0) {
       fail(ErrorKind::invalid_argument, "the logits must have a finite largest value");

@@ -72,6 +72,13 @@ nybble_status nybble_detokenize(const nybble_tokenizer* tokenizer, const nybble_
   });
 }
 
+nybble_status nybble_token_bytes(const nybble_tokenizer* tokenizer, nybble_token token,
+                                 nybble_text** result) {
+  return produce(result, [&] {
+    return make_text({.text = tokenizer_of(tokenizer).token_bytes(token), .ids = {token}});
+  });
+}
+
 bool nybble_has_chat_template(const nybble_tokenizer* tokenizer) {
   return tokenizer && tokenizer->tokenizer.has_chat_template();
 }
