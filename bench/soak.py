@@ -19,12 +19,13 @@ from server_process import PATIENCE_SECONDS, metrics, serving
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
 # A small cache, which the first requests fill and all the others fight over.
-FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 56)
+FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 60)
 WORDS = ["sky", "sea", "tree", "stone", "river", "cloud", "night", "bread", "lamp", "é", "猫"]
 SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
 STAGES = 10
 # From the second stage on: by then the cache and the allocator's pools are full.
 MOST_GROWTH = 0.02
+BUSY = "got 429, and tried again"
 HELD = ("requests_in_flight", "sequences_running", "sequences_waiting", "cache_used_tokens")
 
 
@@ -81,13 +82,15 @@ def leave_early(connection: socket.socket, rng: random.Random) -> str:
     return "left while reading"
 
 
-def outcome_of(connection: socket.socket, request: bytes, malformed: bool) -> str:
-    connection.sendall(request)
+def stay(connection: socket.socket, rng: random.Random) -> str:
+    malformed = rng.random() < 0.15
+    tokens = rng.randint(1, 8)
+    connection.sendall(malformed_request(rng) if malformed else ordinary_request(rng, tokens))
     with closing(HTTPResponse(connection)) as response:
         response.begin()
         body = response.read()
     if response.status == 429 and response.getheader("Retry-After"):
-        return "429"
+        return BUSY
     failed = body.rstrip().rpartition(b"\n")[2].removeprefix(b"data: ").startswith(b'{"error"')
     if malformed and failed and 400 <= response.status < 500:
         return "refused as malformed"
@@ -96,22 +99,18 @@ def outcome_of(connection: socket.socket, request: bytes, malformed: bool) -> st
     return f"WRONG: {response.status} {body[-200:]!r}"
 
 
-def one_request(port: int, seed: int) -> str:
-    rng = random.Random(seed)
-    try:
-        with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
-            if seed % 3 == 0:
-                return leave_early(connection, rng)
-            malformed = rng.random() < 0.15
-            request = (
-                malformed_request(rng) if malformed else ordinary_request(rng, rng.randint(1, 8))
-            )
-            outcome = outcome_of(connection, request, malformed)
-    except (OSError, HTTPException) as error:
-        return f"WRONG: {error!r}"
-    if outcome == "429":
-        time.sleep(1)  # as it was told to
-    return outcome
+def one_request(port: int, seed: int) -> list[str]:
+    """The outcome of each try."""
+    outcomes: list[str] = []
+    while not outcomes or outcomes[-1] == BUSY:
+        time.sleep(1 if outcomes else 0)  # as Retry-After says
+        rng = random.Random(seed)
+        try:
+            with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
+                outcomes.append((stay if seed % 3 else leave_early)(connection, rng))
+        except (OSError, HTTPException) as error:
+            outcomes.append(f"WRONG: {error!r}")
+    return outcomes
 
 
 def settled_metrics(port: int) -> dict[str, float]:
@@ -143,11 +142,10 @@ def main() -> None:
     ):
         for stage in range(STAGES):
             seeds = range(stage, options.requests, STAGES)
-            outcomes.update(clients.map(lambda seed: one_request(port, seed), seeds))
+            for tries in clients.map(lambda seed: one_request(port, seed), seeds):
+                outcomes.update(tries)
             sizes.append(settled_metrics(port)["process_resident_memory_bytes"])
-            print(
-                f"{outcomes.total()} requests: {sizes[-1] / 1e6:.1f} MB, no page held", flush=True
-            )
+            print(f"stage {stage + 1}: {sizes[-1] / 1e6:.1f} MB, no page held", flush=True)
     for outcome, count in outcomes.most_common():
         print(f"{count:6} {outcome}")
     growth = max(sizes[1:]) / sizes[1] - 1

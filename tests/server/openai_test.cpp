@@ -260,6 +260,9 @@ TEST_F(OpenAi, NamesTheFieldThatIsWrong) {
       {image("data:image/png;base64,AAAA"), "messages[0].content[0].image_url.url"},
       {R"("response_format": {"type": "xml"})", "response_format.type"},
       {R"("tool_choice": "required")", "tools"},
+      {message("\"tool_calls\": " +
+               Json(std::vector<Json>(257, {{"function", {{"name", "f"}}}})).dump()),
+       "messages[0].tool_calls"},
       {R"("tools": [{"type": "web_search"}])", "tools[0].type"},
       {R"("tool_choice": {"type": "function", "function": {"name": "f"}})", "tool_choice"},
       {fmt::format(R"("model": "thinker", {})", kTwoTools), "tools"},

@@ -13,7 +13,7 @@
 namespace nybble::server {
 namespace {
 
-constexpr std::size_t kMaxListedImages = 256;
+constexpr std::size_t kMaxListed = 256;  // images or tool calls of one message
 
 // A template makes its markers from the role, so that is no place for a client's own words.
 std::string read_role(const Fields& message) {
@@ -54,17 +54,12 @@ Json simplest_content(Json parts) {
   return text;
 }
 
-// Templates want an object, and OpenAI sends its text. Arguments that a reply's length cut short
-// stay text.
+// An object or its text, which the tokenizer reads.
 Json read_arguments(const Fields& function) {
   const Json* given = function.find("arguments");
   if (given == nullptr || !given->is_string()) return function.object("arguments").json();
-  const auto& text = given->get_ref<const std::string&>();
-  try {
-    return text.empty() ? Json::object() : parse_limited(text, function.path_of("arguments"));
-  } catch (const Refusal&) {
-    return text;
-  }
+  check_json_extent(given->get_ref<const std::string&>(), function.path_of("arguments"));
+  return *given;
 }
 
 std::string function_name(const Fields& tool) {
@@ -101,7 +96,7 @@ ToolChoice read_tool_choice(const Fields& body) {
 
 std::vector<Image> read_image_list(const Fields& owner, const Offer& offer) {
   std::vector<Image> images;
-  for (const std::string& base64 : owner.texts("images", kMaxListedImages)) {
+  for (const std::string& base64 : owner.texts("images", kMaxListed)) {
     images.push_back(read_image(base64, offer, owner, "images"));
   }
   return images;
@@ -181,35 +176,30 @@ Json ChatInput::read_content(const Fields& message) {
   return simplest_content(std::move(parts));
 }
 
-// Some templates need an id, and others the function's name in its result. Ollama's clients leave
-// out the first and OpenAI's the second, so both are filled in.
 Json ChatInput::read_tool_calls(const Fields& message) {
   Json calls = Json::array();
   for (const Fields& call : message.objects("tool_calls")) {
-    if (calls.empty()) open_calls_.clear();
+    if (calls.size() == kMaxListed) {
+      message.reject("tool_calls", fmt::format("a list of at most {}", kMaxListed));
+    }
     const std::string name = function_name(call);
-    const std::string id = call.text("id").value_or(fmt::format("call{:05}", calls_++));
-    open_calls_.emplace_back(id, name);
     calls.push_back(
-        {{"id", id},
-         {"type", "function"},
-         {"function", {{"name", name}, {"arguments", read_arguments(call.object("function"))}}}});
+        {{"function", {{"name", name}, {"arguments", read_arguments(call.object("function"))}}}});
+    if (const auto id = call.text("id")) {
+      calls.back()["id"] = *id;
+      called_[*id] = name;
+    }
   }
   return calls;
 }
 
-void ChatInput::match_tool_result(const Fields& message, Json& result) {
-  const std::optional<std::string> id = message.text("tool_call_id");
-  const std::optional<std::string> name = message.text("tool_name");
-  if (id) result["tool_call_id"] = *id;
-  if (name) result["name"] = *name;
-  const auto call = std::ranges::find_if(open_calls_, [&](const auto& open) {
-    return id ? open.first == *id : !name || open.second == *name;
-  });
-  if (call == open_calls_.end()) return;
-  result["tool_call_id"] = call->first;
-  result["name"] = call->second;
-  open_calls_.erase(call);
+// Some templates want the function's name, which OpenAI's clients leave out.
+void ChatInput::match_tool_result(const Fields& message, Json& result) const {
+  if (const auto id = message.text("tool_call_id")) {
+    result["tool_call_id"] = *id;
+    if (const auto call = called_.find(*id); call != called_.end()) result["name"] = call->second;
+  }
+  if (const auto name = message.text("tool_name")) result["name"] = *name;
 }
 
 void ChatInput::read_tools(const Fields& body) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "server/routes/call.h"
@@ -31,7 +31,7 @@ class ChatInput {
   void read_message(const Fields& message);
   Json read_content(const Fields& message);
   Json read_tool_calls(const Fields& message);
-  void match_tool_result(const Fields& message, Json& result);
+  void match_tool_result(const Fields& message, Json& result) const;
   void read_tools(const Fields& body);
 
   const Offer& offer_;
@@ -39,9 +39,7 @@ class ChatInput {
   Json messages_ = Json::array();
   Json variables_ = Json::object();
   std::vector<Image> images_;
-  // The ids and names of the last message's tool calls that have no result yet.
-  std::vector<std::pair<std::string, std::string>> open_calls_;
-  int calls_ = 0;
+  std::map<std::string, std::string> called_;  // the functions' names, by their calls' ids
 };
 
 // Ollama's "images": a list of files in base64.

@@ -10,8 +10,24 @@
 namespace nybble::server {
 namespace {
 
-// Before any of it is built: a few megabytes of text can be gigabytes, or minutes, of values.
-void check_extent(std::string_view text, std::string_view source) {
+std::string describe_value(const Json* value) {
+  if (value == nullptr) return "missing";
+  if (value->is_string()) return excerpt(value->get_ref<const std::string&>());
+  if (value->is_array()) return fmt::format("a list of {}", value->size());
+  return value->is_object() ? "an object" : value->dump();
+}
+
+[[noreturn]] void reject_value(const std::string& path, std::string_view wanted,
+                               const Json* value) {
+  throw Refusal(400,
+                fmt::format("{} must be {}, but is {}", path.empty() ? "the body" : path, wanted,
+                            describe_value(value)),
+                path, value == nullptr ? "missing_required_parameter" : "invalid_value");
+}
+
+}  // namespace
+
+void check_json_extent(std::string_view text, std::string_view source) {
   const auto over = [&](std::size_t count, std::size_t limit, std::string_view what) {
     if (count <= limit) return;
     throw Refusal(400, fmt::format("{} is over the limit of {} {}", source, limit, what));
@@ -34,25 +50,8 @@ void check_extent(std::string_view text, std::string_view source) {
   }
 }
 
-std::string describe_value(const Json* value) {
-  if (value == nullptr) return "missing";
-  if (value->is_string()) return excerpt(value->get_ref<const std::string&>());
-  if (value->is_array()) return fmt::format("a list of {}", value->size());
-  return value->is_object() ? "an object" : value->dump();
-}
-
-[[noreturn]] void reject_value(const std::string& path, std::string_view wanted,
-                               const Json* value) {
-  throw Refusal(400,
-                fmt::format("{} must be {}, but is {}", path.empty() ? "the body" : path, wanted,
-                            describe_value(value)),
-                path, value == nullptr ? "missing_required_parameter" : "invalid_value");
-}
-
-}  // namespace
-
 Json parse_limited(std::string_view text, std::string_view source) {
-  check_extent(text, source);
+  check_json_extent(text, source);
   try {
     return parse_ordered_json(text, source);
   } catch (const Error& error) {

@@ -17,7 +17,9 @@ inline constexpr std::size_t kMaxBodyDepth = 64;
 inline constexpr std::size_t kMaxBodyValues = 500'000;
 inline constexpr std::size_t kMaxObjectKeys = 4096;  // keeping their order costs their square
 
-// Throws a Refusal that names `source`.
+// Both throw a Refusal that names `source`. The limits hold before any value is built: a few
+// megabytes of text can be gigabytes, or minutes, of them.
+void check_json_extent(std::string_view text, std::string_view source);
 Json parse_limited(std::string_view text, std::string_view source);
 
 // One line. Bytes that are not UTF-8, such as half a character in a token, become U+FFFD.

@@ -36,7 +36,6 @@ Json summary_json(const Summary& summary, int dropped_messages);
 
 std::string random_letters(int count);
 
-// Nine letters and digits: Mistral's templates refuse any other when it is sent back.
-inline std::string new_call_id() { return random_letters(9); }
+inline std::string new_call_id() { return "call_" + random_letters(24); }
 
 }  // namespace nybble::server
