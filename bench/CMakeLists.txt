@@ -4,3 +4,6 @@ target_link_libraries(handover_bench PRIVATE nybble_engine nybble_cpu nybble_ope
 
 add_executable(compression_bench compression.cpp)
 target_link_libraries(compression_bench PRIVATE nybble_api)
+
+add_executable(masks_bench masks.cpp)
+target_link_libraries(masks_bench PRIVATE nybble_api)

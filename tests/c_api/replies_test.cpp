@@ -18,7 +18,8 @@ class CReplies : public ::testing::Test {
       "model": {"type": "BPE", "merges": [], "vocab": {"a": 0, "<think>": 1, "</think>": 2,
         "<tool_call>": 3, "{\"name\": \"f\", \"arguments\": {}}": 4, "</tool_call>": 5, "7": 6}}})");
     write_file(folder_ / "model/chat_template.jinja", "{{ tools }}<tool_call>");
-    ASSERT_EQ(nybble_model_load(source.c_str(), nullptr, &model_), NYBBLE_OK) << nybble_last_error();
+    ASSERT_EQ(nybble_model_load(source.c_str(), nullptr, &model_), NYBBLE_OK)
+        << nybble_last_error();
     nybble_request_init(&request_, sizeof request_);
     request_.prompt = prompt_.data();
     request_.prompt_count = 1;
@@ -91,7 +92,8 @@ TEST_F(CReplies, TokenBytesAndSampling) {
   EXPECT_EQ(nybble_sample(logits.data(), logits.size(), &request_, &token), NYBBLE_OK);
   EXPECT_EQ(token, 1);
   request_.presence_penalty = 1;
-  EXPECT_EQ(nybble_sample(logits.data(), logits.size(), &request_, &token), NYBBLE_ERROR_UNSUPPORTED);
+  EXPECT_EQ(nybble_sample(logits.data(), logits.size(), &request_, &token),
+            NYBBLE_ERROR_UNSUPPORTED);
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ target_compile_options(fuzz_replay PRIVATE -O0)
 target_link_libraries(fuzz_replay PRIVATE nybble_base)
 
 nybble_fuzzer(jinja nybble_text)
+nybble_fuzzer(schema nybble_text)
 nybble_fuzzer(tokenizer nybble_text)
 nybble_fuzzer(safetensors nybble_checkpoint)
 nybble_fuzzer(torch nybble_checkpoint)

@@ -134,7 +134,7 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByName) {
       {R"({"pattern": "(a)\\1"})", "has \\1"},
       {R"({"pattern": "[a"})", "ends too early"},
       {R"({"pattern": "((a{999}){999}){999}"})", "steps"},
-{R"({"minLength": 60000})", "states"},
+      {R"({"minLength": 60000})", "states"},
       {R"({"$ref": "other.json"})", "leaves the schema"},
       {R"({"$ref": "#/none"})", "points to nothing"},
       {R"({"type": "text"})", "no type \"text\""},
