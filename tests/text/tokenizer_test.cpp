@@ -43,7 +43,7 @@ std::string model(const std::string& settings = "") {
          R"("vocab":{)" + vocabulary + "}}";
 }
 
-class TokenizerTest : public testing::Test {
+class TokenizerTest : public ::testing::Test {
  protected:
   void SetUp() override { fs::create_directories(folder_); }
   void TearDown() override { fs::remove_all(folder_); }
@@ -89,11 +89,11 @@ testing::AssertionResult fails_with(const std::string& words, const Work& work) 
     work();
   } catch (const Error& error) {
     if (std::string(error.what()).find(words) != std::string::npos) {
-      return testing::AssertionSuccess();
+      return ::testing::AssertionSuccess();
     }
-    return testing::AssertionFailure() << "wanted " << words << " in: " << error.what();
+    return ::testing::AssertionFailure() << "wanted " << words << " in: " << error.what();
   }
-  return testing::AssertionFailure() << "no error about " << words;
+  return ::testing::AssertionFailure() << "no error about " << words;
 }
 
 std::string split_on(const std::string& regex) {
