@@ -28,7 +28,8 @@ AttentionRunner::AttentionRunner(const Kernels& kernels, ThreadPool& pool, const
       pool_(pool),
       sizes_(sizes(graph, options)),
       scratch_(sizeof(float) * sizes_.thread_floats() * pool.threads()),
-      split_(sizeof(float) * sizes_.split_floats) {
+      split_(sizeof(float) * sizes_.split_floats),
+      prepared_(pool.threads()) {
   chunks_.reserve(options.limits.rows);
 }
 
@@ -167,15 +168,18 @@ void AttentionRunner::run_split(const Call& call) {
   };
 
   const int segments = chunks_.back().segments_before + chunks_.back().segments;
+  std::ranges::fill(prepared_, Prepared{});
   pool_.for_ranges(segments * heads, 1, [&](int begin, int end, int thread) {
-    Queries queries;
+    Prepared& prepared = prepared_[thread];
     for (int task = begin; task < end; ++task) {
       const int head = task / segments;
       const Chunk* chunk = &chunks_.back();
       while (chunk->segments_before > task % segments) --chunk;
       const int segment = task % segments - chunk->segments_before;
-      if (task == begin || segment == 0) queries = prepared_queries(call, *chunk, head, thread);
-      kernels_.attend(queries, segment_of(call, *chunk, head, segment), false,
+      if (prepared.first_task != task - segment) {
+        prepared = {task - segment, prepared_queries(call, *chunk, head, thread)};
+      }
+      kernels_.attend(prepared.queries, segment_of(call, *chunk, head, segment), false,
                       {split_partials(*chunk, head, segment), stride}, scratch(thread));
     }
   });

@@ -43,6 +43,12 @@ class AttentionRunner {
     int partials_before = 0;  // their tokens x segments
   };
 
+  // The queries in a thread's scratch, while the context is split.
+  struct alignas(64) Prepared {
+    int first_task = -1;  // of those that have these queries
+    Queries queries;
+  };
+
   struct Sizes {
     std::size_t kernel_floats = 0;
     std::size_t partial_floats = 0;
@@ -71,6 +77,7 @@ class AttentionRunner {
   Buffer scratch_;  // per thread: the kernel's scratch, then one task's partials and queries
   Buffer split_;    // chunk by key head by segment by query
   std::vector<Chunk> chunks_;
+  std::vector<Prepared> prepared_;  // by thread
 };
 
 }  // namespace nybble::cpu

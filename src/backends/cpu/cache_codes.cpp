@@ -8,6 +8,8 @@
 
 #include "base/half.h"
 #include "base/unaligned.h"
+#include "quant/encoding.h"
+#include "quant/hadamard.h"
 
 namespace nybble::cpu {
 namespace {
@@ -23,33 +25,31 @@ constexpr std::array<float, 64> kChannelSigns = [] {
 
 void flip_signs(float* values, int count) {
   for (int first = 0; first < count; first += 16) {
+    const float* signs = &kChannelSigns[first % 64];
 #pragma omp simd
-    for (int i = 0; i < 16; ++i) values[first + i] *= kChannelSigns[first % 64 + i];
+    for (int i = 0; i < 16; ++i) values[first + i] *= signs[i];
   }
 }
 
 // The orthonormal Hadamard transform, which is its own inverse, of a power of two from 16 up.
 void hadamard_of_head(float* values, int count) {
-  const float gain = 1 / std::sqrt(static_cast<float>(count));
-#pragma omp simd
-  for (int i = 0; i < count; i += 4) {
-    const float a = values[i] + values[i + 1];
-    const float b = values[i] - values[i + 1];
-    const float c = values[i + 2] + values[i + 3];
-    const float d = values[i + 2] - values[i + 3];
-    values[i] = (a + c) * gain;
-    values[i + 1] = (b + d) * gain;
-    values[i + 2] = (a - c) * gain;
-    values[i + 3] = (b - d) * gain;
+  constexpr float kRootHalf = 0.707106781F;
+  static const Hadamard of_blocks = hadamard_for(preferred_isa());
+  if (count < kBlockColumns) {  // followed by zeros, it comes out twice
+    std::array<float, kBlockColumns> block{};
+    std::copy_n(values, count, block.begin());
+    of_blocks(block);
+    for (int i = 0; i < count; ++i) values[i] = block[i] * (2 * kRootHalf);
+    return;
   }
-  for (int distance = 4; distance < count; distance *= 2) {
-    for (int pair = 0; pair < count / 2; pair += 4) {
-      float* low = values + pair + (pair & -distance);
+  of_blocks({values, static_cast<std::size_t>(count)});
+  for (int distance = kBlockColumns; distance < count; distance *= 2) {
+    for (float* low = values; low < values + count; low += 2 * distance) {
 #pragma omp simd
-      for (int i = 0; i < 4; ++i) {
+      for (int i = 0; i < distance; ++i) {
         const float high = low[distance + i];
-        low[distance + i] = low[i] - high;
-        low[i] += high;
+        low[distance + i] = (low[i] - high) * kRootHalf;
+        low[i] = (low[i] + high) * kRootHalf;
       }
     }
   }
@@ -115,9 +115,19 @@ class SlotBytes {
     for (int i = 0; i < count; ++i) largest = std::max(largest, std::fabs(values[i]));
     const float step = store_scale(largest / top);
     const float inverse = largest > 1e-30F ? 1 / step : 0;
-    for (int i = 0; i < count; ++i) {
-      const float x = std::clamp(values[i] * inverse, -top, top);
-      *element(i) = integers ? nearest_integer(x) : nearest_fp8(x);
+    for (int first = 0; first < count; first += 16) {
+      const float* x = values + first;
+      Codes codes;
+      // A scale that was rounded down takes the largest value just past the top.
+      if (integers) {
+#pragma omp simd
+        for (int i = 0; i < 16; ++i)
+          codes[i] = std::clamp(nearest_integer(x[i] * inverse), -127, 127);
+      } else {
+#pragma omp simd
+        for (int i = 0; i < 16; ++i) codes[i] = nearest_fp8(x[i] * inverse);
+      }
+      scatter(codes, first);
     }
   }
 
@@ -129,15 +139,28 @@ class SlotBytes {
   }
 
  private:
-  static std::byte nearest_integer(float x) {
-    return static_cast<std::byte>(std::bit_cast<std::uint32_t>(x + 12582912.0F) & 0xFFU);
+  using Codes = std::array<int, 16>;
+
+  static int nearest_integer(float x) {
+    constexpr float kRounder = 12582912;  // leaves the integer in the low bits
+    return std::bit_cast<int>(x + kRounder) - std::bit_cast<int>(kRounder);
   }
-  static std::byte nearest_fp8(float x) {
-    const unsigned half = to_half(x);
-    const unsigned magnitude = ((half & 0x7FFFU) + (1U << (kFp8Shift - 1))) >> kFp8Shift;
-    return static_cast<std::byte>((half >> 8 & 0x80U) | magnitude);
+  static int nearest_fp8(float x) {
+    const int half = to_half(x);
+    const int magnitude = ((half & 0x7FFF) + (1 << (kFp8Shift - 1))) >> kFp8Shift;
+    return (half >> 8 & 0x80) | (magnitude < 127 ? magnitude : 127);
   }
   static int nibble_shift(int channel) { return channel / 16 % 2 * 4; }
+
+  // Writes the bytes of the 16 channels from `first`.
+  void scatter(const Codes& codes, int first) const {
+    const std::size_t one = strides_[0];
+    const std::size_t four = strides_[1];
+    std::byte* to = element(first);
+    for (int i = 0; i < 16; i += 4, to += four) {
+      for (int k = 0; k < 4; ++k) to[k * one] = static_cast<std::byte>(codes[i + k]);
+    }
+  }
 
   float store_scale(float step) const {
     store_unaligned(scale(), to_bfloat(step));
@@ -150,21 +173,25 @@ class SlotBytes {
     constexpr float kLevelsPerDeviation = 46.5F;
     const int count = channels();
     float energy = 0;
+#pragma omp simd reduction(+ : energy)
     for (int i = 0; i < count; ++i) energy += values[i] * values[i];
     const float inverse =
         energy > 1e-30F ? kLevelsPerDeviation / std::sqrt(energy / static_cast<float>(count)) : 0;
     float overlap = 0;
-    for (int i = 0; i < count; ++i) {
-      const float twice = 2 * std::fabs(values[i]) * inverse;
-      int above = 0;
-      for (int k = 8; k < 15; ++k) {
-        above += twice > static_cast<float>(kNibbleLevels[k] + kNibbleLevels[k + 1]) ? 1 : 0;
+    Codes both{};
+    for (int first = 0; first < count; first += 16) {
+      const float* x = values + first;
+      Codes above{};
+      for (int k = 0; k < 15; ++k) {
+        const float border = static_cast<float>(kNibbleLevels[k] + kNibbleLevels[k + 1]) / 2;
+#pragma omp simd
+        for (int i = 0; i < 16; ++i) above[i] += x[i] * inverse > border ? 1 : 0;
       }
-      const int code = values[i] < 0 ? 7 - above : 8 + above;
-      overlap += values[i] * static_cast<float>(kNibbleLevels[code]);
-      std::byte& both = *element(i);
-      both = nibble_shift(i) == 0 ? static_cast<std::byte>(code)
-                                  : both | static_cast<std::byte>(code << 4);
+      for (int i = 0; i < 16; ++i) {
+        overlap += x[i] * static_cast<float>(kNibbleLevels[above[i]]);
+        both[i] = nibble_shift(first) == 0 ? above[i] : both[i] | above[i] << 4;
+      }
+      scatter(both, first);
     }
     store_scale(inverse > 0 ? energy / overlap : 0);
   }

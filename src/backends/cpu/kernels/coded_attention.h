@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "backends/cpu/cache_codes.h"
 #include "backends/cpu/kernels/float_attention.h"
 
@@ -16,29 +18,25 @@ struct CodedPair {
 
 // AVX2 adds a tile's products in two halves of 16 bits, each with one pair of bytes from every
 // step. A code is at most 127, so the eight other factors may come to 258, less what rounding adds.
-// Two factors of a byte with a centre may come to 128. Every instruction set keeps to these limits,
-// and so rounds alike.
+// Against a pair of bytes with a centre, each may be 64. Every instruction set keeps to these
+// limits, and so rounds alike.
 inline constexpr float kMostInEight = 254;
-inline constexpr float kMostInPair = 127;
+inline constexpr float kMostInOne = 64;
 
 template <typename S>
-void code_query(const float* channels, int count, CodedPair* out) {
+void code_query(const float* channels, int count, float factor, CodedPair* out) {
   using F = Floats<S>;
+  static constexpr float kFirstPairs[kLanes] = {1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0};
   for (int first = 0; first < count; first += 2 * kLanes, ++out) {
     F scaled[2] = {F::all(0), F::all(0)};
     for (int half = 0; half < 2 && first + half * kLanes < count; ++half) {
       const F x = F::load(channels + first + half * kLanes);
-      float sizes[kLanes];
-      abs(x).store(sizes);
-      float eights[2] = {0, 0};
-      float scale = 1e-30F;
-      for (int i = 0; i < kLanes; i += 2) {
-        const float pair = sizes[i] + sizes[i + 1];
-        eights[i / 2 % 2] += pair;
-        scale = pair * (1 / kMostInPair) > scale ? pair * (1 / kMostInPair) : scale;
-      }
-      const float eight = (eights[0] > eights[1] ? eights[0] : eights[1]) * (1 / kMostInEight);
-      out->scales[half] = scale = eight > scale ? eight : scale;
+      const F even = abs(x) * F::load(kFirstPairs);
+      const F eight = max(F::all(even.sum()), F::all((abs(x) - even).sum()));
+      const float scale = max(max(abs(x) * F::all(1 / kMostInOne), F::all(1e-30F)),
+                              eight * F::all(1 / kMostInEight))
+                              .largest();
+      out->scales[half] = scale * factor;
       scaled[half] = x * F::all(1 / scale);
     }
     const PairSums sums = S::round_codes(scaled[0].part, scaled[1].part, out->codes);
@@ -50,20 +48,21 @@ void code_query(const float* channels, int count, CodedPair* out) {
 
 template <typename S>
 void prepare(const Queries& queries, float* scratch) {
-  using F = Floats<S>;
   const HeadCache& cache = queries.cache;
   if (!is_quantized(cache.type)) return;
   const Segment any;
   const SegmentView<S> view{queries, any};
   const int padded = padded_head(cache.head_size);
-  const float factor = queries.scale * kLog2E;
   for (int index = 0; index < view.total(); ++index) {
     const float* query = view.query(index);
     float* out = queries.prepared + index * prepared_query(cache.head_size);
-    float* mixed = cache.type == CacheType::fp8 ? out : scratch;
-    mix_without_exact(cache, query, mixed);
-    for (int i = 0; i < padded; i += kLanes) (F::load(mixed + i) * F::all(factor)).store(mixed + i);
-    if (mixed != out) code_query<S>(mixed, padded, reinterpret_cast<CodedPair*>(out));
+    // A query that is not finite must spoil its scores, as it does against floats.
+    const float factor = mix_without_exact(cache, query, scratch) ? queries.scale * kLog2E : NAN;
+    if (cache.type == CacheType::fp8) {
+      scale_values<S>(scratch, factor, padded, out);
+    } else {
+      code_query<S>(scratch, padded, factor, reinterpret_cast<CodedPair*>(out));
+    }
     for (int i = 0; i < cache.exact; ++i) out[padded + i] = query[cache.exact_channels[i]] * factor;
   }
 }
@@ -214,33 +213,52 @@ struct IntegerProducts {
     return tile;
   }
 
-  // sums[r][16] += the tile times one half of x[r], whose rows are `x_stride` bytes apart
+  struct Dots {
+    typename Dot::Sum part[F::kParts];
+  };
+
+  template <bool kKeys>
+  static NYBBLE_INLINE Dots dot(const Tile& tile, const CodedPair& x, int half) {
+    Dots dots;
+    NYBBLE_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      const Bytes four = S::broadcast_four(x.codes + half * kLanes + 4 * step);
+      NYBBLE_UNROLL
+      for (int part = 0; part < F::kParts; ++part) {
+        const Bytes& left = kKeys ? tile.at[step][part] : four;
+        const Bytes& right = kKeys ? four : tile.at[step][part];
+        typename Dot::Sum& sum = dots.part[part];
+        if constexpr (!kKeys && requires { Dot::first(left, right); }) {
+          sum = step == 0 ? Dot::first(left, right) : Dot::add(sum, left, right);
+        } else {
+          sum = Dot::add(step == 0 ? Dot::start(kKeys ? x.starts[half] : 0) : sum, left, right);
+        }
+      }
+    }
+    return dots;
+  }
+
+  // sums[r][16] += the tile times one half of x[r], whose rows are `x_stride` bytes apart. A row's
+  // float steps come after the next row's products, or they would fill the queues while they wait.
   template <bool kKeys, bool kFresh>
   static NYBBLE_INLINE void multiply(const Tile& tile, const CodedPair* x, std::size_t x_stride,
                                      int half, int rows, Rows sums) {
-    const auto* row = reinterpret_cast<const std::byte*>(x);
-    for (int r = 0; r < rows; ++r, row += x_stride, sums.data += sums.stride) {
-      const CodedPair& pair = *reinterpret_cast<const CodedPair*>(row);
-      typename Dot::Sum dots[F::kParts];
-      NYBBLE_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        const Bytes four = S::broadcast_four(pair.codes + half * kLanes + 4 * step);
-        NYBBLE_UNROLL
-        for (int part = 0; part < F::kParts; ++part) {
-          const Bytes& left = kKeys ? tile.at[step][part] : four;
-          const Bytes& right = kKeys ? four : tile.at[step][part];
-          if constexpr (!kKeys && requires { Dot::first(left, right); }) {
-            dots[part] = step == 0 ? Dot::first(left, right) : Dot::add(dots[part], left, right);
-          } else {
-            if (step == 0) dots[part] = Dot::start(kKeys ? pair.starts[half] : 0);
-            dots[part] = Dot::add(dots[part], left, right);
-          }
-        }
-      }
-      const F products = F::each([&](int part) NYBBLE_LAMBDA { return Dot::finish(dots[part]); });
-      const F scale = F::all(pair.scales[half]);
+    const auto finish = [&](const Dots& dots) NYBBLE_LAMBDA {
+      const F products =
+          F::each([&](int part) NYBBLE_LAMBDA { return Dot::finish(dots.part[part]); });
+      const F scale = F::all(x->scales[half]);
       (kFresh ? products * scale : fma(products, scale, F::load(sums.data))).store(sums.data);
+    };
+    Dots waiting = dot<kKeys>(tile, *x, half);
+    for (int r = 1; r < rows; ++r, sums.data += sums.stride) {
+      const auto* next =
+          reinterpret_cast<const CodedPair*>(reinterpret_cast<const std::byte*>(x) + x_stride);
+      const Dots dots = dot<kKeys>(tile, *next, half);
+      finish(waiting);
+      waiting = dots;
+      x = next;
     }
+    finish(waiting);
   }
 
   // The first queries fetch the same bytes of an upcoming page as they read of this one.
