@@ -141,6 +141,8 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
 void add_draft_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--draft", "MODEL", load.draft, "A small model of the family, to guess ahead");
   command.add_flag("--speculative", load.speculative, "A 4-bit copy of the model guesses ahead");
+  command.add_flag("--coarse-head", load.coarse_head,
+                   "Scores all tokens roughly, and only the likeliest exactly");
 }
 
 CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/low_bit.h"
 #include "api/model_state.h"
+#include "backends/cpu/coarse_head.h"
+#include "backends/cpu/kv_cache.h"
 #include "backends/cpu/machine_limits.h"
 #include "base/error.h"
 #include "base/isa.h"
@@ -13,6 +16,7 @@ namespace nybble {
 
 WorkloadCost workload_cost(const Model& model, const Workload& workload) {
   const Graph& graph = Model::State::of(model).graph;
+  const CompileOptions& compile = Model::State::of(model).compile;
   WorkloadCost cost;
   for (const Node& node : graph.nodes) {
     // A prompt has one picked row: its last.
@@ -33,14 +37,21 @@ WorkloadCost workload_cost(const Model& model, const Workload& workload) {
     }
   }
 
+  if (compile.coarse_head) {
+    const Weight& head = output_head(graph);
+    cost.decode_bytes +=
+        static_cast<double>(cpu::CoarseHead::bytes_read(head, workload.sequences)) -
+        static_cast<double>(packed_bytes(head.encoding(), head.rows(), head.columns()));
+  }
+
   const double mean_length = workload.prompt_tokens + (workload.output_tokens / 2.0);
-  const double key_and_value_bytes = model.info().kv_cache == "f32" ? 8 : 4;
-  for (const StateSpec& state : graph.states) {
+  for (const cpu::CachedState& cached : cpu::cached_states(graph, compile.cache)) {
+    const StateSpec& state = cached.spec;
     const double slots = state.kind == StateKind::windowed
                              ? std::min<double>(mean_length, state.window)
                              : mean_length;
-    cost.decode_bytes +=
-        key_and_value_bytes * state.heads * state.head_size * slots * workload.sequences;
+    cost.decode_bytes += static_cast<double>(cpu::KvCache::state_bytes(cached, compile.cache)) /
+                         kPageTokens * slots * workload.sequences;
   }
   cost.decode_bytes += static_cast<double>(graph.recurrent_bytes()) * workload.sequences;
   return cost;

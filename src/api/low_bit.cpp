@@ -14,13 +14,6 @@
 namespace nybble {
 namespace {
 
-const Weight& output_head(const Graph& graph) {
-  const auto last = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [](const Node& node) {
-    return std::holds_alternative<Linear>(node.op);
-  });
-  return std::get<Linear>(last->op).weight;
-}
-
 bool is_named_by(const Graph& graph, const Weight& weight, std::string_view part) {
   return path_contains(weight.name(), part) ||
          (weight.same_as(output_head(graph)) && path_contains("lm_head", part));
@@ -63,6 +56,13 @@ void choose_for_embedding(const Graph& graph, const LoadOptions& options) {
 }
 
 }  // namespace
+
+const Weight& output_head(const Graph& graph) {
+  const auto last = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [](const Node& node) {
+    return std::holds_alternative<Linear>(node.op);
+  });
+  return std::get<Linear>(last->op).weight;
+}
 
 std::optional<Encoding> parse_low_bit(std::string_view name) {
   const std::optional<LowBit> type = find_low_bit(name);

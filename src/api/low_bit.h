@@ -33,6 +33,9 @@ void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
 void choose_encodings(const Graph& graph, std::optional<Encoding> named,
                       const LoadOptions& options = {});
 
+// The last product's.
+const Weight& output_head(const Graph& graph);
+
 // The coarsest of the layers' and the head's.
 Encoding main_encoding(const Graph& graph);
 

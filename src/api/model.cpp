@@ -103,6 +103,7 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
 
   auto state = std::make_shared<State>(State{.info = plan.info,
                                              .graph = plan.network.decoder,
+                                             .compile = plan.compile,
                                              .tokenizer = tokenizer.get(),
                                              .save_source = std::move(save_source)});
   state->engine = std::make_unique<Engine>(std::move(executor), model_engine_spec(*state, plan),

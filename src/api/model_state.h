@@ -33,6 +33,7 @@ struct Model::State {
 
   ModelInfo info;
   Graph graph;  // shares its weights with the executor
+  CompileOptions compile;
   OptionalTokenizer tokenizer;
   SaveSource save_source;
   std::unique_ptr<Engine> engine;

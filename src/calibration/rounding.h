@@ -1,9 +1,12 @@
 #pragma once
 
-#include "calibration/matrix.h"
+#include "backends/cpu/matrix.h"
 #include "quant/weight.h"
 
 namespace nybble::calibration {
+
+using cpu::Matrix;
+using cpu::View;
 
 // Rounds a matrix to its integer encoding one column at a time, from the last, and lets the columns
 // that are left make up for each error, as GPTQ does. With H = L L^T the covariance of the

@@ -5,10 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "calibration/matrix.h"
+#include "backends/cpu/matrix.h"
 #include "graph/backend.h"
 
 namespace nybble::calibration {
+
+using cpu::Matrix;
+using cpu::View;
 
 using Sequences = std::vector<std::vector<std::int32_t>>;
 
