@@ -17,12 +17,17 @@ class Nybble(Contender):
     name = "Nybble"
     cases = ("speed", "int8", "batch", "startup")
 
-    def __init__(self, program: Path) -> None:
+    def __init__(
+        self, program: Path, kv_cache: str | None = None, coarse_head: bool = False
+    ) -> None:
         self.program = program
+        self.settings = ["--kv-cache", kv_cache] if kv_cache else []
+        if coarse_head:
+            self.settings.append("--coarse-head")
         self._saved: set[Path] = set()
 
     def describe(self) -> str:
-        return run(self.program, "--version").output.strip()
+        return " ".join([run(self.program, "--version").output.strip(), *self.settings])
 
     def prepare(self, job: Job) -> Path:
         return bf16_folder(job.shape)
@@ -47,7 +52,7 @@ class Nybble(Contender):
         }
 
     def _json(self, *arguments: object) -> Any:
-        return json.loads(run(self.program, *arguments, "--json").output)
+        return json.loads(run(self.program, *arguments, *self.settings, "--json").output)
 
     def _bench(self, job: Job, threads: int, *more: object) -> Any:
         lengths = ("--prompt-tokens", job.prompt_tokens, "--output-tokens", job.output_tokens)
@@ -69,7 +74,8 @@ class Nybble(Contender):
         ids = ",".join(map(str, random_prompt(job.prompt_tokens, job.shape.vocabulary)))
 
         def first_token(model: Path) -> Finished:
-            return run(self.program, "run", page_in(model), "--prompt-ids", ids, "-n", 1, *options)
+            words = ("--prompt-ids", ids, "-n", 1, *options, *self.settings)
+            return run(self.program, "run", page_in(model), *words)
 
         plan = self._json("info", self.prepare(job), *options)["memory"]
         from_bf16 = first_token(self.prepare(job))
