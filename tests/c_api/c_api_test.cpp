@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <thread>
+#include <utility>
 
 #include "api/run_model.h"
 #include "base/half.h"
@@ -161,6 +162,24 @@ TEST_F(CApi, CompressesTheCacheAsTheCppApiDoes) {
                      .compress_cache = 33};
   EXPECT_EQ(generate().logits, run(Model::load(source_, {.threads = 1}), same).logits);
   EXPECT_NE(generate().logits, whole.logits);
+}
+
+TEST_F(CApi, ADraftChangesNoToken) {
+  request_.max_tokens = 20;
+  request_.ignore_eos = true;
+  request_.lookahead = 0;
+  nybble_model_free(std::exchange(model_, nullptr));
+  options_.low_bit = "f32";
+  options_.draft = source_.c_str();
+  ASSERT_OK(nybble_model_load(source_.c_str(), &options_, &model_));
+  EXPECT_EQ(nybble_model_info(model_)->draft, source_);
+  const Output wide = generate();
+  EXPECT_EQ(summary_.drafted_tokens, 0);
+  request_.lookahead = NYBBLE_UNSET;
+  EXPECT_EQ(generate().tokens, wide.tokens);
+  EXPECT_GT(summary_.accepted_tokens, 0);
+  request_.lookup_ngram = -2;
+  EXPECT_TRUE(failed(nybble_submit(model_, &request_, &stream_), "lookup_ngram"));
 }
 
 TEST_F(CApi, TokenizesAndRendersAChat) {

@@ -17,6 +17,7 @@
 #include "engine/speculation/prompt_lookup.h"
 #include "nybble/error.h"
 #include "support/hybrid_graph.h"
+#include "support/windowed_graph.h"
 
 namespace nybble::testing {
 namespace {
@@ -27,9 +28,10 @@ constexpr int kFewTokens = 3;  // so that a random model's text repeats in part
 constexpr Limits kCramped = {
     .rows = 37, .picked_rows = 12, .sequences = 3, .context = 300, .pages = 8};
 
-Limits with_cells(Limits limits, const Graph& graph) {
+Limits cramped_for(const Graph& graph) {
+  Limits limits = kCramped;
   limits.cells = graph.recurrent_bytes() > 0 ? 18 : 0;
-  return limits;
+  return with_window_pool(limits, graph.states);
 }
 
 EngineSpec spec_of_few_tokens(const Graph& graph) {
@@ -52,7 +54,7 @@ class Speculation : public ::testing::Test {
  protected:
   Engine make(DraftModel draft = {}) {
     const auto count = [this](const Batch&) { ++steps; };
-    return {std::make_unique<Watched>(compile_on_cpu(graph, with_cells(kCramped, graph)), count),
+    return {std::make_unique<Watched>(compile_on_cpu(graph, cramped_for(graph)), count),
             spec_of_few_tokens(graph), std::move(draft)};
   }
 
@@ -89,6 +91,9 @@ class Speculation : public ::testing::Test {
         break;
       case 3:
         request.sampling.frequency_penalty = 0.3F;
+        break;
+      case 4:
+        request.compress_cache = 40;
         break;
       default:
         break;
@@ -130,7 +135,7 @@ class Speculation : public ::testing::Test {
 
   void expect_no_drafter_changes_a_reply() {
     expect_same_replies({});
-    expect_same_replies(erring_copy(graph, with_cells(kCramped, graph), 5));
+    expect_same_replies(erring_copy(graph, cramped_for(graph), 5));
   }
 
   // Pearson's statistic for many seeded replies, against the probabilities that the logits give.
@@ -194,6 +199,11 @@ TEST_F(Speculation, ChangesNoReply) { expect_no_drafter_changes_a_reply(); }
 
 TEST_F(Speculation, RollsBackRecurrentState) {
   graph = hybrid_decoder(random, Encoding::sym_int4);
+  expect_no_drafter_changes_a_reply();
+}
+
+TEST_F(Speculation, KeepsTheWindowOfARollBack) {
+  graph = windowed_decoder(random, 20);
   expect_no_drafter_changes_a_reply();
 }
 
@@ -280,6 +290,19 @@ TEST(PromptLookup, FollowsTheLongestMatchAndStopsAtAnImage) {
   };
   EXPECT_EQ(guessed(3), (Text{4, 5}));
   EXPECT_EQ(guessed(2), (Text{6, 1, 2, 3, 6, 1}));  // of two alike the later, and on in a loop
+}
+
+TEST(PromptLookup, ResumesACopyAfterAnEdit) {
+  std::vector<RowKey> keys = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 10, 50, 1, 2, 3, 4, 5, 6, 7, 8};
+  speculation::PromptLookup lookup(speculation::kUsualNgram);
+  for (const RowKey next : {99, 10}) {
+    lookup.search(keys);
+    keys.push_back(next);
+  }
+  lookup.search(keys);
+  const auto next = lookup.guess(keys, 0).value_or(speculation::PromptLookup::Guess());
+  EXPECT_EQ(next.token, 11);
+  EXPECT_GT(next.odds, 0.5F);
 }
 
 }  // namespace

@@ -17,10 +17,10 @@ class Odds {
   }
 
   // For a step that gave no evidence. Guesses that did not pay are so tried again in time.
-  void relax() { value_ += (usual_ - value_) / (4 * kMemory); }
+  void relax() { value_ += (usual_ - value_) / (2 * kMemory); }
 
  private:
-  static constexpr float kMemory = 20;  // guesses
+  static constexpr float kMemory = 40;  // guesses
 
   float usual_;
   float value_;

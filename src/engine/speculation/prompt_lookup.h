@@ -14,7 +14,8 @@ inline constexpr int kUsualNgram = 16;
 
 // Guesses that a text goes on as it did where its last tokens occurred before. It checks each
 // prediction against the tokens that came, whether or not a step tried it, so it learns for free
-// how far to trust a match of each length in this text.
+// how far to trust a match of each length in this text. After an edit, it expects the text that was
+// being copied to resume.
 class PromptLookup {
  public:
   struct Guess {
@@ -25,7 +26,7 @@ class PromptLookup {
   // Matches at most the last `ngram` tokens.
   explicit PromptLookup(int ngram) : ngram_(ngram) {}
 
-  // Finds the longest match, and of those the latest, in one scan. `keys` only ever grow.
+  // Finds the best match, and of equal ones the latest, in one scan. `keys` only ever grow.
   void search(std::span<const RowKey> keys);
 
   // The token `ahead` places after the keys of the last search. Unset where there is no match, or
@@ -35,14 +36,26 @@ class PromptLookup {
  private:
   RowKey predicted(std::span<const RowKey> keys, int ahead) const;
   int kind(int ahead) const;
+  void learn(std::span<const RowKey> keys);
+  bool would_resume(int source) const;
 
   int ngram_;
   int length_ = 0;   // of the keys that were searched
   int source_ = 0;   // the position after the match
   int matched_ = 0;  // its tokens
-  // For matches of 1, 2, 3, 4 to 5, 6 to 8, 9 to 15 and more tokens.
-  std::array<Odds, 7> odds_{Odds(0.15F), Odds(0.25F), Odds(0.4F), Odds(0.5F),
-                            Odds(0.65F), Odds(0.8F),  Odds(0.92F)};
+  bool resumes_ = false;
+
+  // Where the last long copy broke off, in its source and in the text.
+  struct Edit {
+    int source = 0;
+    int at = 0;
+  };
+  std::optional<Edit> edit_;
+
+  // For matches of 1, 2, 3, 4 to 5, 6 to 8, 9 to 15 and more tokens; then for those that resume a
+  // copy, of 1 and of 2 to 8.
+  std::array<Odds, 9> odds_{Odds(0.15F), Odds(0.25F), Odds(0.4F), Odds(0.5F), Odds(0.65F),
+                            Odds(0.8F),  Odds(0.92F), Odds(0.6F), Odds(0.8F)};
 };
 
 }  // namespace nybble::speculation
