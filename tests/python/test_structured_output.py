@@ -15,7 +15,7 @@ import nybble
 import pydantic
 import pytest
 from core_support import CONFIG, ROOT, SMOLLM2, tiny_tensors
-from random_schemas import random_schema
+from random_schemas import count_finished, random_schema
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -67,16 +67,6 @@ def hurried(model, seed):
     size = model.info.vocabulary
     closers = [id for id in range(size) if model.token_bytes(id)[:1] in (b'"', b"]", b"}", b"<")]
     return {"temperature": 1, "seed": seed, "logit_bias": dict.fromkeys(closers, 1.5)}
-
-
-def count_finished(schemas, replies):
-    for schema, reply in zip(schemas, replies, strict=True):
-        if reply.finish_reason == "stop":
-            checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
-            jsonschema.validate(json.loads(reply.text), schema, format_checker=checker)
-    finished = sum(reply.finish_reason == "stop" for reply in replies)
-    print(f"{finished} of {len(replies)} finished")
-    return finished
 
 
 def test_every_finished_reply_to_200_random_schemas_validates(tiny):

@@ -3,6 +3,8 @@
 import base64
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import openai
@@ -20,6 +22,7 @@ from clients_support import (
     picture,
     user,
 )
+from random_schemas import count_finished, random_schema
 from served import wait_until
 
 GREEDY = {"model": "smol", "temperature": 0, "max_tokens": 24}
@@ -156,6 +159,21 @@ def test_a_pydantic_model_as_the_schema(client):
         assert stream.get_final_completion().choices[0].message.parsed == parsed
     with pytest.raises(openai.LengthFinishReasonError):
         client.chat.completions.parse(**options | {"max_tokens": 3})
+
+
+@pytest.mark.slow
+def test_every_finished_reply_to_200_random_schemas_validates(client):
+    schemas = [random_schema(seed) for seed in range(200)]
+
+    def reply(seed):
+        form = {"type": "json_schema", "json_schema": {"name": "any", "schema": schemas[seed]}}
+        options = {"response_format": form, "max_tokens": 96, "temperature": 0.7, "seed": seed}
+        ask = gathered if seed % 2 else chat
+        (choice,) = ask(client, [user("Give short JSON.")], **options).choices
+        return SimpleNamespace(text=choice.message.content, finish_reason=choice.finish_reason)
+
+    with ThreadPoolExecutor(16) as clients:
+        assert count_finished(schemas, list(clients.map(reply, range(200)))) >= 150
 
 
 def test_any_json_object(client):

@@ -1,6 +1,9 @@
 """Seeded JSON schemas, each of which some value fits."""
 
+import json
 import random
+
+import jsonschema
 
 NAMES = ["a", "id", "name", "naïve", 'q"t', "x y", "$ref", "type", "", "列"]
 PATTERNS = [
@@ -96,3 +99,14 @@ def _schema(rng, depth):
 def random_schema(seed):
     rng = random.Random(seed)
     return {**_schema(rng, 0), "$defs": {"shared": rng.choice([_number, _string])(rng)}}
+
+
+def count_finished(schemas, replies):
+    """Each reply that is finished must fit its schema."""
+    for schema, reply in zip(schemas, replies, strict=True):
+        if reply.finish_reason == "stop":
+            checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+            jsonschema.validate(json.loads(reply.text), schema, format_checker=checker)
+    finished = sum(reply.finish_reason == "stop" for reply in replies)
+    print(f"{finished} of {len(replies)} finished")
+    return finished
