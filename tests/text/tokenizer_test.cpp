@@ -84,7 +84,7 @@ class TokenizerTest : public ::testing::Test {
 };
 
 template <typename Work>
-testing::AssertionResult fails_with(const std::string& words, const Work& work) {
+::testing::AssertionResult fails_with(const std::string& words, const Work& work) {
   try {
     work();
   } catch (const Error& error) {
