@@ -181,6 +181,10 @@ fs::path companion_source(const Model::State& state, const Files& files) {
 
 ModelInfo Model::convert(const std::string& model, const fs::path& folder,
                          const LoadOptions& options) {
+  if (!options.draft.empty() || options.speculative) {
+    fail(ErrorKind::invalid_argument,
+         "a saved model holds no draft; give draft or speculative when you load it");
+  }
   check_not_source(folder, model);
   check_replaceable(folder);
   LoadPlan plan = plan_load(model, options);
