@@ -4,6 +4,7 @@
 #include <chrono>
 #include <system_error>
 
+#include "base/atomic_wait.h"
 #include "base/checked.h"
 
 #if defined(__x86_64__) || defined(_M_X64)
@@ -57,7 +58,7 @@ ThreadPool::~ThreadPool() { stop(); }
 void ThreadPool::stop() {
   stopping_ = true;
   ++wake_;
-  wake_.notify_all();
+  wake_all(wake_);
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -80,7 +81,7 @@ void ThreadPool::run(int count, int grain, const void* context, Call call) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (sleepers_ > 0) {
     ++wake_;
-    wake_.notify_all();
+    wake_all(wake_);
   }
   take_all(0);
   for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0;) relax(spins);
@@ -144,7 +145,7 @@ void ThreadPool::work(int thread) {
     if (now < sleep_at) continue;
     const int seen = wake_;
     ++sleepers_;
-    if (!has_work() && !stopping_) wake_.wait(seen);
+    if (!has_work() && !stopping_) wait_for_change(wake_, seen);
     --sleepers_;
     sleep_at = kBusy;
   }
