@@ -5,6 +5,21 @@ install(TARGETS nybble)
 install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
+# The program writes its own completions, so they cannot fall behind its options.
+list(TRANSFORM CMAKE_CROSSCOMPILING_EMULATOR REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE emulator)
+set(shells bash zsh fish powershell)
+set(scripts bash-completion/completions/nybble zsh/site-functions/_nybble
+    fish/vendor_completions.d/nybble.fish nybble/completions.ps1)
+foreach(shell script IN ZIP_LISTS shells scripts)
+  set(written ${PROJECT_BINARY_DIR}/completions.${shell})
+  install(CODE "execute_process(
+    COMMAND ${emulator} \"$<TARGET_FILE:nybble>\" completions ${shell}
+    OUTPUT_FILE \"${written}\" COMMAND_ERROR_IS_FATAL ANY)")
+  cmake_path(GET script PARENT_PATH folder)
+  cmake_path(GET script FILENAME name)
+  install(FILES ${written} DESTINATION ${CMAKE_INSTALL_DATADIR}/${folder} RENAME ${name})
+endforeach()
+
 # The component `library`. Nothing in it names the prefix, so it can be moved.
 install(TARGETS nybble_shared EXPORT nybble COMPONENT library
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

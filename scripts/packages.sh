@@ -14,6 +14,7 @@ packages_of() {
     test)
       echo chromium'|'chromium-browser chromium-driver'|'chromium-chromedriver
       echo espeak-ng libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev qemu-user
+      echo fish zsh
       if [[ $(uname -m) == x86_64 ]]; then echo g++-aarch64-linux-gnu; fi ;;
     fuzz) echo clang-19 libclang-rt-19-dev ;;
     lint) echo clang-format-19 clang-tidy-19 git ;;

@@ -12,6 +12,7 @@
 
 #include "base/text_file.h"
 #include "commands.h"
+#include "completions.h"
 #include "console.h"
 #include "serve.h"
 
@@ -407,6 +408,29 @@ void add_command(CLI::App& app, Action& chosen, const std::string& name, const s
   command.callback([=, &chosen] { chosen = [=] { execute(*arguments); }; });
 }
 
+std::vector<CommandOutline> outline_commands(const CLI::App& app) {
+  std::vector<CommandOutline> commands;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) {
+    CommandOutline outline{.name = command->get_name(), .help = command->get_description()};
+    for (const CLI::Option* option : command->get_options()) {
+      if (!option->nonpositional()) continue;
+      outline.options.push_back(
+          {.names = CLI::detail::split(option->get_name(false, true), ','),
+           .value = option->get_items_expected_max() == 0 ? "" : option->get_type_name(),
+           .help = option->get_description()});
+    }
+    commands.push_back(std::move(outline));
+  }
+  return commands;
+}
+
+void add_completions_command(CLI::App& app, Action& chosen) {
+  CLI::App& command = *app.add_subcommand("completions", "Prints a shell's script for the Tab key");
+  add_parsed(command, "SHELL", "", "bash, zsh, fish or powershell", [&](const std::string& shell) {
+    chosen = [script = completion_script(shell, outline_commands(app))] { print(script); };
+  })->required();
+}
+
 std::string command_names(CLI::App& app) {
   std::string names;
   for (const CLI::App* command : app.get_subcommands(nullptr)) {
@@ -453,6 +477,7 @@ Action parse_arguments(int count, const char* const* words) {
   add_command(app, chosen, "devices", "Lists the devices, or checks a model on them",
               declare_devices, list_devices);
   add_command(app, chosen, "bench", "Measures speed", declare_bench, bench);
+  add_completions_command(app, chosen);
 
   const auto help_hint = [&] {
     const auto parsed = app.get_subcommands();
