@@ -13,8 +13,10 @@ BUILD = build/release
 TEST_PYTHON = scripts/python.sh test
 # With this the OpenVINO tests use the test environment's wheel, and fail rather than skip without.
 TEST_OPENVINO = NYBBLE_OPENVINO=$$($(TEST_PYTHON) -c 'import sys; print(sys.prefix)')
+TEST_RELEASE = $(TEST_PYTHON) -m pytest tests/release/test_program.py
 
-.PHONY: all run test test-all test-sanitize test-threads fuzz lint format bench openvino python wheel install clean configure-tests
+.PHONY: all run test test-all test-sanitize fuzz lint format bench openvino python wheel install clean
+.PHONY: configure-tests test-threads windows test-windows smoke-windows dist test-dist
 .NOTPARALLEL:
 
 all:
@@ -41,7 +43,7 @@ wheel:
 	$(TEST_PYTHON) scripts/build_wheel.py
 
 test: SELECTION = -m "not slow"
-test-all: AFTERWARDS = scripts/transformers4.sh -m pytest tests/python/migrating && $(MAKE) test-threads
+test-all: AFTERWARDS = scripts/transformers4.sh -m pytest tests/python/migrating && $(MAKE) test-threads test-windows
 test test-all: configure-tests
 	cmake --build --preset release
 	$(TEST_OPENVINO) ctest --preset release
@@ -60,6 +62,36 @@ test-threads:
 	cmake --preset threads
 	cmake --build --preset threads
 	$$(setarch -R true && echo setarch -R) ctest --preset threads
+
+windows:
+	@scripts/packages.sh build test windows
+	cmake --preset windows
+	cmake --build build/windows --target nybble
+
+test-windows: windows
+	cmake --build build/windows
+	NYBBLE_OPENVINO=$$(scripts/windows_libraries.sh openvino)/openvino ctest --preset windows
+	NYBBLE_RELEASE=build/windows/bin/nybble.exe $(TEST_RELEASE)
+
+smoke-windows:
+	@scripts/packages.sh build windows
+	cmake --preset windows-quick -DNYBBLE_BUILD_TESTS=OFF
+	cmake --build build/windows-quick --target nybble
+	NYBBLE_RELEASE=build/windows-quick/bin/nybble.exe $(TEST_RELEASE) -m "not slow"
+
+dist: all windows
+	cmake --build $(BUILD) --target nybble_shared
+	cmake --build build/windows --target nybble_shared
+	rm -f dist/nybble-*
+	$(TEST_PYTHON) scripts/build_archive.py $(BUILD)
+	$(TEST_PYTHON) scripts/build_archive.py build/windows
+	$(TEST_PYTHON) scripts/build_wheel.py
+	$(TEST_PYTHON) scripts/build_wheel.py --windows
+
+test-dist:
+	NYBBLE_RELEASE=$$(ls dist/nybble-*.tar.gz) $(TEST_RELEASE)
+	NYBBLE_RELEASE=$$(ls dist/nybble-*.zip) $(TEST_RELEASE)
+	$(TEST_PYTHON) -m pytest tests/release/test_windows_wheel.py
 
 fuzz:
 	@scripts/fuzz.sh $(ARGS)

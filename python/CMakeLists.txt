@@ -1,11 +1,15 @@
-# The Python package: nybble/_core, and the program as nybble/bin/nybble. Both run on one shared
-# copy of the engine. `python_package` lays it out in this build folder; a wheel installs it.
+# The Python package: nybble/_core, and the program as nybble/bin/nybble. `python_package` lays it
+# out in this build folder; a wheel installs it.
 
 if(NOT SKBUILD)
   set(Python_EXECUTABLE ${NYBBLE_PYTHON})
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
-             OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
+if(MINGW AND CMAKE_CROSSCOMPILING)
+  include(${PROJECT_SOURCE_DIR}/cmake/windows/Python.cmake)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
+endif()
 execute_process(
   COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -34,29 +38,19 @@ set(layers)
 nybble_collect_layers(nybble_api)
 nybble_collect_layers(nybble_openvino)
 nybble_collect_layers(nybble_routes)
-file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-add_library(python_engine SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
-foreach(layer IN LISTS layers)
-  target_link_options(python_engine PRIVATE
-    "LINKER:--whole-archive,$<TARGET_FILE:${layer}>,--no-whole-archive")
-endforeach()
-# It binds to its own symbols, whatever else the process has loaded.
-target_link_options(python_engine PRIVATE LINKER:-Bsymbolic)
-target_link_libraries(python_engine PRIVATE ${layers})
-set_target_properties(python_engine PROPERTIES
-  OUTPUT_NAME nybble_python LIBRARY_OUTPUT_DIRECTORY ${package} EXPORT_COMPILE_COMMANDS OFF)
-
-# The layers that follow the shared engine on these link lines add nothing but their headers.
-add_executable(python_program $<TARGET_OBJECTS:nybble>)
-get_target_property(program_libraries nybble LINK_LIBRARIES)
-find_package(CLI11 REQUIRED)
-target_link_libraries(python_program PRIVATE python_engine ${program_libraries})
-set_target_properties(python_program PROPERTIES
-  OUTPUT_NAME nybble RUNTIME_OUTPUT_DIRECTORY ${package}/bin LINKER_LANGUAGE CXX
-  INSTALL_RPATH $ORIGIN/..)
+if(WIN32)
+  add_library(python_engine INTERFACE)
+  target_link_libraries(python_engine INTERFACE ${layers})
+  set(program nybble)
+  set(flavour STABLE_ABI)
+else()
+  include(SharedEngine.cmake)
+  set(program python_program)
+  set(flavour PROTECT_STACK)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core PROTECT_STACK NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core ${flavour} NB_SUPPRESS_WARNINGS ${sources})
 nybble_unity(_core)
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)  # not ours to fix
@@ -65,19 +59,11 @@ set_property(SOURCE bindings/module.cpp
   PROPERTY COMPILE_DEFINITIONS NYBBLE_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 
-foreach(target python_engine python_program _core)
-  target_link_options(${target} PRIVATE LINKER:--as-needed)
-endforeach()
-# A RUNPATH would hide the interpreter's own RPATH. Under conda, Nybble would then load the system's
-# libstdc++, which is too old for a torch that is imported later.
-foreach(target python_engine _core)
-  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-endforeach()
-add_custom_target(python_package DEPENDS _core python_program)
+add_custom_target(python_package DEPENDS _core ${program})
 
 if(SKBUILD)
-  install(TARGETS python_engine _core LIBRARY DESTINATION nybble COMPONENT python)
-  install(TARGETS python_program RUNTIME DESTINATION nybble/bin COMPONENT python)
+  install(TARGETS _core LIBRARY DESTINATION nybble COMPONENT python)
+  install(TARGETS ${program} RUNTIME DESTINATION nybble/bin COMPONENT python)
 else()
   file(MAKE_DIRECTORY ${package})
   file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/nybble nybble/*)

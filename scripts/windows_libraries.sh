@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# windows_libraries.sh [python]: fetches what the Windows build needs, and prints the folder that
+# windows_libraries.sh [PART]: fetches what the Windows build needs, and prints the folder that
 # holds it. Every clone shares that folder, and nothing in it is compiled here.
 #   libraries/  conda-forge's win-64 builds of the C libraries
 #   sources/    Debian's sources of the two that conda-forge cannot supply to MinGW
-#   python/     with `python`: conda-forge's win-64 Python, to build the wheel for and run it in
+#   python/     if named: conda-forge's win-64 Python, to build the wheel for and run it in
+#   openvino/   if named: OpenVINO's Windows wheel, for the tests
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -38,6 +39,11 @@ from_debian_sources() {
   rm -rf apt
 }
 
+from_pypi() {
+  PIP_ROOT_USER_ACTION=ignore "$root/scripts/python.sh" test -m pip install -q --no-deps \
+    --no-compile --only-binary :all: --platform win_amd64 --python-version 3.12 --target . "$@"
+}
+
 # provide PART COMMAND...: runs the command in the empty folder PART, unless it has run there.
 provide() {
   local part=$folder/$1
@@ -56,6 +62,9 @@ mkdir -p "$folder"
   "$root/scripts/packages.sh" build windows
   provide libraries from_conda_forge libcurl libjpeg-turbo libpng libwebp-base 'openssl=3' pcre2
   provide sources from_debian_sources fmtlib utf8proc
-  if [[ ${1:-} == python ]]; then provide python from_conda_forge python=3.12; fi
+  case ${1:-} in
+    python) provide python from_conda_forge python=3.12 ;;
+    openvino) provide openvino from_pypi "$(grep '^openvino[<>=]' "$root/tests/requirements.txt")" ;;
+  esac
 ) 9>"$folder.lock" >&2
 echo "$folder"

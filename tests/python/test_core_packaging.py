@@ -43,6 +43,9 @@ def test_the_wheel_runs_and_carries_its_libraries(tmp_path):
     run(sys.executable, ROOT / "scripts/build_wheel.py", "dist", cwd=tmp_path)
     (wheel,) = tmp_path.glob("dist/*manylinux*.whl")
     package = install_and_run(wheel, tmp_path)
+    (licences,) = package.parent.glob("nybble-*.dist-info/licenses/third-party")
+    for library in package.parent.glob("nybble.libs/*"):
+        assert re.sub(r"-\w{8}\.", ".", library.name) in (licences / "README.txt").read_text()
     for file in (package / "bin/nybble", *package.glob("*.so")):
         libraries = re.findall(r"(\S+) => (\S+)", run("ldd", file, cwd=tmp_path))
         assert any("libcurl" in name for name, _ in libraries)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -42,7 +43,7 @@ class Server:
 
 
 @contextmanager
-def serve(nybble, *arguments, key=""):
+def serve(nybble, *arguments, key="", stop=signal.SIGTERM):
     """Afterwards the server must drain and exit cleanly."""
     flags = ["--port", "0", "--json", "--threads", "1", *(["--api-key", key] if key else [])]
     command = [nybble.path, "serve", *map(str, arguments), *flags]
@@ -53,7 +54,7 @@ def serve(nybble, *arguments, key=""):
         try:
             if ready := process.stdout.readline():
                 yield Server(json.loads(ready)["url"], process, key)
-                process.terminate()
+                process.send_signal(stop)
             process.wait(120)
         finally:
             process.kill()

@@ -1,0 +1,50 @@
+#!/usr/bin/env python3
+"""Compares nybble.exe under Wine with the Linux program, in turns, on one model."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from contenders.nybble import rates
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = 0.9
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--linux", type=Path, default=ROOT / "build/release/bin/nybble")
+    parser.add_argument("--windows", type=Path, default=ROOT / "build/windows/bin/nybble.exe")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    programs = {"Linux": [options.linux], "Wine": [ROOT / "scripts/wine.sh", options.windows]}
+    lengths = ["--prompt-tokens", "512", "--output-tokens", "128"]
+    arguments = ["bench", options.model, *lengths, "--trials", "1", "--no-limits", "--json"]
+
+    runs: dict[str, list[dict[str, float]]] = {system: [] for system in programs}
+    for _ in range(options.rounds):
+        for system, program in programs.items():
+            done = subprocess.run([*program, *arguments], capture_output=True, text=True)
+            if done.returncode != 0:
+                sys.exit(f"{program[-1]} failed:\n{done.stderr}")
+            runs[system].append(rates(json.loads(done.stdout)[0]))
+
+    print(f"tokens/s, median (range) of {options.rounds}")
+    shares = []
+    for phase in ("prefill", "decode"):
+        speeds = {system: [run[phase] for run in runs[system]] for system in programs}
+        shares.append(statistics.median(speeds["Wine"]) / statistics.median(speeds["Linux"]))
+        cells = [
+            f"{system} {statistics.median(each):.0f} ({min(each):.0f} to {max(each):.0f})"
+            for system, each in speeds.items()
+        ]
+        print(f"{phase}: {', '.join(cells)}: {shares[-1]:.0%}")
+    return 0 if min(shares) >= TARGET else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
