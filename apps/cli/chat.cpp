@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/line_editor.h"
 #include "base/terminal.h"
+#include "base/user_folders.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
@@ -45,8 +46,8 @@ std::filesystem::path typed_path(std::string_view command, std::string text) {
     return text.substr(1, text.size() - 2);
   }
   for (std::size_t at = 0; (at = text.find("\\ ", at)) != std::string::npos;) text.erase(at, 1);
-  const char* home = std::getenv("HOME");
-  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+  const auto home = home_folder();
+  return text.starts_with("~/") && home ? *home + text.substr(1) : text;
 }
 
 // Empty if the user abandoned it; unset at the end of the input.

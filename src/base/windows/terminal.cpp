@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 
 #include "base/error.h"
@@ -69,12 +70,12 @@ std::atomic<int>& noted_interrupts() {
   return count;
 }
 
-// Runs on a thread of its own.
-BOOL WINAPI on_console_event(DWORD event) {
-  if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT) return FALSE;
+// Runs on a thread of its own. It is the C library's kind of handler so that, as on Linux, the
+// server can put its own in its place.
+void on_interrupt(int signal) {
+  std::signal(signal, on_interrupt);  // each delivery resets it
   if (!note_interrupt()) end_with("\nnybble: interrupted\n");
   ++noted_interrupts();
-  return TRUE;
 }
 
 LONG WINAPI on_exception(EXCEPTION_POINTERS* exception) {
@@ -143,7 +144,7 @@ void take_over_process() {
       SetConsoleMode(handle_of(stream), mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
     }
   }
-  SetConsoleCtrlHandler(on_console_event, TRUE);
+  for (const int signal : {SIGINT, SIGBREAK}) std::signal(signal, on_interrupt);
   AddVectoredExceptionHandler(0, on_exception);
   refuse_throttling();
 }
