@@ -58,6 +58,9 @@ TEST_F(LoadModels, ShareOneBudget) {
     EXPECT_EQ(served.info().context, 8192);
     EXPECT_GT(served.info().cache_tokens, 8192);
   }
+  const std::string small = write_generator(folder_ / "small", 64, "");
+  const std::size_t enough = planned(alone) + planned(load({small})[0].info()) + 1'000'000;
+  EXPECT_EQ(load({chat_, small}, {.max_memory = enough})[0].info().cache_tokens, 8 * 4096);
   EXPECT_TRUE(refuses([&] { load({chat_, "x=" + chat_}, {.max_memory = planned(alone)}); },
                       ErrorKind::out_of_memory, {"the models need"}));
 }

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/paths.h"
@@ -27,6 +29,7 @@ struct Wanted {
   LoadOptions options;
   ModelInfo plan;
   std::vector<std::string> warnings;
+  std::size_t place = 0;  // among the models as they were given
 };
 
 bool is_present(const std::string& path) {
@@ -38,6 +41,10 @@ bool is_encoder(const ModelInfo& info) { return info.kv_cache == "no"; }
 
 std::size_t bytes_besides_cache(const ModelInfo& info) {
   return info.weight_bytes + info.scratch_bytes + kOverheadBytes;
+}
+
+int usual_cache_tokens(int context) {
+  return std::max(context, kUsualClients * std::min(context, kUsualClientTokens));
 }
 
 Wanted split_name(const std::string& word, const LoadOptions& options) {
@@ -144,7 +151,7 @@ std::size_t share_of(std::span<const Wanted> rest, std::size_t budget, double sp
 // A plan that does not fit is refused before any weight is read, so trying is cheap.
 Model load_with_shared_cache(Wanted& wanted, std::size_t share) {
   const int context = wanted.plan.context;
-  int tokens = kUsualClients * std::min(context, kUsualClientTokens);
+  int tokens = usual_cache_tokens(context);
   for (; wanted.options.cache_tokens == 0 && tokens > context; tokens -= tokens / 8 + 1) {
     LoadOptions options = collecting_warnings(wanted);
     options.context = context;
@@ -171,30 +178,39 @@ std::vector<ServedModel> load_models(const std::vector<std::string>& models,
   for (Wanted& wanted : all) {
     make_plan(wanted);
     if (wanted.name.empty()) wanted.name = default_name(wanted);
+    wanted.place = names.size();
     names.push_back(wanted.name);
   }
   check_model_names(names);
 
-  std::vector<ServedModel> served;
+  // The smallest caches go first, and leave to the others what they do not need of their shares.
   std::size_t budget = all.front().plan.memory_budget;
+  std::ranges::sort(all, {}, [](const Wanted& wanted) {
+    const ModelInfo& plan = wanted.plan;
+    return plan.cache_bytes / plan.context * usual_cache_tokens(plan.context);
+  });
+  std::map<std::size_t, ServedModel> loaded;
   for (Wanted& wanted : all) {
-    const std::size_t share = share_of(std::span(all).subspan(served.size()), budget,
+    const std::size_t share = share_of(std::span(all).subspan(loaded.size()), budget,
                                        options.max_memory > 0 ? 1 : kShareOfSpareMemory);
     if (several) {
       wanted.options.max_memory = std::max<std::size_t>(share, 1);  // 0 would be no limit
       if (bytes_besides_cache(wanted.plan) + wanted.plan.cache_bytes > share) make_plan(wanted);
     }
-    if (is_encoder(wanted.plan)) {
-      served.push_back({wanted.name, Encoder::load(wanted.source, collecting_warnings(wanted))});
-    } else {
-      served.push_back({wanted.name, load_with_shared_cache(wanted, share)});
-    }
-    const ModelInfo& info = served.back().info();
+    using Engine = decltype(ServedModel::engine);
+    Engine engine = is_encoder(wanted.plan)
+                        ? Engine(Encoder::load(wanted.source, collecting_warnings(wanted)))
+                        : Engine(load_with_shared_cache(wanted, share));
+    const ModelInfo& info =
+        loaded.emplace(wanted.place, ServedModel{wanted.name, std::move(engine)})
+            .first->second.info();
     budget -= std::min(budget, bytes_besides_cache(info) + info.cache_bytes);
     for (const std::string& warning : wanted.warnings) {
       if (options.on_warning) options.on_warning(fmt::format("{}: {}", wanted.name, warning));
     }
   }
+  std::vector<ServedModel> served;
+  for (auto& [place, model] : loaded) served.push_back(std::move(model));
   return served;
 }
 
