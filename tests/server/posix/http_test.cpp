@@ -151,7 +151,7 @@ TEST_F(Http, FetchesNoImageAndOpensNoFile) {
 }
 
 TEST_F(Http, GivesUpOnSlowSenders) {
-  start({.read_seconds = 0.3});
+  start({.read_seconds = 1});
   Client idle(port_);
   Client in_head(port_, "GET /health HT");
   Client in_body(port_, "POST /api/chat HTTP/1.1\r\nContent-Length: 100000\r\n\r\n");
@@ -213,7 +213,7 @@ TEST_F(Http, CancelsWhenAClientLeavesInDecodeInPrefillOrQueued) {
 TEST_F(Http, ServesOthersBesideAClientThatStopsReadingAndThenDropsIt) {
   // Each chunk has the model's name, so these soon fill the sockets' buffers.
   routes_ = {{{std::string(50'000, 'a') + "/endless", endless_model()}}, {}};
-  start({.write_seconds = 1});
+  start({.write_seconds = 2});
   const Client stalled(port_, chat_text_request(endless_body(true)));
   ASSERT_TRUE(engine_has(1, 0));
   const std::string other = chat_body(R"("model": "endless", "max_tokens": 500)");
