@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/text_file.h"
@@ -9,23 +10,30 @@
 namespace nybble {
 namespace {
 
-// Bounds the nesting, since copying and printing a value recurse, and quotes the constants that
-// only Python writes.
-std::string screen(std::string_view text, std::string_view source) {
+// Holds the text to the limits, and quotes the constants that only Python writes.
+std::string screen(std::string_view text, std::string_view source, const JsonLimits& limits) {
+  const auto check = [&](std::size_t count, std::size_t limit, std::string_view what) {
+    if (count <= limit) return;
+    fail(ErrorKind::bad_file, "{} is over the limit of {} {}", source, limit, what);
+  };
   std::string screened;
   std::size_t copied = 0;
-  int depth = 0;
+  std::vector<std::size_t> keys;  // of each list or object that is open
+  std::size_t values = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') {
       for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
     } else if (c == '[' || c == '{') {
-      if (++depth > kMaxJsonDepth) {
-        fail(ErrorKind::bad_file, "{} nests deeper than the limit of {} levels", source,
-             kMaxJsonDepth);
-      }
-    } else if (c == ']' || c == '}') {
-      --depth;
+      keys.push_back(0);
+      check(keys.size(), limits.depth, "levels of nesting");
+      check(++values, limits.values, "values");
+    } else if (c == ',') {
+      check(++values, limits.values, "values");
+    } else if (c == ':' && !keys.empty()) {
+      check(++keys.back(), limits.keys, "keys in one object");
+    } else if ((c == ']' || c == '}') && !keys.empty()) {
+      keys.pop_back();
     } else if (c == 'N' || c == 'I' || c == '-') {
       for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
         if (!text.substr(at).starts_with(word)) continue;
@@ -40,13 +48,14 @@ std::string screen(std::string_view text, std::string_view source) {
 }
 
 template <typename Json>
-Json parse(std::string_view text, std::string_view source) {
+Json parse(std::string_view text, std::string_view source, const JsonLimits& limits,
+           const typename Json::parser_callback_t& keeps = nullptr) {
   if (text.starts_with("version https://git-lfs")) {
     fail(ErrorKind::bad_file,
          "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", source);
   }
   try {
-    return Json::parse(screen(text, source));
+    return Json::parse(screen(text, source, limits), keeps);
   } catch (const nlohmann::json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);
@@ -58,11 +67,20 @@ Json parse(std::string_view text, std::string_view source) {
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  return parse<nlohmann::json>(text, source);
+  return parse<nlohmann::json>(text, source, {});
 }
 
-nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source) {
-  return parse<nlohmann::ordered_json>(text, source);
+nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source,
+                                          const JsonLimits& limits) {
+  return parse<nlohmann::ordered_json>(text, source, limits);
+}
+
+void check_json_limits(std::string_view text, std::string_view source, const JsonLimits& limits) {
+  screen(text, source, limits);
+}
+
+void check_json_syntax(std::string_view text, std::string_view source) {
+  parse<nlohmann::json>(text, source, {.values = text.size()}, [](auto&&...) { return false; });
 }
 
 nlohmann::json read_json_file(const std::filesystem::path& path) {

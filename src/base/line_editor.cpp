@@ -6,19 +6,20 @@
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/terminal_system.h"
-#include "base/text_file.h"
 
 namespace nybble {
 namespace {
+
+constexpr std::size_t kMaxLineBytes = std::size_t{16} << 20;  // some four million tokens
 
 std::optional<std::string> read_plain_line() {
   std::string line;
   for (int byte = std::getchar(); byte != EOF; byte = std::getchar()) {
     line += static_cast<char>(byte);
     if (byte == '\n') return line;
-    if (line.size() > kMaxTextFileBytes) {
+    if (line.size() > kMaxLineBytes) {
       fail(ErrorKind::invalid_argument,
-           "a line of standard input is longer than the limit of {} MB", kMaxTextFileBytes >> 20);
+           "a line of standard input is longer than the limit of {} MB", kMaxLineBytes >> 20);
     }
   }
   std::clearerr(stdin);

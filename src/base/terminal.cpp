@@ -37,13 +37,14 @@ bool take_interrupt() { return interrupts().pending.exchange(false); }
 std::string read_input() {
   std::string bytes;
   std::array<char, 1 << 16> block{};
-  while (bytes.size() <= kMaxTextFileBytes) {
-    const std::size_t count = read_some_input(block);
-    if (count == 0) return bytes;
+  while (const std::size_t count = read_some_input(block)) {
+    if (bytes.size() + count > kMaxTextFileBytes) {
+      fail(ErrorKind::invalid_argument, "standard input is longer than the limit of {} MB",
+           kMaxTextFileBytes >> 20);
+    }
     bytes.append(block.data(), count);
   }
-  fail(ErrorKind::invalid_argument, "standard input is longer than the limit of {} MB",
-       kMaxTextFileBytes >> 20);
+  return bytes;
 }
 
 }  // namespace nybble

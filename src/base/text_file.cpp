@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <fstream>
 #include <system_error>
 
@@ -90,16 +91,24 @@ std::string decode_text(std::string_view bytes, std::string_view source) {
 }
 
 std::string read_bytes(const std::filesystem::path& path, std::size_t most, std::string_view kind) {
+  const auto check = [&](std::uintmax_t size) {
+    if (size <= most) return;
+    fail(ErrorKind::bad_file, "{} is larger than the limit of {} MB for {}", path.string(),
+         most >> 20, kind);
+  };
+  std::string bytes;
+  std::error_code sizeless;  // as a pipe is
+  if (const std::uintmax_t size = std::filesystem::file_size(path, sizeless); !sizeless) {
+    check(size);
+    bytes.reserve(size);
+  }
   errno = 0;
   std::ifstream file(path, std::ios::binary);
-  std::string bytes;
   std::array<char, 1 << 16> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {
-    bytes.append(block.data(), static_cast<std::size_t>(file.gcount()));
-    if (bytes.size() > most) {
-      fail(ErrorKind::bad_file, "{} is larger than the limit of {} MB for {}", path.string(),
-           most >> 20, kind);
-    }
+    const auto count = static_cast<std::size_t>(file.gcount());
+    check(bytes.size() + count);
+    bytes.append(block.data(), count);
   }
   if (!file.eof()) {
     const int code = errno;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMaxAnswerBytes = std::size_t{64} << 20;
 constexpr int kMaxPages = 1000;
+constexpr std::size_t kMaxListedFiles = 100'000;
 constexpr std::chrono::milliseconds kFirstPause(500);
 constexpr std::chrono::seconds kLongestPause(60);
 
@@ -59,6 +60,11 @@ Listing Client::list(const std::string& commit) {
                                 http_.settings().endpoint, model_.repository, commit);
   for (int page = 0; page < kMaxPages; ++page) {
     url = next_page(get_json(url, [&](std::string_view text) { add_tree_page(listing, text); }));
+    if (listing.size() > kMaxListedFiles) {
+      throw RemoteError(ErrorKind::unsupported,
+                        fmt::format("it has over {} files; download the model's own into a folder",
+                                    kMaxListedFiles));
+    }
     if (url.empty()) return listing;
   }
   throw RemoteError(ErrorKind::network,

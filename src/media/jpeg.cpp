@@ -9,6 +9,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include "base/error.h"
 #include "media/codec.h"
 
 namespace nybble::media {
@@ -103,8 +104,10 @@ class JpegReader {
     if (setjmp(escape_) == 0) return work();  // NOLINT(cert-err52-cpp)
     std::array<char, JMSG_LENGTH_MAX> cause{};
     errors_.format_message(reinterpret_cast<j_common_ptr>(&jpeg_), cause.data());
+    const bool endless = jpeg_.input_scan_number > kMaxScans;
     jpeg_destroy_decompress(&jpeg_);
-    fail_as_damaged(name_, "JPEG", cause.data());
+    fail_as_damaged(name_, "JPEG",
+                    endless ? fmt::format("it has over {} scans", kMaxScans) : cause.data());
   }
 
   std::string_view name_;

@@ -10,6 +10,9 @@
 namespace nybble::server {
 namespace {
 
+constexpr JsonLimits kBodyLimits{
+    .depth = kMaxBodyDepth, .values = kMaxBodyValues, .keys = kMaxObjectKeys};
+
 std::string describe_value(const Json* value) {
   if (value == nullptr) return "missing";
   if (value->is_string()) return excerpt(value->get_ref<const std::string&>());
@@ -28,32 +31,16 @@ std::string describe_value(const Json* value) {
 }  // namespace
 
 void check_json_extent(std::string_view text, std::string_view source) {
-  const auto over = [&](std::size_t count, std::size_t limit, std::string_view what) {
-    if (count <= limit) return;
-    throw Refusal(400, fmt::format("{} is over the limit of {} {}", source, limit, what));
-  };
-  std::vector<std::size_t> keys;  // of each list or object that is open
-  std::size_t values = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') {
-      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-    } else if (c == '[' || c == '{') {
-      keys.push_back(0);
-      over(keys.size(), kMaxBodyDepth, "levels of nesting");
-    } else if ((c == ']' || c == '}') && !keys.empty()) {
-      keys.pop_back();
-    } else if (c == ':' && !keys.empty()) {
-      over(++keys.back(), kMaxObjectKeys, "keys in one object");
-    }
-    if (c == ',' || c == '[' || c == '{') over(++values, kMaxBodyValues, "values");
+  try {
+    check_json_limits(text, source, kBodyLimits);
+  } catch (const Error& error) {
+    throw Refusal(400, error.what());
   }
 }
 
 Json parse_limited(std::string_view text, std::string_view source) {
-  check_json_extent(text, source);
   try {
-    return parse_ordered_json(text, source);
+    return parse_ordered_json(text, source, kBodyLimits);
   } catch (const Error& error) {
     throw Refusal(400, error.what());
   }

@@ -96,7 +96,8 @@ class HeaderReader {
     const std::size_t start = position_;
     const std::string_view text = string();
     if (text.empty() || text.size() > kMaxNameBytes || find_invalid_utf8(text) != text.npos) {
-      fail_as_damaged(fmt::format("there is no valid name at byte {}", start));
+      fail_as_damaged(
+          fmt::format("there is no valid name of 1 to {} bytes at byte {}", kMaxNameBytes, start));
     }
     return std::string(text);
   }
@@ -219,7 +220,8 @@ Extent read_tensor(HeaderReader& reader, File& file) {
   if (!fresh) reader.fail_as_damaged(fmt::format("it holds tensor {} twice", name));
   const auto dimensions = reader.read<std::uint32_t>();
   if (dimensions > kMaxDimensions) {
-    reader.fail_as_damaged(fmt::format("tensor {} claims {} dimensions", name, dimensions));
+    reader.fail_as_damaged(fmt::format("tensor {} claims {} dimensions, and the limit is {}", name,
+                                       dimensions, kMaxDimensions));
   }
   const std::string what = fmt::format("{}: tensor {}", file.metadata.source(), name);
   for (std::uint32_t index = 0; index < dimensions; ++index) {

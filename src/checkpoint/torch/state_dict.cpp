@@ -102,7 +102,9 @@ class Operands {
 
   std::vector<std::size_t> counts(std::size_t index) const {
     const Value& list = at(index, Kind::sequence);
-    if (list.items.size() > kMaxDimensions) reject();
+    if (list.items.size() > kMaxDimensions) {
+      fail_as_damaged(file_, fmt::format("a tensor has over {} dimensions", kMaxDimensions));
+    }
     std::vector<std::size_t> values(list.items.size());
     for (std::size_t item = 0; item < values.size(); ++item) {
       values[item] = Operands(list, file_).count(item);
@@ -210,7 +212,9 @@ class TensorReader {
       const Value& value = *dictionary.items[2 * index + 1];
       if (value.kind != Kind::call || !value.text.starts_with("torch._")) continue;
       const std::string_view name = Operands(dictionary, file_).at(2 * index, Kind::text).text;
-      if (name.size() > kMaxNameBytes) fail_as_damaged(file_, "a tensor's name is too long");
+      if (name.size() > kMaxNameBytes) {
+        fail_as_damaged(file_, fmt::format("a tensor's name has over {} bytes", kMaxNameBytes));
+      }
       tensors.insert_or_assign(std::string(name), read(name, value));
     }
     if (tensors.empty()) {

@@ -11,7 +11,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/mapped_file.h"
 #include "base/text_file.h"
 #include "base/tokenizer_files.h"
 #include "text/formats/line_files.h"
@@ -41,9 +40,7 @@ class FolderReader {
     } else if (name_ == "vocab.txt") {
       read_word_pieces();
     } else {
-      const MappedFile file(path_);
-      const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()),
-                                   file.bytes().size());
+      const std::string bytes = read_bytes(path_, kMaxTextFileBytes, "a vocabulary");
       check_not_pointer(bytes, path_);
       if (name_.ends_with(".tiktoken") || is_tiktoken(bytes)) {
         read_ranks(decode_text(bytes, path_.string()));
@@ -101,7 +98,7 @@ class FolderReader {
       });
     } catch (const Error& error) {
       // If the text is no JSON at all, the full parser says so best.
-      if (error.kind() == ErrorKind::bad_file) parse_json(text, path_.string());
+      if (error.kind() == ErrorKind::bad_file) check_json_syntax(text, path_.string());
       throw;
     }
     // `tokenizers` numbers added tokens itself, whatever the files claim.
