@@ -6,6 +6,7 @@ import decimal
 import enum
 import json
 import math
+import random
 import uuid
 from typing import Annotated, Literal
 
@@ -267,3 +268,51 @@ def test_refusals(tiny):
     ]:
         with pytest.raises(nybble.Error, match=words):
             tiny.generate("x", **options)
+
+
+def tangle(rng, depth=0):
+    """Keywords at random, which may contradict one another."""
+    if depth > 2 or rng.random() < 0.1:
+        return rng.choice([True, False, {}, {"type": "integer"}, {"const": "a"}])
+
+    def some(count):
+        return [tangle(rng, depth + 1) for _ in range(count)]
+
+    types = ["null", "integer", "number", "string", "array", "object", "object"]
+    values = [1, 1.0, 2.5, "a", "ab", None, [], [1, 1], {}, {"a": 1}]
+    keywords = {
+        "type": lambda: rng.choice(types),
+        "enum": lambda: rng.sample(values, 4),
+        "pattern": lambda: rng.choice(["^a", "b$", "^.?$"]),
+        "required": lambda: rng.sample("abc", rng.randint(1, 2)),
+        "properties": lambda: dict(zip(rng.sample("abc", 2), some(2), strict=True)),
+        "patternProperties": lambda: {rng.choice(["^a", "c$"]): some(1)[0]},
+        "uniqueItems": lambda: True,
+        "multipleOf": lambda: rng.choice([2, 0.5]),
+    }
+    for name in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        keywords[name] = lambda: some(2)
+    for name in ("items", "additionalProperties", "propertyNames"):
+        keywords[name] = lambda: some(1)[0]
+    for name in ("imum", "Length", "Items", "Properties"):
+        keywords["min" + name] = keywords["max" + name] = lambda: rng.randint(0, 2)
+    return {name: keywords[name]() for name in rng.sample(list(keywords), rng.randint(1, 5))}
+
+
+def test_a_tangled_schema_is_refused_or_met(tiny):
+    schemas, replies = [], []
+    for seed in range(300):
+        schema = tangle(random.Random(seed))
+        try:
+            stream = tiny.stream("x", json_schema=schema, max_tokens=60, **hurried(tiny, seed))
+        except (nybble.UnsupportedError, nybble.InvalidArgumentError):
+            continue
+        schemas.append(schema)
+        replies.append(stream.reply())
+    assert count_finished(schemas, replies) >= 150
+
+
+def test_a_large_schema_is_not_refused(tiny):
+    properties = {f"field{at}": {"type": ["string", "null"]} for at in range(2000)}
+    reply = tiny.generate("x", json_schema={"properties": properties}, max_tokens=4)
+    assert reply.text.lstrip().startswith("{")
