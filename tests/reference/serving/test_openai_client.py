@@ -22,6 +22,7 @@ from clients_support import (
     picture,
     user,
 )
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from random_schemas import count_finished, random_schema
 from served import wait_until
 
@@ -40,7 +41,7 @@ def chat(client, messages, **options):
 
 def gathered(client, messages, **options):
     """A streamed reply, as the client's own helper puts it together."""
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in chat(client, messages, stream=True, **options):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot
