@@ -19,7 +19,7 @@ packages_of() {
     fuzz) echo clang-19 libclang-rt-19-dev ;;
     lint) echo clang-format-19 clang-tidy-19 git ;;
     python) echo python3 python3-venv ;;
-    windows) echo dpkg-dev g++-mingw-w64-x86-64-posix wine wine64 ;;
+    windows) echo dpkg-dev g++-mingw-w64-x86-64-posix lld wine wine64 ;;
     *)
       echo "packages.sh: no group '$1'; there are build, test, fuzz, lint, python and windows" >&2
       return 2 ;;

@@ -8,7 +8,10 @@ set(CMAKE_CROSSCOMPILING_EMULATOR ${CMAKE_CURRENT_LIST_DIR}/../../scripts/wine.s
 
 # g++ spills AVX registers with aligned moves, but cannot align the stack that far on Windows.
 set(CMAKE_CXX_FLAGS_INIT "-Wa,-muse-unaligned-vector-move -Wa,-mbig-obj")
+# lld links the program in a second, and GNU ld in half a minute; but only that reads libnybble's
+# list of exports.
+set(lld "-fno-use-linker-plugin \"-B${CMAKE_CURRENT_LIST_DIR}/lld\"")
 # The compiler's own libraries go inside. Every thread gets the stack that it has on Linux.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -Wl,--stack,0x800000")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static ${lld} -Wl,--stack,0x800000")
 set(CMAKE_SHARED_LINKER_FLAGS_INIT -static)
-set(CMAKE_MODULE_LINKER_FLAGS_INIT -static)
+set(CMAKE_MODULE_LINKER_FLAGS_INIT "-static ${lld}")
