@@ -1,6 +1,5 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -37,7 +36,7 @@ void bind_conversations(nb::module_& module) {
       [](const Threaded<Model>& shared, const std::filesystem::path& file) {
         const Model& model = shared.get();
         ResumedChat chat = unlocked([&] { return resume_chat(model, file); });
-        return std::pair(std::move(chat.json), std::move(chat.images));
+        return std::tuple(std::move(chat.json), std::move(chat.images), chat.cached_tokens);
       },
       nb::arg("model"), nb::arg("file"));
 }

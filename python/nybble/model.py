@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, overload
 
 from nybble import _core
 from nybble._core import Activity, ModelInfo, Perplexity
-from nybble.errors import InvalidArgumentError
+from nybble.errors import InvalidArgumentError, NybbleWarning
 from nybble.images import ImageInput, engine_image, image_list, put_images, take_images, with_images
 from nybble.options import (
     ChatOptions,
@@ -137,7 +138,14 @@ class Model:
 
     def resume_chat(self, file: StrPath) -> list[dict[str, Any]]:
         """The saved messages. Their cache is back, so the next turn reads only what is new."""
-        conversation, images = _core.resume_chat(self._core, file)
+        conversation, images, cached_tokens = _core.resume_chat(self._core, file)
+        if cached_tokens == 0:
+            warnings.warn(
+                f"{file} resumes without its cache, so the next turn reads every message: it was "
+                "saved with another context, device or release, or running requests hold the pages",
+                NybbleWarning,
+                stacklevel=2,
+            )
         messages: list[dict[str, Any]] = json.loads(conversation)["messages"]
         put_images(messages, images)
         return messages

@@ -79,6 +79,8 @@ def test_save_and_resume(folder, tmp_path):
         nybble.load(folder, low_bit="sym_int8").resume_chat(tmp_path / "chat")
     with pytest.raises(nybble.NotFoundError, match="absent"):
         fresh.resume_chat(tmp_path / "absent")
+    with pytest.warns(nybble.NybbleWarning, match="without its cache"):
+        assert nybble.load(folder, threads=1, context=64).resume_chat(tmp_path / "chat") == messages
 
 
 @pytest.mark.parametrize("kind", ["f16", "int8"])
