@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 #include <exception>
 #include <new>
 
 #include "base/error.h"
+#include "base/percent_coding.h"
 #include "server/page/page.h"
 #include "server/routes/call.h"
 #include "server/routes/guards.h"
@@ -68,16 +68,7 @@ constexpr auto kRoutes = std::to_array<Route>({
 std::string path_of(std::string_view target) {
   target = target.substr(0, target.find('?'));
   if (target.size() > 1 && target.ends_with('/')) target.remove_suffix(1);
-  std::string path;
-  for (std::size_t at = 0; at < target.size(); ++at) {
-    unsigned byte = 0;
-    const char* digits = target.data() + at + 1;
-    const bool escape = target[at] == '%' && at + 2 < target.size() &&
-                        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    path += escape ? static_cast<char>(byte) : target[at];
-    at += escape ? 2 : 0;
-  }
-  return path;
+  return percent_decoded(target);
 }
 
 const Route* find_route(std::string_view path) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -11,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/percent_coding.h"
 #include "text/schema/regex.h"
 
 namespace nybble::text::schema {
@@ -25,20 +25,6 @@ std::optional<std::string> pointer_to(const Json& target, const Json& from) {
     if (const auto rest = pointer_to(target, item.value())) return "/" + item.key() + *rest;
   }
   return std::nullopt;
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned char byte = text[at];
-    const char* digits = text.data() + at + 1;
-    if (byte == '%' && at + 2 < text.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      at += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
 }
 
 }  // namespace
