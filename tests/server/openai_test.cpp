@@ -253,6 +253,8 @@ TEST_F(OpenAi, NamesTheFieldThatIsWrong) {
       {R"("model": "base")", "model"},
       {R"("messages": [])", "messages"},
       {R"("messages": ["Hi"])", "messages[0]"},
+      {R"("model": "thinker", )" + message(R"("tool_calls": [{"function": {"name": "on"}}])"),
+       "messages[0].tool_calls"},
       {R"("messages": [{"role": "im_end", "content": "x"}])", "messages[0].role"},
       {message(R"("content": 5)"), "messages[0].content"},
       {message(R"("content": [{"type": "input_audio"}])"), "messages[0].content[0].type"},

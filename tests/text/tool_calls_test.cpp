@@ -230,6 +230,21 @@ TEST_P(ToolCalls, GoBackIntoThePrompt) {
 INSTANTIATE_TEST_SUITE_P(Formats, ToolCalls, ::testing::ValuesIn(dialects()),
                          [](const auto& each) { return each.param.name; });
 
+TEST(ATemplateWithoutTools, DropsThemAndRefusesOnlyARequestForCalls) {
+  const text::ChatTemplate plain =
+      template_of("{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}");
+  Json conversation = Json::parse(R"({"messages": [{"role": "user", "content": "Hi"},
+    {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "get"}}]},
+    {"role": "tool", "content": "dry"}]})");
+  EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
+  conversation["tools"] = Json::parse(kTwoTools);
+  EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
+
+  const text::ReplyPlanner planner(straddling_tokenizer(), plain, 1);
+  EXPECT_THAT([&] { planner.plan({.tools = kTwoTools}, {}); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("no place for tools")));
+}
+
 TEST(TaggedArguments, TakeTheirTypesFromTheSchema) {
   const text::Tokenizer tokenizer = straddling_tokenizer();
   const text::ReplyPlanner planner(tokenizer, template_of(dialects()[1].source), 1);

@@ -12,12 +12,20 @@
 namespace nybble::server {
 namespace {
 
-// Empty if the template refuses these variables.
-std::string try_template(const Tokenizer& tokenizer, std::string_view variables) {
+constexpr std::string_view kProbedTools = R"("tools": [{"type": "function", "function": {
+    "name": "probed_tool", "description": "Probes.", "parameters": {"type": "object",
+    "properties": {"x": {"type": "string", "description": "Text."}}, "required": ["x"]}}}])";
+constexpr std::string_view kProbedCall = R"(, {"role": "assistant", "content": "", "tool_calls": [
+    {"id": "a1b2c3d4e", "type": "function", "function": {"name": "probed_call", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "probed_tool", "content": "Done"})";
+
+// Empty if the template refuses these variables, or the `later` messages.
+std::string try_template(const Tokenizer& tokenizer, std::string_view variables,
+                         std::string_view later = "") {
   try {
     return tokenizer
-        .chat_json(
-            fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}], {}}})", variables))
+        .chat_json(fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}{}], {}}})",
+                               later, variables))
         .text;
   } catch (const Error&) {
     return "";
@@ -51,10 +59,9 @@ Offer::Offer(const ServedModel& served) : ServedModel(served) {
 
   // Most templates pass over a variable that they do not know, so only the text can tell.
   const Tokenizer& tokenizer = model().tokenizer();
-  takes_tools = try_template(tokenizer, R"("tools": [{"type": "function", "function": {
-      "name": "probed_tool", "description": "Probes.", "parameters": {"type": "object",
-      "properties": {"x": {"type": "string", "description": "Text."}}, "required": ["x"]}}}])")
-                    .find("probed_tool") != std::string::npos;
+  takes_tools = try_template(tokenizer, kProbedTools).find("probed_tool") != std::string::npos;
+  shows_calls =
+      try_template(tokenizer, kProbedTools, kProbedCall).find("probed_call") != std::string::npos;
   std::string on = try_template(tokenizer, R"("enable_thinking": true)");
   switches_thinking = on != try_template(tokenizer, R"("enable_thinking": false)");
   on.erase(on.find_last_not_of(" \n") + 1);

@@ -30,6 +30,7 @@ struct Offer : ServedModel {
   // What its chat template does.
   bool chats = false;
   bool takes_tools = false;
+  bool shows_calls = false;        // of earlier turns
   bool switches_thinking = false;  // by enable_thinking
   bool always_thinks = false;
 };

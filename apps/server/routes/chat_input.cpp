@@ -67,6 +67,13 @@ std::string function_name(const Fields& tool) {
   return tool.object("function").required_text("name");
 }
 
+std::string lacks_place(const Offer& offer) {
+  return fmt::format(
+      "the chat template of {} has no place for them; start the server with a --chat-template "
+      "that has",
+      offer.name);
+}
+
 struct ToolChoice {
   std::string mode = "auto";
   std::optional<std::set<std::string>> names;  // unset allows all
@@ -179,6 +186,7 @@ Json ChatInput::read_content(const Fields& message) {
 Json ChatInput::read_tool_calls(const Fields& message) {
   Json calls = Json::array();
   for (const Fields& call : message.objects("tool_calls")) {
+    if (!offer_.shows_calls) message.refuse("tool_calls", lacks_place(offer_));
     if (calls.size() == kMaxListed) {
       message.reject("tool_calls", fmt::format("a list of at most {}", kMaxListed));
     }
@@ -222,11 +230,7 @@ void ChatInput::read_tools(const Fields& body) {
   const bool parallel = body.flag("parallel_tool_calls").value_or(true);
   // A model that may call none is not told of any.
   if (choice.mode == "none" || callable.empty()) return;
-  if (!offer_.takes_tools) {
-    body.refuse("tools", fmt::format("the chat template of {} has no place for them; start the "
-                                     "server with a --chat-template that has",
-                                     offer_.name));
-  }
+  if (!offer_.takes_tools) body.refuse("tools", lacks_place(offer_));
   variables_["tools"] = *body.find("tools");
   request_.tools = dump(callable);
   // OpenAI's reply to a named function is one call.

@@ -242,11 +242,7 @@ MarkedText render_with_tools(const ChatTemplate& chat_template, ordered_json con
     return chat_template.render(conversation);
   }
   const ToolHabits habits = ToolHabits::of(chat_template);
-  if (habits.place == ToolHabits::Place::fails) return chat_template.render(conversation);
-  if (offers && habits.place == ToolHabits::Place::ignored) {
-    fail(ErrorKind::unsupported,
-         "the chat template has no place for tools; give one that has with --chat-template");
-  }
+  if (!habits.format) return chat_template.render(conversation);
   HistoryWriter writer(habits);
   conversation["messages"] = writer.rewrite(std::move(conversation["messages"]));
   if (offers) habits.put_tools(conversation);
