@@ -106,7 +106,7 @@ class Model:
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         drops = options.pop("drop_old_turns", None)
         bare, images = with_images(_listed(messages), image_list(options.get("images")))
-        submitted = request([], {**options, "images": images})  # type: ignore[typeddict-item]
+        submitted = request([], {**options, "images": images})
         variables = {"tools": json.loads(submitted.tools)} if options.get("tools") else {}
         conversation, dropped = _conversation(bare, variables), 0
         if drops:

@@ -22,6 +22,8 @@ namespace {
 
 constexpr int kMostSequences = 32;
 constexpr int kCacheTokensPerCell = 1024;
+// Snapshots thin out with distance, so a longer context needs no more cells than this one.
+constexpr int kLongestContextForCells = 8192;
 // A caller that steps holds the state of this step and of the last, and one near the prompt's end.
 constexpr int kCellsPerSequence = 3;
 
@@ -31,8 +33,8 @@ int cells_for(int context, int cache_tokens, std::size_t recurrent_bytes) {
   const auto cheap = static_cast<int>(std::min<std::size_t>(128, 256'000'000 / recurrent_bytes));
   const int whole_contexts =
       std::min(kMostSequences, cache_tokens / round_up(context, kPageTokens));
-  return std::max(
-      {cheap, kCellsPerSequence * whole_contexts, 4 + cache_tokens / kCacheTokensPerCell});
+  const int counted = cache_tokens - std::max(0, context - kLongestContextForCells);
+  return std::max({cheap, kCellsPerSequence * whole_contexts, 4 + counted / kCacheTokensPerCell});
 }
 
 }  // namespace

@@ -83,6 +83,8 @@ class Engine:
         self._image_tokens = options.get("image_tokens")
         self._fixed_context = bool(options.get("context"))
         self._device = _usable(device)
+        self._kv_cache = options.get("kv_cache")
+        self._coarse_head = options.get("coarse_head")
         self._small_cache = small_cache_variable()
         options = {**options, "device": self._device, "kv_cache": self._cache_type(self._device)}
         with _loading():
@@ -148,6 +150,8 @@ class Engine:
                 warn(f"the cache cannot hold this batch, so each step computes it anew: {error}")
 
     def _cache_type(self, device: str) -> str | None:
+        if self._kv_cache:
+            return self._kv_cache
         if self._small_cache and device != "cpu":
             warn(f"{self._small_cache} is not applied: only the CPU has an 8-bit cache")
         return "int8" if self._small_cache and device == "cpu" else None
@@ -159,6 +163,7 @@ class Engine:
             "context": context,
             "cache_tokens": cache_tokens,
             "kv_cache": self.info.kv_cache if device == self._device else self._cache_type(device),
+            "coarse_head": self._coarse_head,
             "threads": self._threads,
             "disk_embedding": self._disk_embedding,
             "vision_device": self._vision_device,
