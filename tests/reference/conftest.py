@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from pydoc_data import topics
 
 import pytest
 
@@ -94,6 +95,12 @@ def smollm2():
 @pytest.fixture(scope="session")
 def gpt2():
     return download("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def python_manual():
+    """Real text that every machine has: Python's language reference, prose with some code."""
+    return "\n".join(dict.fromkeys(topics.topics.values()))[:200_000]
 
 
 @pytest.fixture(scope="session")
