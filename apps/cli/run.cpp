@@ -43,6 +43,7 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
   conversation["messages"].push_back(message_json("user", text, images.size()));
   if (const std::string& tools = arguments.request.tools; !tools.empty()) {
     conversation["tools"] = parse_ordered_json(tools, "--tools");
+    conversation["adapt_tools"] = true;
   }
   return tokenizer.chat_json(conversation.dump()).ids;
 }

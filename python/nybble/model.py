@@ -107,8 +107,8 @@ class Model:
         drops = options.pop("drop_old_turns", None)
         bare, images = with_images(_listed(messages), image_list(options.get("images")))
         submitted = request([], {**options, "images": images})
-        variables = {"tools": json.loads(submitted.tools)} if options.get("tools") else {}
-        conversation, dropped = _conversation(bare, variables), 0
+        tools = json.loads(submitted.tools) if options.get("tools") else None
+        conversation, dropped = _conversation(bare, _tool_variables(tools)), 0
         if drops:
             submitted.prompt, submitted.images, dropped = _core.fit_chat(
                 self._core, conversation, submitted.images, submitted.max_tokens
@@ -131,7 +131,7 @@ class Model:
         _core.save_chat(
             self._core,
             file,
-            _conversation(bare, variables),
+            _conversation(bare, {**_tool_variables(variables.get("tools")), **variables}),
             [engine_image(image) for image in images],
             max_tokens if drop_old_turns else 0,
         )
@@ -187,6 +187,10 @@ class Model:
 
 def _listed(messages: Messages) -> Sequence[Mapping[str, Any]]:
     return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+
+
+def _tool_variables(tools: object) -> dict[str, Any]:
+    return {"tools": tools, "adapt_tools": True} if tools else {}
 
 
 def _conversation(messages: Sequence[Any], variables: Mapping[str, Any]) -> str:

@@ -243,7 +243,7 @@ def test_a_round_trip_through_a_published_template(folder, name):
         ]
         results = [{"role": "tool", "tool_call_id": id, "content": f"{id}!"} for id in cities]
         turn = {"role": "assistant", "content": None, "tool_calls": calls}
-        ids = model.chat_prompt([*ask, turn, *results], tools=TOOLS)
+        ids = model.chat_prompt([*ask, turn, *results], tools=TOOLS, adapt_tools=True)
         return model.detokenize(ids, skip_special=False)
 
     assert prompt(json.dumps) == prompt(dict)

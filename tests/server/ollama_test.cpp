@@ -69,8 +69,9 @@ TEST_F(Ollama, GivesToolCallsWholeAndTakesThemBack) {
   const std::string history = fmt::format(R"("messages": [{{"role": "user", "content": "Hi"}}, {},
       {{"role": "tool", "tool_name": "on", "content": "done"}}])",
                                           lines[0]["message"].dump());
-  EXPECT_EQ(ask("/api/chat", history).values().back()["prompt_eval_count"],
-            chat_model().tokenizer().chat_json("{" + history + "}").ids.size());
+  EXPECT_EQ(
+      ask("/api/chat", history).values().back()["prompt_eval_count"],
+      chat_model().tokenizer().chat_json(R"({"adapt_tools": true, )" + history + "}").ids.size());
 }
 
 TEST_F(Ollama, RefusesByNameWhatItCannotHonour) {

@@ -36,7 +36,7 @@ std::map<int, std::string> streamed_texts(const Answer& answer) {
 }
 
 TEST_F(OpenAi, AnswersAsTheEngineDoes) {
-  const Json reply = chat(R"("a_field_from_the_future": [1], "user": "u", "stop": null)").json();
+  const Json reply = chat(R"("a_field_from_the_future": [1], "user": null, "stop": "")").json();
   const auto prompt = std::ssize(chat_model().tokenizer().chat_json(kHi).ids);
   EXPECT_EQ(reply["object"], "chat.completion");
   EXPECT_EQ(reply["model"], "Owner/Chat");
@@ -164,7 +164,7 @@ TEST_F(OpenAi, CallsANamedToolAndTakesItsResult) {
       choice["message"].dump(), call["id"].dump());
   const char* meant = R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant",
       "tool_calls": [{"function": {"name": "on", "arguments": {"x": 1}}}]},
-      {"role": "tool", "content": "done"}]})";
+      {"role": "tool", "content": "done"}], "adapt_tools": true})";
   EXPECT_EQ(prompt_length(history), std::ssize(chat_model().tokenizer().chat_json(meant).ids));
   EXPECT_EQ(prompt_length(fmt::format(R"({}, "tool_choice": "none")", kTwoTools)),
             prompt_length(""));
@@ -242,7 +242,6 @@ TEST_F(OpenAi, NamesTheFieldThatIsWrong) {
       {R"("logit_bias": {"5": 101})", "logit_bias.5"},
       {R"("top_logprobs": 2)", "logprobs"},
       {R"("top_logprobs": 21, "logprobs": true)", "top_logprobs"},
-      {R"("stop": [""])", "stop"},
       {R"("stop": ["a", 1])", "stop[1]"},
       {"\"stop\": " + Json(std::vector<std::string>(65, "a")).dump(), "stop"},
       {"\"stop\": " + Json(std::string(1025, 'a')).dump(), "stop"},

@@ -218,6 +218,7 @@ TEST_P(ToolCalls, GoBackIntoThePrompt) {
       {"id": "call_1", "type": "function", "function": {"name": "earlier", "arguments": "{\"a\": 1}"}}]},
     {"role": "tool", "tool_call_id": "call_1", "content": [{"type": "text", "text": "sunny"}]}]})");
   conversation["tools"] = Json::parse(kTwoTools);
+  conversation["adapt_tools"] = true;
   const text::MarkedText prompt = text::render_with_tools(template_, conversation);
   for (const char* word : {"get_time", "earlier", "sunny"})
     EXPECT_THAT(prompt.text, ::testing::HasSubstr(word));
@@ -235,7 +236,7 @@ TEST(ATemplateWithoutTools, DropsThemAndRefusesOnlyARequestForCalls) {
       template_of("{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}");
   Json conversation = Json::parse(R"({"messages": [{"role": "user", "content": "Hi"},
     {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "get"}}]},
-    {"role": "tool", "content": "dry"}]})");
+    {"role": "tool", "content": "dry"}], "adapt_tools": true})");
   EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
   conversation["tools"] = Json::parse(kTwoTools);
   EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");

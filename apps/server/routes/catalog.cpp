@@ -24,7 +24,8 @@ std::string try_template(const Tokenizer& tokenizer, std::string_view variables,
                          std::string_view later = "") {
   try {
     return tokenizer
-        .chat_json(fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}{}], {}}})",
+        .chat_json(fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}{}],
+                                     "adapt_tools": true, {}}})",
                                later, variables))
         .text;
   } catch (const Error&) {

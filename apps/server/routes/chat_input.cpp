@@ -253,6 +253,7 @@ void ChatInput::read_thinking(const Fields& body, std::string_view name) {
 
 int ChatInput::render(bool drop_old_turns, const std::string& field) {
   variables_["messages"] = std::move(messages_);
+  variables_["adapt_tools"] = true;
   Conversation conversation{.json = dump(variables_), .images = std::move(images_)};
   FittedChat chat;
   try {

@@ -57,9 +57,10 @@ Request read_reply_options(const Fields& fields, const Offer& offer) {
   request.logit_bias = read_logit_bias(fields.object("logit_bias"), offer.info().vocabulary);
 
   request.stop = fields.texts("stop", kMaxStops);
+  std::erase(request.stop, "");  // a client's empty text box
   for (const std::string& stop : request.stop) {
-    if (stop.empty() || stop.size() > kMaxStopBytes) {
-      fields.reject("stop", fmt::format("strings of 1 to {} bytes", kMaxStopBytes));
+    if (stop.size() > kMaxStopBytes) {
+      fields.reject("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
     }
   }
   request.ignore_eos = fields.flag("ignore_eos").value_or(false);

@@ -237,7 +237,7 @@ MarkedText render_with_tools(const ChatTemplate& chat_template, ordered_json con
     return message.contains("tool_calls");
   };
   const ordered_json& messages = conversation["messages"];
-  if (template_name(conversation) ||
+  if (conversation.value("adapt_tools", ordered_json()) != true || template_name(conversation) ||
       !(offers || std::any_of(messages.begin(), messages.end(), lists_calls))) {
     return chat_template.render(conversation);
   }
