@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
+#include "line_ends.h"
 #include "loading.h"
 
 namespace nybble::cli {
@@ -15,7 +16,7 @@ namespace {
 
 LoadOptions with_calibration_text(LoadOptions options, const std::filesystem::path& file) {
   if (file.empty()) return options;
-  options.calibration_text = read_text_file(file);
+  options.calibration_text = with_plain_line_ends(read_text_file(file));
   if (options.calibration_text.empty()) {
     fail(ErrorKind::invalid_argument,
          "{} is empty; give --calibrate some text, or no file and the model writes its own",

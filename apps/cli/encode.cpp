@@ -6,6 +6,7 @@
 #include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
+#include "line_ends.h"
 #include "loading.h"
 
 namespace nybble::cli {
@@ -15,9 +16,9 @@ namespace {
 std::vector<std::string> split_lines(std::string_view text) {
   std::vector<std::string> lines;
   while (!text.empty()) {
-    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    const std::size_t end = std::min(text.find('\n'), text.size());
     lines.emplace_back(text.substr(0, end));
-    text.remove_prefix(std::min(text.size(), end + (text.substr(end, 2) == "\r\n" ? 2 : 1)));
+    text.remove_prefix(std::min(text.size(), end + 1));
   }
   return lines;
 }
@@ -34,7 +35,8 @@ Encoder load_encoder(const EncodeArguments& arguments) {
 // A reranker's one score is printed bare.
 void encode(const EncodeArguments& arguments) {
   const Encoder encoder = load_encoder(arguments);
-  const std::vector<std::string> texts = split_lines(decode_text(read_input(), "standard input"));
+  const std::vector<std::string> texts =
+      split_lines(with_plain_line_ends(decode_text(read_input(), "standard input")));
   const auto start = std::chrono::steady_clock::now();
   const Encoded result = arguments.query ? encoder.rerank(*arguments.query, texts, arguments.encode)
                                          : encoder.embed(texts, arguments.encode);

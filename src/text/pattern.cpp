@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <new>
 
@@ -13,8 +14,11 @@
 namespace nybble::text {
 namespace {
 
-// Backtracking steps for one match: a bound on a pattern that would never finish.
-constexpr std::uint32_t kMatchLimit = 200'000'000;
+// Backtracking steps for one match: a bound on a pattern that would never finish. Sound ones go
+// back over a long run a few times.
+constexpr std::size_t kLeastMatchSteps = 20'000'000;
+constexpr std::size_t kMatchStepsPerByte = 64;
+constexpr std::size_t kMostMatchSteps = 200'000'000;
 constexpr std::size_t kJitStackBytes = std::size_t{256} << 20;  // reserved, and touched as needed
 
 template <typename T>
@@ -35,9 +39,10 @@ std::string describe(int code) {
 // One thread's working memory.
 class Matcher {
  public:
-  Matcher() { pcre2_set_match_limit(context_.get(), kMatchLimit); }
-
   int match(const pcre2_code* code, std::string_view text, std::size_t from) {
+    const std::size_t steps =
+        std::min(kLeastMatchSteps + kMatchStepsPerByte * text.size(), kMostMatchSteps);
+    pcre2_set_match_limit(context_.get(), static_cast<std::uint32_t>(steps));
     const auto attempt = [&] {
       return pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                          PCRE2_NO_UTF_CHECK, data_.get(), context_.get());

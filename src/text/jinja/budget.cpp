@@ -1,5 +1,7 @@
 #include "text/jinja/budget.h"
 
+#include <algorithm>
+
 namespace nybble::text::jinja {
 namespace {
 
@@ -13,6 +15,13 @@ Budget*& active() {
 Budget::Budget(const Limits& limits) : limits_(limits) { active() = this; }
 
 Budget::~Budget() { active() = nullptr; }
+
+void Budget::fit_to_input() {
+  constexpr std::uint64_t kLeastSteps = 5'000'000;
+  // Templates scan all messages for each, or copy the whole prompt so far.
+  constexpr std::uint64_t kStepsPerInputStep = 2000;
+  limits_.steps = std::min(limits_.steps, kLeastSteps + kStepsPerInputStep * steps_);
+}
 
 void Budget::spend(std::uint64_t steps) {
   Budget* budget = active();

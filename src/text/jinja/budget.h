@@ -19,7 +19,7 @@ inline constexpr std::int64_t kMaxRange = 100'000;  // as in Jinja's own sandbox
 struct Limits {
   std::uint64_t steps = 100'000'000;  // one for a tag, an operator, an item or 32 bytes of text
   std::size_t text_bytes = std::size_t{64} << 20;  // of any one string, the output included
-  std::size_t memory_bytes = std::size_t{512} << 20;
+  std::size_t memory_bytes = std::size_t{256} << 20;
 };
 
 // Charges everything that this thread does with values, for as long as it lives. Values charge for
@@ -30,6 +30,10 @@ class Budget {
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget();
+
+  // Once the variables are read: lowers the steps to what a conversation of their size can need, so
+  // that a template that never ends is soon found out.
+  void fit_to_input();
 
   static void spend(std::uint64_t steps = 1);
   static void spend_on_bytes(std::size_t bytes) { spend(1 + bytes / 32); }

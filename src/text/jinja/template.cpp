@@ -23,8 +23,9 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
 }
 
 MarkedText Template::render(const std::function<Entries()>& variables, const Limits& limits) const {
-  const Budget budget(limits);
+  Budget budget(limits);
   Entries values = variables();
+  budget.fit_to_input();
   int line = 1;
   try {
     return evaluate(body_, std::move(values), line);
