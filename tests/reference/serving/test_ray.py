@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,6 +37,7 @@ Server.add_insecure_port = lambda self, address: add(self, address.replace("[::]
 class Cluster:
     def __init__(self, home):
         self.home = home
+        self.started = set()  # kept, since a driver that fails leaves them with no parent
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -65,7 +67,9 @@ class Cluster:
         self.driver = subprocess.Popen(command, env=self.environment)
 
     def processes(self):
-        return psutil.Process(self.driver.pid).children(recursive=True)
+        if self.driver.poll() is None:
+            self.started.update(psutil.Process(self.driver.pid).children(recursive=True))
+        return [process for process in self.started if process.is_running()]
 
     def replicas(self):
         found = []
@@ -75,16 +79,25 @@ class Cluster:
                     found.append(process)
         return found
 
+    def address(self):
+        """For a second driver."""
+        (raylet,) = (process for process in self.processes() if process.name() == "raylet")
+        return dict(word.partition("=")[::2] for word in raylet.cmdline())["--gcs-address"]
+
     def on_both(self, path):
         """Each replica's response."""
         responses = {}
 
         def ask():
             assert self.driver.poll() is None, "the example has ended"
-            with suppress(httpx.ConnectError):
+            try:
                 response = self.http.get(path)
-                if REPLICA in response.headers:
-                    responses[response.headers[REPLICA]] = response
+            except httpx.ConnectError:  # it is still starting
+                self.processes()
+                time.sleep(1)
+                return False
+            if REPLICA in response.headers:
+                responses[response.headers[REPLICA]] = response
             return len(responses) == 2
 
         wait_until(ask, 300)
@@ -95,10 +108,10 @@ class Cluster:
 
     def stop(self):
         self.http.close()
-        processes = self.processes() if self.driver.poll() is None else []
+        processes = self.processes()
         self.driver.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            self.driver.wait(60)
+            self.driver.wait(15)
         self.driver.kill()
         self.driver.wait()
         for process in processes:
@@ -216,8 +229,7 @@ def test_a_prefix_and_a_full_replica(cluster, saved_smollm2):
         options = {"max_requests": 1, "allowed_hosts": "desk.invalid", "deployment": free}
         application = nybble.ray_serve.application(sys.argv[2], **options)
         ray.serve.run(application, name="second", route_prefix="/second")"""
-    address = (cluster.home / "ray/ray_current_cluster").read_text().strip()
-    command = [sys.executable, "-c", script, address, saved_smollm2]
+    command = [sys.executable, "-c", script, cluster.address(), saved_smollm2]
     subprocess.run(command, env=cluster.environment, check=True, timeout=300)
 
     assert cluster.http.get("/second").headers["location"] == "/second/"
