@@ -31,12 +31,16 @@ USES: dict[str, list[str]] = {
     "src/c_api": ["src/api"],
     "apps/cli": ["apps/server"],
     "apps/server": ["src/base"],
+    "python/bindings": ["src/api", "apps/server"],
+    "examples": [PUBLIC],
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 OS_HEADER = re.compile(
     r"(sys|linux|arpa|netinet)/.*"
-    r"|(dirent|dlfcn|fcntl|netdb|poll|pthread|pwd|sched|spawn|termios|unistd|windows)\.h"
+    r"|(dirent|dlfcn|fcntl|netdb|poll|pthread|pwd|sched|spawn|termios|unistd)\.h"
+    r"|(conio|direct|io|process|psapi|shellapi|shlobj|win[a-z0-9]+|ws2[a-z]+)\.h",
+    re.IGNORECASE,
 )
 STANDARD_HEADER = re.compile(r"[a-z_]+|(math|std[a-z]+)\.h")
 
@@ -80,9 +84,9 @@ def main() -> int:
     root = (Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent).resolve()
     found = [
         fault
-        for folder in ("include", "src", "apps")
+        for folder in ("include", "src", "apps", "python", "examples")
         for path in sorted((root / folder).rglob("*"))
-        if path.suffix in (".cpp", ".h", ".inc")
+        if path.suffix in (".c", ".cpp", ".h", ".inc")
         for fault in faults(root, path.relative_to(root))
     ]
     for fault in found:

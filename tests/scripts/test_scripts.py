@@ -33,6 +33,11 @@ def run(*command, **options):
         ("src/hub/x.cpp", "<unistd.h>", False),
         ("include/nybble/x.h", "<fmt/core.h>", False),
         ("src/unknown/x.cpp", "<vector>", False),
+        ("apps/server/x.cpp", "<WinSock2.h>", False),
+        ("python/bindings/x.cpp", '"quant/q.h"', True),
+        ("python/bindings/x.cpp", "<unistd.h>", False),
+        ("python/unknown/x.cpp", "<vector>", False),
+        ("examples/c/x.c", '"quant/q.h"', False),
     ],
 )
 def test_layers(tmp_path, file, include, allowed):
