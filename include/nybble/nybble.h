@@ -393,6 +393,18 @@ void nybble_stream_free(nybble_stream* stream);
 nybble_status nybble_model_activity(const nybble_model* model, int32_t* running_requests,
                                     int32_t* waiting_requests, int32_t* used_cache_tokens);
 
+typedef struct nybble_placement {
+  size_t struct_size;
+  const char* prefill_device;
+  const char* decode_device;
+  const char* reason;  // why `auto` chose them; empty if they were named
+  bool settled;        // false while `auto` has work left in the background
+} nybble_placement;
+
+// Where the model runs now. nybble_model_info() says where it ran at the load.
+nybble_status nybble_model_placement(const nybble_model* model, nybble_placement** placement);
+void nybble_placement_free(nybble_placement* placement);
+
 // Long conversations: see conversation.h. `conversation` is as for nybble_chat_prompt_json, and
 // `reply_tokens` may be NYBBLE_UNSET.
 

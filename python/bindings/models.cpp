@@ -11,6 +11,7 @@
 #include "bindings.h"
 #include "load_options.h"
 #include "nybble/measure.h"
+#include "nybble/placement.h"
 
 namespace nybble::python {
 namespace {
@@ -171,6 +172,12 @@ void bind_settings(nb::module_& module) {
       .def_ro("waiting_requests", &Activity::waiting_requests)
       .def_ro("used_cache_tokens", &Activity::used_cache_tokens);
 
+  nb::class_<Placement>(module, "Placement")
+      .def_ro("prefill_device", &Placement::prefill_device)
+      .def_ro("decode_device", &Placement::decode_device)
+      .def_ro("reason", &Placement::reason)
+      .def_ro("settled", &Placement::settled);
+
   nb::class_<DeviceInfo>(module, "DeviceInfo")
       .def_ro("name", &DeviceInfo::name)
       .def_ro("description", &DeviceInfo::description)
@@ -186,7 +193,8 @@ void bind_settings(nb::module_& module) {
       .def_ro("kl_divergence", &Perplexity::kl_divergence)
       .def_ro("top1_agreement", &Perplexity::top1_agreement);
 
-  for (const char* name : {"Sampling", "ModelInfo", "Activity", "DeviceInfo", "Perplexity"}) {
+  for (const char* name :
+       {"Sampling", "ModelInfo", "Activity", "Placement", "DeviceInfo", "Perplexity"}) {
     nb::object type = module.attr(name);
     type.attr("__repr__") = nb::cpp_function(describe, nb::is_method());
   }
@@ -253,6 +261,7 @@ void bind_models(nb::module_& module) {
                    [](const SharedModel& self) { return self.even_if_forked().has_tokenizer(); })
       .def("submit", submit, nb::arg("request"))
       .def("activity", [](const SharedModel& self) { return self.get().activity(); })
+      .def("placement", [](const SharedModel& self) { return current_placement(self.get()); })
       .def("save", save, nb::arg("folder"), nb::arg("files") = nb::dict())
       .def(
           "stepping_cache_tokens",

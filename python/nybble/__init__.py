@@ -4,7 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from nybble import _core, _openvino
-from nybble._core import Activity, DeviceInfo, ModelInfo, Perplexity, __version__, devices
+from nybble._core import (
+    Activity,
+    DeviceInfo,
+    ModelInfo,
+    Perplexity,
+    Placement,
+    __version__,
+    devices,
+)
 from nybble.encoder import Encoder, load_encoder
 from nybble.errors import (
     BadFileError,
@@ -44,6 +52,7 @@ __all__ = [
     "NybbleWarning",
     "OutOfMemoryError",
     "Perplexity",
+    "Placement",
     "Progress",
     "Reply",
     "Stream",

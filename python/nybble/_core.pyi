@@ -103,6 +103,13 @@ class Activity:
     used_cache_tokens: int
 
 @final
+class Placement:
+    prefill_device: str
+    decode_device: str
+    reason: str
+    settled: bool
+
+@final
 class DeviceInfo:
     name: str
     description: str
@@ -235,6 +242,7 @@ class Model:
     tokenizer: Tokenizer  # raises if there is none
     def submit(self, request: Request) -> Stream: ...
     def activity(self) -> Activity: ...
+    def placement(self) -> Placement: ...
     def save(self, folder: _Path, files: Mapping[str, bytes] = ...) -> None:
         """`files` adds or replaces companions such as generation_config.json or tokenizer.json."""
     def stepping_cache_tokens(self, sequences: int) -> int:

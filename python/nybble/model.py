@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, overload
 
 from nybble import _core
-from nybble._core import Activity, ModelInfo, Perplexity
 from nybble.errors import InvalidArgumentError, NybbleWarning
+from nybble._core import Activity, ModelInfo, Perplexity, Placement
 from nybble.images import ImageInput, engine_image, image_list, put_images, take_images, with_images
 from nybble.options import (
     ChatOptions,
@@ -48,6 +48,11 @@ class Model:
     @property
     def activity(self) -> Activity:
         return self._core.activity()
+
+    @property
+    def placement(self) -> Placement:
+        """Where it runs now. `info` says where it ran at the load."""
+        return self._core.placement()
 
     def __repr__(self) -> str:
         info = self.info

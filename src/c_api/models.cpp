@@ -3,6 +3,7 @@
 
 #include "c_api/boundary.h"
 #include "c_api/handles.h"
+#include "nybble/placement.h"
 
 namespace nybble::c_api {
 namespace {
@@ -36,6 +37,10 @@ struct OwnedDevices : nybble_devices {
   std::vector<DeviceInfo> found = devices();
   std::vector<nybble_device> views;
   std::vector<const nybble_device*> pointers;
+};
+
+struct OwnedPlacement : nybble_placement {
+  Placement found;
 };
 
 }  // namespace
@@ -192,6 +197,23 @@ nybble_status nybble_model_activity(const nybble_model* model, int32_t* running_
     if (waiting_requests) *waiting_requests = now.waiting_requests;
     if (used_cache_tokens) *used_cache_tokens = now.used_cache_tokens;
   });
+}
+
+nybble_status nybble_model_placement(const nybble_model* model, nybble_placement** placement) {
+  return produce(placement, [&] {
+    auto owned = std::make_unique<OwnedPlacement>();
+    const Placement& found = owned->found = current_placement(required(model, "model").model);
+    static_cast<nybble_placement&>(*owned) = {.struct_size = sizeof(nybble_placement),
+                                              .prefill_device = found.prefill_device.c_str(),
+                                              .decode_device = found.decode_device.c_str(),
+                                              .reason = found.reason.c_str(),
+                                              .settled = found.settled};
+    return owned.release();
+  });
+}
+
+void nybble_placement_free(nybble_placement* placement) {
+  delete static_cast<OwnedPlacement*>(placement);
 }
 
 nybble_status nybble_model_save(const nybble_model* model, const char* folder) {

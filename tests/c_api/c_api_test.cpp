@@ -231,6 +231,21 @@ TEST_F(CApi, FitsSavesAndResumesAChat) {
   EXPECT_EQ(used, 0);
 }
 
+TEST_F(CApi, GivesAPlacementThatOutlivesTheModel) {
+  nybble_placement* placement = nullptr;
+  EXPECT_TRUE(failed(nybble_model_placement(nullptr, &placement), "model"));
+  options_.device = "reference";
+  nybble_model* model = nullptr;
+  ASSERT_OK(nybble_model_load(source_.c_str(), &options_, &model));
+  ASSERT_OK(nybble_model_placement(model, &placement));
+  nybble_model_free(model);
+  EXPECT_STREQ(placement->prefill_device, "reference");
+  EXPECT_STREQ(placement->decode_device, "reference");
+  EXPECT_STREQ(placement->reason, "");
+  EXPECT_TRUE(placement->settled);
+  nybble_placement_free(placement);
+}
+
 TEST_F(CApi, ConvertsSavesAndDescribes) {
   options_.low_bit = "sym_int8";
   options_.context = 64;

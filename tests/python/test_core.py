@@ -39,6 +39,12 @@ def test_chat_answers_and_says_where_it_ran():
     assert "family='llama'" in repr(model.info)
 
 
+def test_the_placement_names_each_phases_device(tiny):
+    now = nybble.load(tiny, prefill_device="reference", decode_device="cpu", threads=1).placement
+    assert (now.prefill_device, now.decode_device, now.settled) == ("reference", "cpu", True)
+    assert "reason=''" in repr(now)
+
+
 def test_the_command_gives_the_same_tokens(model):
     flags = ["-n", "8", "--temperature", "0.9", "--top-k", "20", "--top-p", "0.9", "--seed", "7"]
     flags += ["--min-p", "0.01", "--repetition-penalty", "1.3", "--raw", "--json"]
