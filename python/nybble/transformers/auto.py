@@ -197,11 +197,14 @@ class AutoClass:
         optimize_model: bool = True,
         cpu_embedding: bool = False,
         low_bit: str | None = None,
+        *,
+        mmproj: StrPath | None = None,
         **options: Any,
     ) -> tuple[Any, GgufTokenizer]:
         """The model and its tokenizer. Without `low_bit`, a quantized file runs as it is."""
         options.setdefault("load_in_low_bit", low_bit)
         call = _Call.parse(fpath, options, cls._device)
+        call.capacity["mmproj"] = mmproj
         if unknown := sorted(call.hub.keys() | call.changes().keys() - folders.PYTHON_SETTINGS):
             raise InvalidArgumentError(f"{unknown[0]} cannot be set for a GGUF file")
         if not optimize_model:

@@ -120,5 +120,7 @@ def test_refusals(folder, file):
         AutoModelForCausalLM.from_gguf(folder)
     with pytest.raises(ValueError, match="num_hidden_layers"):
         AutoModelForCausalLM.from_gguf(file, num_hidden_layers=1)
+    with pytest.raises(ValueError, match="holds no vision tower"):
+        AutoModelForCausalLM.from_gguf(file, mmproj=file)
     with pytest.raises(NotImplementedError, match="optimize_model"):
         AutoModelForCausalLM.from_gguf(file, optimize_model=False)
