@@ -453,6 +453,18 @@ std::vector<std::string> reversed_words(int count, const char* const* words) {
   return split;
 }
 
+// An option whose value may be left out takes the next word, even one that was meant as MODEL.
+std::string explain_missing_word(const CLI::App& command) {
+  for (const CLI::Option* option : command.get_options()) {
+    const bool value_is_optional =
+        option->get_expected_min() == 0 && option->get_items_expected_max() > 0;
+    if (!value_is_optional || option->count() == 0 || option->results().front().empty()) continue;
+    return fmt::format(" ({0} took \"{1}\" as its file; if it is to have none, put {0} last)",
+                       option->get_name(), option->results().front());
+  }
+  return "";
+}
+
 }  // namespace
 
 Action parse_arguments(int count, const char* const* words) {
@@ -491,7 +503,10 @@ Action parse_arguments(int count, const char* const* words) {
     return [text = app.version() + "\n"] { print(text); };
   } catch (const CLI::ParseError& error) {
     if (!app.get_subcommands().empty()) {
-      throw UsageError(fmt::format("{}; {}", error.what(), help_hint()));
+      const bool lacks_word = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
+      throw UsageError(fmt::format(
+          "{}{}; {}", error.what(),
+          lacks_word ? explain_missing_word(*app.get_subcommands()[0]) : "", help_hint()));
     }
     throw UsageError(fmt::format(
         "{}; the commands are {}; {}",

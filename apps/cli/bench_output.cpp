@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "base/durable_file.h"
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
@@ -66,6 +67,8 @@ void check_writable(std::string_view option, const fs::path& path,
     refuse("it is a folder or a device; name a file");
   }
   if (!fs::is_directory(target.parent_path(), error)) refuse("its folder does not exist");
+  // `--csv a.gguf b.gguf` takes the first model for the file.
+  if (gguf::has_gguf_extension(path.string())) refuse("that is a model's name; name another file");
   for (const std::string& input : inputs) {
     if (resolved(input) == target) refuse("it is also an input; name another file");
   }

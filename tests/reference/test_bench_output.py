@@ -209,6 +209,7 @@ def test_paths_are_checked_before_the_sweep(nybble, save, tmp_path, option):
         (tmp_path / "absent/out", "does not exist"),
         (tmp_path / ("x" * 300), "too long"),
         (file, "also an input"),
+        (tmp_path / "first-model.gguf", "a model's name"),
     ]:
         result = nybble("bench", tmp_path / "no-model", "--records", file, option, path, status=1)
         assert f"{option} cannot write {path}" in result.stderr

@@ -50,6 +50,8 @@ def test_version_and_help(nybble):
         ("run m -p a --raw --system s", "--system"),
         ("run m --prompt-ids 1 --chat-template t", "--chat-template"),
         ("convert m", "OUT"),
+        ("convert m --calibrate", "OUT is required;"),
+        ("convert --calibrate m out --threads 1", '--calibrate took "m" as its file'),
         ("convert m out --context 8", "--context"),
         ("tokenize m --low-bit f32", "--low-bit"),
         ("tokenize m --chat --no-special", "--no-special"),
