@@ -3,12 +3,14 @@
 #include <system_error>
 
 #include "api/callbacks.h"
+#include "api/low_bit_names.h"
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
 #include "hub/hub.h"
+#include "hub/names.h"
 #include "models/registry.h"
 
 namespace nybble {
@@ -43,6 +45,16 @@ bool names_a_file(std::string_view model) {
 // Other families' repositories may hold a tower too, but it would be downloaded for nothing.
 bool may_take_pictures(std::string_view family) {
   return family == "llama" || family == "mistral" || family == "qwen2";
+}
+
+// A GGUF file's header tells too, but only after all its gigabytes have come.
+void refuse_lattice_variant(const std::string& id) {
+  const auto parsed = hub::parse_model_id(id);
+  if (!parsed || !names_lattice_type(parsed->variant)) return;
+  fail(ErrorKind::unsupported,
+       "{} names a lattice type, which Nybble does not read; ask for another file, such as "
+       "{}:Q4_K_M",
+       id, parsed->repository);
 }
 
 fs::path fetch(const std::string& id, bool weights, const LoadOptions& options,
@@ -85,6 +97,7 @@ fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& 
     fail_as_missing(model);
   }
 
+  if (needs == Needs::weights) refuse_lattice_variant(model);
   fs::path settings = fetch_settings(model, options);
   if (needs == Needs::settings) return settings;
   if (gguf::is_gguf(settings)) {  // its first part, which is too little for read_model_config()

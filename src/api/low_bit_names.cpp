@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstddef>
 
 #include "base/error.h"
@@ -33,11 +34,6 @@ constexpr auto kAliases = std::to_array<Alias>({
     {"gguf_q4k_s", {Encoding::q4_k, Recipe::small}},
     {"gguf_q4k_m", {Encoding::q4_k, Recipe::medium}},
 });
-
-bool is_lattice(std::string_view name) {
-  if (name.starts_with("gguf_")) name.remove_prefix(5);
-  return name.starts_with("iq1_") || name.starts_with("iq2_") || name.starts_with("iq3_");
-}
 
 double squared_error(const Weight& weight, const RowSource& rows, Encoding encoding) {
   ThreadPool this_thread(1);
@@ -80,13 +76,23 @@ bool is_stored_as(const Weight& weight, Encoding encoding) {
 
 }  // namespace
 
+bool names_lattice_type(std::string_view name) {
+  std::string lower(name);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return std::ranges::any_of(std::array{"iq1_", "iq2_", "iq3_"}, [&](const char* type) {
+    return lower.find(type) != std::string::npos;
+  });
+}
+
 std::optional<LowBit> find_low_bit(std::string_view name, std::string_view what) {
   if (name == "auto") return std::nullopt;
   if (const std::optional<Encoding> encoding = find_encoding(name)) return LowBit{*encoding};
   for (const Alias& alias : kAliases) {
     if (alias.name == name) return alias.meaning;
   }
-  if (is_lattice(name)) {
+  if (names_lattice_type(name)) {
     fail(ErrorKind::unsupported,
          "{} is \"{}\", a lattice type, which Nybble does not have; the nearest are q2_k and q3_k",
          what, name);

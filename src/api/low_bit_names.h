@@ -25,6 +25,9 @@ struct LowBit {
   Encoding rival = {};
 };
 
+// Whether an IQ1, IQ2 or IQ3 type stands in `name`, in any case.
+bool names_lattice_type(std::string_view name);
+
 // Empty for "auto". Throws for an unknown name or a lattice type; `what` names the option.
 std::optional<LowBit> find_low_bit(std::string_view name,
                                    std::string_view what = "the low-bit type");

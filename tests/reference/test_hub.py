@@ -458,6 +458,14 @@ def test_gguf_models_that_cannot_be_had(gguf_hub, fetch):
     assert gguf_hub.downloaded() == set()
 
 
+def test_a_lattice_type_is_refused_before_any_request(gguf_hub, fetch, nybble):
+    gguf_hub.files["m-UD-IQ2_XS.gguf"] = b"GGUF"
+    env = fetch.env | {"HF_HUB_CACHE": fetch.cache}
+    for tag in ("IQ2_XS", "ud-iq2_xs@main", "m-UD-IQ2_XS.gguf"):
+        assert "lattice" in nybble("info", f"{MODEL}:{tag}", env=env, status=1).stderr
+    assert gguf_hub.requests == []
+
+
 def test_safetensors_come_before_gguf_unless_a_tag_is_given(hub, fetch):
     assert "leave out :Q4_0" in fetch.error(f"{MODEL}:Q4_0")
     hub.files["m-Q4_0.gguf"] = b"GGUF"
