@@ -28,11 +28,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
-constexpr std::string_view kNamedTemplates = "additional_chat_templates";
-
-bool is_named_template(const fs::path& name) {
-  return name.parent_path() == kNamedTemplates && name.extension() == ".jinja";
-}
 
 bool is_companion(const fs::path& name) {
   return is_settings_file(name.generic_string()) || is_vocabulary_file(name.string());
@@ -129,7 +124,7 @@ void write_companions(const fs::path& source, const Files& files, StagedFolder& 
   const bool replaced = files.contains(std::string(kTemplateFile));
   const bool has_folder = !source.empty() && !gguf::is_gguf(source);
   for (const fs::path& name : has_folder ? list_model_folder(source) : std::vector<fs::path>()) {
-    const bool is_template = name.stem() == "chat_template" || is_named_template(name);
+    const bool is_template = name.stem() == "chat_template" || name.extension() == ".jinja";
     if (!is_companion(name) || files.contains(name.generic_string()) || (replaced && is_template)) {
       continue;
     }

@@ -42,7 +42,7 @@ Graph with_fresh_weights(const Graph& original) {
 
 DraftPlan plan_copy(const LoadPlan& plan, const LoadOptions& options) {
   Graph copy = with_fresh_weights(plan.network.decoder);
-  choose_encodings(copy, Encoding::sym_int4, {.disk_embedding = options.disk_embedding});
+  choose_encodings(copy, {.low_bit = "sym_int4", .disk_embedding = options.disk_embedding});
   for (const auto& group : calibration::find_input_groups(copy)) calibration::balance(group);
   return {.name = "a sym_int4 copy",
           .graph = std::move(copy),

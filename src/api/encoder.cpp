@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "api/encoder_device.h"
-#include "api/encoder_plan.h"
+#include "api/load_plan.h"
 #include "base/error.h"
 #include "text/unicode_forms.h"
 
@@ -149,9 +149,9 @@ Encoder Encoder::load(const std::string& model, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   Weight::allocate_together(graph.weights());
   EncoderDevice device(plan.device.prefill, plan.identity, plan.device.pool, options);
-  auto state = std::make_shared<State>(plan.info, *plan.network.encoder,
-                                       read_sentence_modules(plan), tokenizer.state->vocabulary,
-                                       device.compile(graph, plan.compile), graph.output_width());
+  auto state = std::make_shared<State>(
+      plan.info, *plan.network.encoder, std::move(*plan.sentence_modules),
+      tokenizer.state->vocabulary, device.compile(graph, plan.compile), graph.output_width());
   state->info.load_seconds = plan.seconds();
   return Encoder(std::move(state));
 }

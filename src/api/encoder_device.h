@@ -8,6 +8,9 @@
 
 namespace nybble {
 
+// Short texts share an encoder's step, up to this many tokens. More is no faster.
+inline constexpr int kEncoderStepRows = 256;
+
 // One device for a graph without state: a text encoder or a vision tower.
 class EncoderDevice final : public Backend {
  public:

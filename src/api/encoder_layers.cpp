@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/encoder_device.h"
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "models/bert.h"
@@ -38,9 +39,8 @@ void EncoderLayers::apply(std::span<const float> in, int length, std::span<const
          texts.size(), length, width);
   }
 
-  constexpr int kRowsPerStep = 256;
   const int together =
-      std::clamp(static_cast<int>(texts.size()), 1, std::max(1, kRowsPerStep / length));
+      std::clamp(static_cast<int>(texts.size()), 1, std::max(1, kEncoderStepRows / length));
   std::vector<std::int32_t> counting(static_cast<std::size_t>(together) * length);
   std::iota(counting.begin(), counting.end(), 0);
   const int rows = static_cast<int>(counting.size());

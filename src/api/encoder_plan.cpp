@@ -12,9 +12,6 @@
 namespace nybble {
 namespace {
 
-// Short texts share a step, up to this many tokens. More is no faster.
-constexpr int kRowsPerStep = 256;
-
 void refuse_options_for_generating(const LoadOptions& options, std::string_view family) {
   const LoadOptions usual;
   for (const auto& [given, name] :
@@ -39,25 +36,17 @@ void refuse_options_for_generating(const LoadOptions& options, std::string_view 
 
 }  // namespace
 
-std::string encoder_low_bit(const Graph& graph, const std::string& asked) {
-  const auto stored = [](const Weight& weight) { return weight.stored_encoding().has_value(); };
-  return asked == "auto" && std::ranges::none_of(graph.weights(), stored) ? "sym_int8" : asked;
-}
-
-SentenceModules read_sentence_modules(const LoadPlan& plan) {
-  return {plan.info.folder, plan.checkpoint.config(), plan.info.hidden_size};
-}
-
 void place_encoder(LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   ModelInfo& info = plan.info;
   refuse_options_for_generating(options, info.family);
   check_context(graph, info.trained_context, options);
-  const int longest = read_sentence_modules(plan).longest_text().value_or(info.trained_context);
+  plan.sentence_modules.emplace(info.folder, plan.checkpoint.config(), info.hidden_size);
+  const int longest = plan.sentence_modules->longest_text().value_or(info.trained_context);
   info.context = options.context > 0 ? options.context : std::min(longest, info.trained_context);
   info.vocabulary = graph.token_table().rows();
   info.kv_cache = "no";
-  const int rows = std::max(info.context, kRowsPerStep);
+  const int rows = std::max(info.context, kEncoderStepRows);
   plan.compile.limits = {
       .rows = rows, .picked_rows = rows, .sequences = rows, .context = info.context};
 

@@ -155,9 +155,8 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
     plan.vision = plan_vision(plan, network.decoder, options);
   });
   check_keep_float(plan.network.decoder, plan.weights(), options);
-  if (plan.network.encoder)
-    options.low_bit = encoder_low_bit(plan.network.decoder, options.low_bit);
-  choose_encodings(plan.network.decoder, parse_low_bit(options.low_bit), options);
+  options.low_bit = resolve_low_bit(plan.network, options.low_bit);
+  choose_encodings(plan.network.decoder, options);
   plan_rounding(plan, options);
   warn_of_requantizing(plan.network.decoder, options);
   add_low_rank_products(plan.network.decoder, plan.checkpoint, options);

@@ -11,6 +11,7 @@
 #include "api/draft_plan.h"
 #include "api/optional_tokenizer.h"
 #include "api/placed_backend.h"
+#include "api/sentence_modules.h"
 #include "api/vision_plan.h"
 #include "checkpoint/checkpoint.h"
 #include "models/network.h"
@@ -37,6 +38,7 @@ struct LoadPlan {
   std::optional<VisionPlan> vision;
   std::filesystem::path adapter;  // its folder; empty if there is none
   std::optional<DraftPlan> draft;
+  std::optional<SentenceModules> sentence_modules;  // an encoder's
 
   // Each matrix once: the decoder's, then the tower's.
   std::vector<Weight> weights() const;

@@ -1,6 +1,7 @@
 #include "api/low_bit.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -64,13 +65,9 @@ const Weight& output_head(const Graph& graph) {
   return std::get<Linear>(last->op).weight;
 }
 
-std::optional<Encoding> parse_low_bit(std::string_view name) {
-  const std::optional<LowBit> type = find_low_bit(name);
-  return type ? std::optional(type->encoding) : std::nullopt;
-}
-
 void check_low_bit_options(const LoadOptions& options) {
-  in_groups(parse_low_bit(options.low_bit).value_or(Encoding::sym_int4), options.group_size);
+  const std::optional<LowBit> type = find_low_bit(options.low_bit);
+  in_groups(type ? type->encoding : Encoding::sym_int4, options.group_size);
   if (options.embedding_low_bit.empty()) return;
   find_low_bit(options.embedding_low_bit, "the embedding's low-bit type");
   if (options.disk_embedding) {
@@ -106,19 +103,24 @@ void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
   }
 }
 
-void choose_encodings(const Graph& graph, std::optional<Encoding> named,
-                      const LoadOptions& options) {
+std::string resolve_low_bit(const models::Network& network, const std::string& asked) {
+  if (!network.encoder || asked != "auto") return asked;
+  const auto stored = [](const Weight& weight) { return weight.stored_encoding().has_value(); };
+  return std::ranges::any_of(network.decoder.weights(), stored) ? asked : "sym_int8";
+}
+
+void choose_encodings(const Graph& graph, const LoadOptions& options) {
   check_low_bit_options(options);
-  std::optional<LowBit> type = find_low_bit(options.low_bit);
-  if (!type || type->encoding != named) type = named ? std::optional(LowBit{*named}) : std::nullopt;
+  const std::optional<LowBit> type = find_low_bit(options.low_bit);
+  // f32 holds every float as it is, and also stands for exact arithmetic throughout.
+  const bool exact = type && type->encoding == Encoding::f32;
   const RecipeChoices favoured(graph, output_head(graph), type ? type->recipe : Recipe::none);
   const Weight* positions = position_table(graph);
   bool rounds_any = false;
   bool keeps_any = false;
   for (const Weight& weight : graph.weights()) {
     if (positions != nullptr && weight.same_as(*positions)) continue;
-    // f32 holds every float as it is, and also stands for exact arithmetic throughout.
-    if (named != Encoding::f32 && std::ranges::any_of(options.keep_float, [&](const auto& part) {
+    if (!exact && std::ranges::any_of(options.keep_float, [&](const auto& part) {
           return is_named_by(graph, weight, part);
         })) {
       continue;
@@ -141,7 +143,7 @@ void choose_encodings(const Graph& graph, std::optional<Encoding> named,
     }
   }
   choose_for_embedding(graph, options);
-  if (options.group_size != 0 && !named && keeps_any) {
+  if (options.group_size != 0 && !type && keeps_any) {
     warn(options,
          fmt::format("the group size is {}: this model is quantized already, and auto keeps it",
                      rounds_any ? "applied only to the matrices in floats" : "not applied"));

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
+#include "models/network.h"
 #include "nybble/model.h"
 
 // Which encoding each matrix gets.
 namespace nybble {
-
-// What the name gives most matrices; empty for "auto". Throws for an unknown name.
-std::optional<Encoding> parse_low_bit(std::string_view name);
 
 // Throws for types and group sizes that no model can take.
 void check_low_bit_options(const LoadOptions& options);
@@ -24,14 +22,16 @@ bool path_contains(std::string_view tensor, std::string_view part);
 void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
                       const LoadOptions& options);
 
+// The type that choosing and rounding go by. For an encoder in floats `auto` is sym_int8, with no
+// transforms, since encoders are small and lose much in 4 bits.
+std::string resolve_low_bit(const models::Network& network, const std::string& asked);
+
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
-// but the head 6. A table of learned positions always keeps
-// its type, since a step reads one row of it and rounding it costs much accuracy. Nor is a
-// layer that keeps_floats ever rounded.
+// but the head 6. A table of learned positions always keeps its type, since a step reads one row of
+// it and rounding it costs much accuracy. Nor is a layer that keeps_floats ever rounded.
 // Applies the recipe that options.low_bit names, keep_float, mixed_precision, group_size and the
 // embedding's options, and warns where they can do nothing.
-void choose_encodings(const Graph& graph, std::optional<Encoding> named,
-                      const LoadOptions& options = {});
+void choose_encodings(const Graph& graph, const LoadOptions& options);
 
 // The last product's.
 const Weight& output_head(const Graph& graph);

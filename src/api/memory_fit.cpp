@@ -72,7 +72,7 @@ struct Budget {
     if (wanted.cache == CacheType::f32) wanted.cache = CacheType::f16;
     std::string advice;
     for (const Encoding encoding : {Encoding::sym_int8, Encoding::sym_int4}) {
-      choose_encodings(graph, encoding);
+      choose_encodings(graph, {.low_bit = encoding_name(encoding)});
       const int context = longest_context(wanted);
       if (context == 0) continue;
       advice = fmt::format("the low-bit type {} and a context of {} would fit",

@@ -73,7 +73,7 @@ void start_vision(Model::State& state, const VisionPlan& plan, bool borrowed) {
       weight.drop_source();
     }
   }
-  if (plan.family.starts_with("llava") && state.tokenizer.state) {
+  if (plan.tower->has_llava_format && state.tokenizer.state) {
     state.tokenizer.state = with_llava_format(state.tokenizer.state);
     state.tokenizer.tokenizer = Tokenizer(state.tokenizer.state);
   }

@@ -140,7 +140,7 @@ std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder
       {.preprocessor = settings->preprocessor,
        .text_width = decoder.token_table().columns(),
        .most_tokens = options.image_tokens > 0 ? options.image_tokens : kUsualImageTokens});
-  VisionPlan vision{.tower = tower, .family = std::string(family.name)};
+  VisionPlan vision{.tower = tower};
   if (vision.tower->spatial && !turns_on_axes(decoder)) {
     plan.checkpoint.config().reject("mrope_section",
                                     fmt::format("is missing, but {} needs it", family.name));

@@ -18,7 +18,6 @@ struct LoadPlan;
 // All that can be decided about a vision tower before its matrices are read.
 struct VisionPlan {
   std::shared_ptr<const models::Tower> tower;  // with its encodings chosen
-  std::string family;
   std::string low_bit;
   std::string device;
   std::shared_ptr<ThreadPool> pool;  // its own, since it works beside the engine

@@ -116,6 +116,7 @@ class LlavaTower final : public Tower {
     pads_ = read_choice(config, "image_aspect_ratio", {"square", "pad"}) == "pad" ||
             preprocessor.flag("do_pad").value_or(false);
     if (config.flag("mm_use_im_start_end").value_or(false)) markers_ = {"<im_start>", "<im_end>"};
+    has_llava_format = true;
     placeholder = "<image>";
     placeholder_id = config.integer("image_token_index");
     if (!placeholder_id) placeholder_id = config.integer("image_token_id");

@@ -54,8 +54,9 @@ Templates templates_in_files(const fs::path& folder) {
     templates.insert_or_assign(name, try_making([&] { return read_template(path); }));
   };
   add("default", folder / "chat_template.jinja");
-  add("default", folder / "additional_chat_templates" / "default.jinja");
-  add("tool_use", folder / "additional_chat_templates" / "tool_use.jinja");
+  for (const char* name : {"default", "tool_use"}) {
+    add(name, folder / "additional_chat_templates" / (std::string(name) + ".jinja"));
+  }
   return templates;
 }
 

@@ -213,7 +213,7 @@ TEST_F(Load, GivesFiniteLogitsWhenActivationsPassTheRangeOfF16) {
 Graph graph_of(const TinyModel& model, std::optional<Encoding> low_bit) {
   Checkpoint checkpoint = model.checkpoint();
   Graph graph = models::build_network(checkpoint).decoder;
-  choose_encodings(graph, low_bit);
+  choose_encodings(graph, {.low_bit = low_bit ? encoding_name(*low_bit) : "auto"});
   return graph;
 }
 

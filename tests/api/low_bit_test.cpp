@@ -110,7 +110,7 @@ TEST(Recipes, FavourTheSameMatricesAsLlamaCpp) {
     }
     builder.add(Linear{matrix("head")}, {builder.add(PickRows{}, {x})});
     const Graph graph = std::move(builder).finish();
-    choose_encodings(graph, parse_low_bit(recipe), {.low_bit = recipe});
+    choose_encodings(graph, {.low_bit = recipe});
     std::map<std::string, std::string> names;
     for (const Weight& weight : graph.weights()) {
       if (weight.encoding() != Encoding::q4_k)

@@ -63,6 +63,7 @@ class Tower {
   // The token that stands for an image in the publisher's prompts: by its id, else by its text.
   std::optional<std::int32_t> placeholder_id;
   std::string placeholder;
+  bool has_llava_format = false;  // for the chats of a model that has no template
 };
 
 // One run of a stage.
