@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, overload
 
 from nybble import _core
-from nybble.errors import InvalidArgumentError, NybbleWarning
 from nybble._core import Activity, ModelInfo, Perplexity, Placement
+from nybble.errors import InvalidArgumentError, NybbleWarning
 from nybble.images import ImageInput, engine_image, image_list, put_images, take_images, with_images
 from nybble.options import (
     ChatOptions,
