@@ -225,13 +225,14 @@ def replacing(pattern, content):
     return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
 
 
-def template(source):
-    return lambda scene: scene.run("--chat-template", scene.file("own.jinja", source))
+def template(source, prompt="Hi"):
+    return lambda s: s.run("--chat-template", s.file("own.jinja", source), prompt=prompt)
 
 
 def iterated(start, step, times):
+    """The long prompt earns the steps that reaching another limit takes."""
     loop = f"{{% for i in range({times}) %}}{{% set n.x = {step} %}}{{% endfor %}}"
-    return template(f"{{% set n = namespace(x={start}) %}}{loop}")
+    return template(f"{{% set n = namespace(x={start}) %}}{loop}", "a" * 120_000)
 
 
 def image(content=lambda: b"", size=None):
@@ -278,7 +279,7 @@ def hub_with(suffix, answer):
     """`answer(request)` takes every request whose path has that end."""
 
     def make(scene):
-        files = {"config.json": b"{}", "model.safetensors": b"0"}
+        files = {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"0"}
         hub = scene.stack.enter_context(closing(MockHub(files)))
         hub.faults[suffix] = [answer] * 2000
         env = {"HF_ENDPOINT": hub.api.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
@@ -343,6 +344,7 @@ def many_connections(scene):
     return scene.send(b"")
 
 
+CALL = {"function": {"name": "a", "arguments": "{}"}}
 LIST, NUMBER = 9, 4  # GGUF's types
 SPIN = "{% set r = range(100000) | list %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"
 EITHER = [{"anyOf": [{"minimum": n}, {"maximum": -n}]} for n in range(40)]
@@ -613,7 +615,7 @@ CASES = [
         "^400.*tool_calls.*256",
         served(
             lambda: post(
-                {"messages": [{"role": "assistant", "tool_calls": [{}] * 257}]},
+                {"messages": [{"role": "assistant", "tool_calls": [CALL] * 257}]},
                 "/v1/chat/completions",
             )
         ),
