@@ -61,10 +61,14 @@ void describe_weights(LoadPlan& plan) {
   info.trained_context = plan.network.trained_context;
 }
 
-// What runs beside the decoder. The last call decides how much each part holds.
+// What lies beside the decoder's executor. The last call decides how much each part holds.
 MemoryPlan plan_companions(LoadPlan& plan, const CompileOptions& decoder) {
-  return placement::combined(plan.vision ? plan.vision->fit(decoder.limits) : MemoryPlan{},
-                             plan.draft ? plan.draft->fit(decoder.limits) : MemoryPlan{});
+  MemoryPlan all =
+      placement::combined(plan.vision ? plan.vision->fit(decoder.limits) : MemoryPlan{},
+                          plan.draft ? plan.draft->fit(decoder.limits) : MemoryPlan{});
+  const std::size_t logits = sizeof(float) * decoder.limits.picked_rows * plan.info.vocabulary;
+  all.scratch += plan.draft ? 2 * logits : logits;
+  return all;
 }
 
 void place_on_device(LoadPlan& plan, const LoadOptions& options) {

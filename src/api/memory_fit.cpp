@@ -8,6 +8,7 @@
 #include "api/low_bit.h"
 #include "base/checked.h"
 #include "base/machine.h"
+#include "base/memory_margins.h"
 #include "engine/engine.h"
 #include "graph/cache_type.h"
 
@@ -17,13 +18,8 @@ namespace {
 // A default context is at least this long, or there is a warning. It is longer only on the CPU,
 // where a page costs nothing until it is used.
 constexpr int kUsualContext = 8192;
-// Cached prefixes fill the whole pool in time, so a default leaves some of what is free to others.
-constexpr double kShareOfFreeMemory = 0.75;
 constexpr int kMaxTokens = 1 << 24;
 constexpr int kLeastUsefulContext = 512;
-
-// The tokenizer, the sampler and the program itself.
-constexpr std::size_t kUnplannedBytes = 100'000'000;
 
 std::size_t megabytes(std::size_t bytes) { return divide_up<std::size_t>(bytes, 1'000'000); }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/memory_margins.h"
 #include "base/paths.h"
 #include "server/routes/catalog.h"
 #include "server/routes/routes.h"
@@ -18,10 +19,6 @@ namespace fs = std::filesystem;
 // The default cache holds so many clients at this length each.
 constexpr int kUsualClients = 8;
 constexpr int kUsualClientTokens = 4096;
-// Cached prefixes fill a cache in time, so without max_memory some of what is free is left alone.
-constexpr double kShareOfSpareMemory = 0.75;
-// What a load counts besides a model's plan: its tokenizer, and the program.
-constexpr std::size_t kOverheadBytes = 100'000'000;
 
 struct Wanted {
   std::string name;  // empty if it was not given
@@ -40,7 +37,7 @@ bool is_present(const std::string& path) {
 bool is_encoder(const ModelInfo& info) { return info.kv_cache == "no"; }
 
 std::size_t bytes_besides_cache(const ModelInfo& info) {
-  return info.weight_bytes + info.scratch_bytes + kOverheadBytes;
+  return info.weight_bytes + info.scratch_bytes + kUnplannedBytes;
 }
 
 int usual_cache_tokens(int context) {
@@ -192,7 +189,7 @@ std::vector<ServedModel> load_models(const std::vector<std::string>& models,
   std::map<std::size_t, ServedModel> loaded;
   for (Wanted& wanted : all) {
     const std::size_t share = share_of(std::span(all).subspan(loaded.size()), budget,
-                                       options.max_memory > 0 ? 1 : kShareOfSpareMemory);
+                                       options.max_memory > 0 ? 1 : kShareOfFreeMemory);
     if (several) {
       wanted.options.max_memory = std::max<std::size_t>(share, 1);  // 0 would be no limit
       if (bytes_besides_cache(wanted.plan) + wanted.plan.cache_bytes > share) make_plan(wanted);
