@@ -1,5 +1,6 @@
 """Gathers the licences of the third-party code in an archive or a wheel, from its packages."""
 
+import functools
 import json
 import re
 import shutil
@@ -42,35 +43,48 @@ def windows_libraries() -> Path:
     return Path(output_of(ROOT / "scripts/windows_libraries.sh").strip())
 
 
+@functools.cache
+def debian_sources() -> dict[str, str]:
+    listing = output_of(
+        "dpkg-query", "-W", "-f", "${Package} ${source:Package}=${source:Version}\n"
+    )
+    return dict(line.split() for line in listing.splitlines())
+
+
 def debian_package(name: str, files: Iterable[str] = ()) -> Component:
-    source = output_of("dpkg-query", "-W", "-f", "${source:Package}=${source:Version}", name)
     name = name.partition(":")[0]
+    source = debian_sources()[name]
     notice = Path("/usr/share/doc", name, "copyright")
     return Component(name, f"Debian source {source}", [notice], sorted(files))
 
 
-def debian_owners(patterns: Iterable[str]) -> dict[str, list[str]]:
-    """The names of the files that match, by package. Fails if one belongs to none."""
+def debian_owners(names: Iterable[str], *folders: str) -> dict[str, list[str]]:
+    """The files, by package. Each must be a package's, in one of the folders."""
+    wanted = set(names)
+    paths = [f"{folder}/{name}" for folder in folders for name in wanted]
+    found = subprocess.run(["dpkg-query", "-S", *paths], capture_output=True, text=True).stdout
     owners: dict[str, list[str]] = {}
-    for line in output_of("dpkg-query", "-S", *patterns).splitlines():
-        package, path = line.split(": ")
+    for package, path in re.findall(r"^(\S+): (.*)", found, re.MULTILINE):
         owners.setdefault(package, []).append(Path(path).name)
+        wanted -= {path.removeprefix(f"{folder}/") for folder in folders}
+    if wanted:
+        sys.exit(f"no Debian package has {', '.join(sorted(wanted))}, so its licence is unknown")
     return owners
 
 
-def debian_headers(headers: Iterable[str]) -> list[Component]:
-    return [debian_package(name) for name in debian_owners(f"/usr/include/{h}" for h in headers)]
+def debian_headers() -> list[Component]:
+    return [debian_package(name) for name in debian_owners(HEADERS, "/usr/include")]
 
 
 def for_linux(libraries: Iterable[str]) -> list[Component]:
     triplet = output_of("c++", "-print-multiarch").strip()
-    owners = debian_owners(f"*/lib/{triplet}/{name}" for name in libraries)
-    return [*(debian_package(*owner) for owner in owners.items()), *debian_headers(HEADERS)]
+    owners = debian_owners(libraries, f"/lib/{triplet}", f"/usr/lib/{triplet}")
+    return [*(debian_package(*owner) for owner in owners.items()), *debian_headers()]
 
 
 def for_windows(libraries: Iterable[str]) -> list[Component]:
     fetched = windows_libraries()
-    components = [*debian_headers(HEADERS), *map(debian_package, MINGW_RUNTIME)]
+    components = [*debian_headers(), *map(debian_package, MINGW_RUNTIME)]
     for source in sorted((fetched / "sources").iterdir()):
         version = output_of("dpkg-parsechangelog", "-l", source / "debian/changelog", "-SVersion")
         origin = f"Debian source {source.name}={version.strip()}"
