@@ -165,12 +165,10 @@ std::size_t read_some_input(std::span<char> block) {
     unread.erase(0, count);
     return count;
   }
-  // A read of nothing from a pipe is only a write of nothing at its other end.
-  const bool pipe = GetFileType(handle_of(StandardStream::input)) == FILE_TYPE_PIPE;
   DWORD count = 0;
-  while (ReadFile(handle_of(StandardStream::input), block.data(), static_cast<DWORD>(block.size()),
-                  &count, nullptr)) {
-    if (count > 0 || !pipe) return count;
+  if (ReadFile(handle_of(StandardStream::input), block.data(), static_cast<DWORD>(block.size()),
+               &count, nullptr)) {
+    return count;
   }
   const std::error_code error = win32::last_error();
   if (error == std::errc::broken_pipe || error.value() == ERROR_HANDLE_EOF) return 0;
