@@ -108,7 +108,7 @@ def main() -> int:
     started = time.strftime("%Y%m%d-%H%M%S")
     output = options.output or REPOSITORY / f"build/bench/{started}.json"
     results = Results()
-    nybble = Nybble(options.nybble, options.kv_cache, options.coarse_head)
+    nybble = Nybble(options.nybble, options.kv_cache)
     if options.prepare:
         prepare(options, [nybble, *usable_peers(options, results)], results)
         return 0

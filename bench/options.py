@@ -60,7 +60,6 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=at_least(1), help="for every engine; default: what Nybble picks")
     add("--layers", type=at_least(1), help="cuts each shape short, to try the set-up")
     add("--kv-cache", metavar="TYPE", help="Nybble's cache; the peers keep their own default")
-    add("--coarse-head", action="store_true", help="for Nybble")
     add("--prepare", action="store_true", help="only makes the environments and the models")
     add("--ik-llama-bench", type=Path, metavar="FILE", help="ik_llama.cpp's llama-bench")
     add_program(parser)

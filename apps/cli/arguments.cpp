@@ -137,8 +137,6 @@ void add_load_options(CLI::App& command, LoadOptions& load) {
   add_word(command, "--prefer", "GOAL", load.prefer, "speed or energy: what --device auto saves");
   add_number<int>(command, "--context", load.context, {1}, "Tokens per sequence");
   add_word(command, "--kv-cache", "TYPE", load.kv_cache, "auto, f32, f16, int8, fp8 or int4");
-  command.add_flag("--coarse-head", load.coarse_head,
-                   "Scores all tokens roughly, and only the likeliest exactly");
 }
 
 void add_draft_options(CLI::App& command, LoadOptions& load) {
@@ -344,7 +342,7 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
       .add_flag("--baseline", arguments.baseline,
                 "Runs OpenVINO's own NPUW_LLM pipeline; each MODEL is an OpenVINO IR folder")
       ->excludes("--sequences", "--profile", "--low-bit", "--threads", "--context", "--kv-cache",
-                 "--coarse-head", "--max-memory", "--cache-tokens", "--prefer");
+                 "--max-memory", "--cache-tokens", "--prefer");
   // With only --records, they would all be ignored.
   for (CLI::Option* option : command.get_options()) {
     if (option != models && option != command.get_help_ptr()) option->needs(models);

@@ -17,13 +17,9 @@ class Nybble(Contender):
     name = "Nybble"
     cases = ("speed", "int8", "batch", "startup")
 
-    def __init__(
-        self, program: Path, kv_cache: str | None = None, coarse_head: bool = False
-    ) -> None:
+    def __init__(self, program: Path, kv_cache: str | None = None) -> None:
         self.program = program
         self.settings = ["--kv-cache", kv_cache] if kv_cache else []
-        if coarse_head:
-            self.settings.append("--coarse-head")
         self._saved: set[Path] = set()
 
     def describe(self) -> str:

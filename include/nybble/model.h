@@ -68,7 +68,6 @@ struct LoadOptions {
   std::size_t max_memory = 0;  // bytes for the whole plan; 0 takes what is free
   std::string draft;           // a small model with the same tokens, to guess ahead
   bool speculative = false;    // a 4-bit copy of the model guesses ahead
-  bool coarse_head = false;    // scores all tokens roughly, and only the likeliest exactly
 };
 
 struct ModelInfo {

@@ -127,7 +127,6 @@ typedef struct nybble_load_options {
 
   const char* draft;  // a small model with the same tokens, to guess ahead
   bool speculative;   // a 4-bit copy of the model guesses ahead
-  bool coarse_head;   // scores all tokens roughly, and only the likeliest exactly
 } nybble_load_options;
 
 // `size` is sizeof *options.

@@ -129,7 +129,6 @@ void bind_settings(nb::module_& module) {
       .def_rw("image_tokens", &Options::image_tokens)
       .def_rw("draft", &Options::draft)
       .def_rw("speculative", &Options::speculative)
-      .def_rw("coarse_head", &Options::coarse_head)
       .def_rw("max_memory", &Options::max_memory)
       .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
 

@@ -47,7 +47,6 @@ class LoadOptions:
     image_tokens: int
     draft: str
     speculative: bool
-    coarse_head: bool
     # (stage, item, bytes done, bytes in all or 0)
     max_memory: int
     on_progress: Callable[[str, str, int, int], object] | None

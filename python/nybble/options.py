@@ -50,7 +50,6 @@ class LoadOptions(TypedDict, total=False):
     image_tokens: int | None
     draft: StrPath | None
     speculative: bool | None
-    coarse_head: bool | None
     max_memory: int | None  # bytes
     on_progress: Callable[[Progress], object] | None
 

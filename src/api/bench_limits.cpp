@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/low_bit.h"
 #include "api/model_state.h"
-#include "backends/cpu/coarse_head.h"
 #include "backends/cpu/kv_cache.h"
 #include "backends/cpu/machine_limits.h"
 #include "base/error.h"
@@ -35,13 +33,6 @@ WorkloadCost workload_cost(const Model& model, const Workload& workload) {
         for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) count(*weight, odds);
       }
     }
-  }
-
-  if (compile.coarse_head) {
-    const Weight& head = output_head(graph);
-    cost.decode_bytes +=
-        static_cast<double>(cpu::CoarseHead::bytes_read(head, workload.sequences)) -
-        static_cast<double>(packed_bytes(head.encoding(), head.rows(), head.columns()));
   }
 
   const double mean_length = workload.prompt_tokens + (workload.output_tokens / 2.0);

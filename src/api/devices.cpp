@@ -37,9 +37,7 @@ CacheType named_cache(const LoadOptions& options) {
 }
 
 void check_usable(const std::string& name, const LoadOptions& options) {
-  if (name != "cpu") {
-    refuse_cpu_options({.cache = named_cache(options), .coarse_head = options.coarse_head}, name);
-  }
+  if (name != "cpu") refuse_quantized_cache(named_cache(options), name);
   const std::optional<openvino::Target> target = openvino::find_target(name);
   if (!target) return;
   if (is_intel(name) && options.kv_cache == "f32") {
@@ -82,10 +80,6 @@ void find_candidates(DeviceRequest& request, const LoadOptions& options) {
   }
   if (is_quantized(named_cache(options))) {
     request.reason = fmt::format("only the CPU keeps the cache in {}", options.kv_cache);
-    return;
-  }
-  if (options.coarse_head) {
-    request.reason = "only the CPU has a coarse head";
     return;
   }
   if (present.gpu) request.candidates.emplace_back("gpu");

@@ -25,7 +25,6 @@ void refuse_options_for_generating(const LoadOptions& options, std::string_view 
         {options.image_tokens != 0, "image_tokens"},
         {!options.draft.empty(), "draft"},
         {options.speculative, "speculative"},
-        {options.coarse_head, "coarse_head"},
         {!options.vision_device.empty(), "vision_device"}}) {
     if (!given) continue;
     fail(ErrorKind::invalid_argument,

@@ -96,7 +96,7 @@ CompileOptions Capacity::compile_options() const {
       engine_limits(context, cache_tokens > 0 ? cache_tokens : context, recurrent_bytes);
   // Beside a row for each sequence that is decoding.
   if (whole_prompts) limits.rows = context + limits.sequences;
-  return {.limits = limits, .cache = cache, .coarse_head = coarse_head};
+  return {.limits = limits, .cache = cache};
 }
 
 void check_capacity_options(const LoadOptions& options) {
@@ -131,7 +131,6 @@ Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOpti
   return {.context = options.context > 0 ? options.context : std::min(longest, kUsualContext),
           .cache_tokens = options.cache_tokens,
           .cache = options.kv_cache == "auto" ? usual : parse_cache_type(options.kv_cache),
-          .coarse_head = options.coarse_head,
           .recurrent_bytes = graph.recurrent_bytes(),
           .may_shrink = options.context == 0 && options.cache_tokens == 0,
           .whole_prompts = graph.blank_filling.has_value(),

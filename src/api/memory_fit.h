@@ -14,7 +14,6 @@ struct Capacity {
   int context = 0;
   int cache_tokens = 0;  // 0 follows the context
   CacheType cache = CacheType::f16;
-  bool coarse_head = false;
   std::size_t recurrent_bytes = 0;
   bool may_shrink = false;     // the user asked for no context
   bool whole_prompts = false;  // a step must be able to take the longest prompt at once

@@ -29,7 +29,7 @@ MemoryPlan PlacedBackend::plan(const Graph& graph, const CompileOptions& options
   MemoryPlan all{.weights = graph.weight_bytes()};
   for (const placement::Accelerator& device : devices_) {
     MemoryPlan own = device.backend->plan(graph, with_windows(graph, options));
-    if (is_our_device(device.name)) own.weights -= graph.weight_bytes();
+    if (is_our_device(device.name)) own.weights = 0;
     all = placement::combined(all, own);
   }
   if (hands_over_) all.scratch += placement::HandOver::bytes(graph.states, pool_->threads());

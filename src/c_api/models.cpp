@@ -81,7 +81,6 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.max_memory = from.max_memory;
   if (from.draft) options.draft = from.draft;
   options.speculative = from.speculative;
-  options.coarse_head = from.coarse_head;
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);

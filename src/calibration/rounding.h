@@ -1,12 +1,9 @@
 #pragma once
 
-#include "backends/cpu/matrix.h"
+#include "calibration/matrix.h"
 #include "quant/weight.h"
 
 namespace nybble::calibration {
-
-using cpu::Matrix;
-using cpu::View;
 
 // Rounds a matrix to its integer encoding one column at a time, from the last, and lets the columns
 // that are left make up for each error, as GPTQ does. With H = L L^T the covariance of the

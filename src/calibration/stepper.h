@@ -5,13 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/matrix.h"
+#include "calibration/matrix.h"
 #include "graph/backend.h"
 
 namespace nybble::calibration {
-
-using cpu::Matrix;
-using cpu::View;
 
 using Sequences = std::vector<std::vector<std::int32_t>>;
 

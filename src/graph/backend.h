@@ -129,7 +129,6 @@ enum class CacheType : std::uint8_t { f16, f32, int8, fp8, int4 };
 struct CompileOptions {
   Limits limits;
   CacheType cache = CacheType::f16;
-  bool coarse_head = false;  // the last product may be exact only for its largest outputs
 };
 
 struct MemoryPlan {

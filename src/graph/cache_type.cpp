@@ -26,16 +26,12 @@ CacheType parse_cache_type(std::string_view name) {
   return static_cast<CacheType>(index);
 }
 
-void refuse_cpu_options(const CompileOptions& options, std::string_view device) {
-  if (options.coarse_head) {
-    fail(ErrorKind::invalid_argument, "coarse_head cannot be used on {}; use the device cpu",
-         device);
-  }
-  if (!is_quantized(options.cache)) return;
+void refuse_quantized_cache(CacheType type, std::string_view device) {
+  if (!is_quantized(type)) return;
   fail(ErrorKind::invalid_argument,
        "the kv-cache type {} cannot be used on {}, whose cache is in floats; use f16 or the device "
        "cpu",
-       cache_type_name(options.cache), device);
+       cache_type_name(type), device);
 }
 
 }  // namespace nybble

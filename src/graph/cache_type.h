@@ -17,7 +17,7 @@ static constexpr bool is_quantized(CacheType type) {
   return type != CacheType::f16 && type != CacheType::f32;
 }
 
-// Throws if the options ask for what only the CPU does: a quantized cache, or a coarse head.
-void refuse_cpu_options(const CompileOptions& options, std::string_view device);
+// For a device that keeps floats only.
+void refuse_quantized_cache(CacheType type, std::string_view device);
 
 }  // namespace nybble

@@ -56,11 +56,10 @@ def test_outlier_keys_cost_little(config, kind, plant, tmp_path):
     assert sizes["int4"] < sizes["int8"] == sizes["fp8"] < 0.6 * sizes["f16"]
 
 
-@pytest.mark.parametrize("option", [("--kv-cache", "int8"), ("--coarse-head",)])
 @pytest.mark.parametrize("device", ["--device=reference", "--prefill-device=openvino-cpu"])
-def test_other_devices_refuse_by_name(nybble, smollm2, option, device):
-    message = nybble("info", smollm2, device, *option, status=1).stderr
-    assert ("int8" if len(option) == 2 else "coarse_head") in message
+def test_other_devices_refuse_by_name(nybble, smollm2, device):
+    message = nybble("info", smollm2, device, "--kv-cache", "int8", status=1).stderr
+    assert "int8" in message
     assert f"on {device.partition('=')[2]}" in message
 
 

@@ -75,7 +75,6 @@ class _Call:
                 "context": options.pop("max_context_len", None),
                 "cache_tokens": options.pop("cache_tokens", None),
                 "kv_cache": options.pop("kv_cache", None),
-                "coarse_head": options.pop("coarse_head", None),
                 "threads": options.pop("threads", None),
                 "vision_device": options.pop("vision_device", None),
                 "image_tokens": options.pop("image_tokens", None),

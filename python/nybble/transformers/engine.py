@@ -84,7 +84,6 @@ class Engine:
         self._fixed_context = bool(options.get("context"))
         self._device = _usable(device)
         self._kv_cache = options.get("kv_cache")
-        self._coarse_head = options.get("coarse_head")
         self._small_cache = small_cache_variable()
         options = {**options, "device": self._device, "kv_cache": self._cache_type(self._device)}
         with _loading():
@@ -163,7 +162,6 @@ class Engine:
             "context": context,
             "cache_tokens": cache_tokens,
             "kv_cache": self.info.kv_cache if device == self._device else self._cache_type(device),
-            "coarse_head": self._coarse_head,
             "threads": self._threads,
             "disk_embedding": self._disk_embedding,
             "vision_device": self._vision_device,

@@ -6,7 +6,6 @@
 
 #include "backends/cpu/attention_runner.h"
 #include "backends/cpu/cache_pools.h"
-#include "backends/cpu/coarse_head.h"
 #include "backends/cpu/compaction_runner.h"
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/expert_runner.h"
@@ -29,10 +28,6 @@ int widest_product_input(const Graph& graph) {
       widest = std::max(widest, op->weight.columns());
   }
   return widest;
-}
-
-int most_head_rows(const Graph& graph, const Limits& limits) {
-  return graph.nodes.back().picked ? limits.picked_rows : limits.rows;
 }
 
 // The cosines, then the sines, of each row of a step; every layer with this rotary reads them.
@@ -59,11 +54,6 @@ class CpuExecutor final : public Executor {
         compaction_runner_(kernels, *pool_, graph_, limits_),
         mutual_runner_(kernels, *pool_, graph_, limits_) {
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
-    if (options.coarse_head) {
-      BoundStep& head = bound_[&program_.head_step() - program_.steps.data()];
-      head.coarse_head = std::make_unique<CoarseHead>(head.products.back().main.weight,
-                                                      most_head_rows(graph_, limits_), *pool_);
-    }
   }
 
   Limits limits() const override { return limits_; }
@@ -124,7 +114,6 @@ class CpuExecutor final : public Executor {
     const Step* step = nullptr;
     std::vector<Product> products;
     std::vector<ExpertRunner::Bound> experts;
-    std::unique_ptr<CoarseHead> coarse_head;  // stands in for the last product
     PackedMatrix table;
     std::size_t angle_table = 0;
     std::chrono::steady_clock::duration time{};
@@ -241,13 +230,7 @@ class CpuExecutor final : public Executor {
     for (std::size_t i = 0; i < bound.products.size(); ++i) {
       bound.products[i].out = value(bound.step->products[i].out);
     }
-    const Rows input = value(node.inputs[0]);
-    std::span<Product> products = bound.products;
-    if (bound.coarse_head) {
-      bound.coarse_head->run(product_runner_, products.back(), input, rows_of(node));
-      products = products.first(products.size() - 1);
-    }
-    if (!products.empty()) product_runner_.run(products, input, rows_of(node));
+    product_runner_.run(bound.products, value(node.inputs[0]), rows_of(node));
   }
 
   void execute(const Norm& op, const Node& node, BoundStep& bound) {
@@ -375,16 +358,10 @@ class CpuBackend final : public Backend {
 
   MemoryPlan plan(const Graph& graph, const CompileOptions& options) const override {
     const Limits& limits = options.limits;
-    const Program program = lower(graph, limits);
-    MemoryPlan coarse;
-    if (options.coarse_head) {
-      const Op& head = graph.nodes[program.head_step().products.back().main].op;
-      coarse = CoarseHead::plan(std::get<Linear>(head).weight, most_head_rows(graph, limits));
-    }
     return {
-        .weights = graph.weight_bytes() + coarse.weights,
+        .weights = graph.weight_bytes(),
         .cache = CachePools::bytes(graph, options) + RecurrentRunner::bytes(graph, limits.cells),
-        .scratch = sizeof(float) * program.floats + coarse.scratch +
+        .scratch = sizeof(float) * lower(graph, limits).floats +
                    ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
                    ExpertRunner::bytes(graph, limits) +
                    AttentionRunner::bytes(graph, options, pool_->threads()) +

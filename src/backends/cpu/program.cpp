@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "base/error.h"
 
 namespace nybble::cpu {
 namespace {
@@ -103,15 +102,6 @@ std::vector<ValueId> writes(const Step& step) {
 std::size_t stride_for(int width) { return 16 * (divide_up<std::size_t>(width, 16) | 1); }
 
 }  // namespace
-
-const Step& Program::head_step() const {
-  const auto last = std::find_if(steps.rbegin(), steps.rend(),
-                                 [](const Step& step) { return !step.products.empty(); });
-  if (last == steps.rend() || last->products.back().activation) {
-    fail(ErrorKind::unsupported, "coarse_head needs a model that ends in an output head");
-  }
-  return *last;
-}
 
 Program lower(const Graph& graph, const Limits& limits) {
   Program program{.steps = make_steps(graph), .places = std::vector<Place>(graph.nodes.size())};

@@ -37,9 +37,6 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Place> places;  // by value; values whose lives do not overlap share one
   std::size_t floats = 0;
-
-  // The step whose last product is a decoder's output head.
-  const Step& head_step() const;
 };
 
 Program lower(const Graph& graph, const Limits& limits);

@@ -60,7 +60,7 @@ struct Blueprint {
   Blueprint(Target target, const Graph& graph, const CompileOptions& options, int chunk_rows)
       : lowered(lower(graph, options.cache, has_static_shapes(target))),
         shapes(choose_shapes(graph, options.limits, chunk_rows, has_static_shapes(target))) {
-    refuse_cpu_options(options, target_name(target));
+    refuse_quantized_cache(options.cache, target_name(target));
   }
 
   std::vector<Job> jobs(Target target, const Device& device, const std::string& model) const {

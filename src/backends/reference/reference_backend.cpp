@@ -503,7 +503,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {
-    refuse_cpu_options(options, "reference");
+    refuse_quantized_cache(options.cache, "reference");
     return std::make_unique<ReferenceExecutor>(graph, options, pool_);
   }
 

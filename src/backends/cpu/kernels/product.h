@@ -100,9 +100,7 @@ void multiply_unit(const Unit& unit, const Band& band, int columns) {
   const bool offsets = unit.encoding.offset != OffsetType::none;
   switch (unit.encoding.codes) {
     case Codes::int2:
-      return unit.encoding.sub_bits == 0  // the coarse head's
-                 ? multiply_integers<S, Format{2, {.offsets = true}}>(unit, band)
-                 : multiply_integers<S, Format{2, {.offsets = true, .halves = true}}>(unit, band);
+      return multiply_integers<S, Format{2, {.offsets = true, .halves = true}}>(unit, band);
     case Codes::int3:
       return multiply_integers<S, Format{3, {.centre = 32, .halves = true}, Mapping::raised}>(unit,
                                                                                               band);

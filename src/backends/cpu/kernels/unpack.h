@@ -136,7 +136,7 @@ NYBBLE_INLINE void read_header(const Encoding& encoding, const PanelLayout& layo
   using F = Floats<S>;
   constexpr Arithmetic kHow = kFormat.how;
   constexpr int kSubBits = kFormat.bits == 2 ? 4 : kFormat.bits == 3 || kHow.offsets ? 6 : 8;
-  if ((kFormat.bits == 2 && kHow.halves) || encoding.sub_bits != 0)
+  if (kFormat.bits == 2 || encoding.sub_bits != 0)
     return read_two_levels<S, kHow, kSubBits>(header, out);
   const F scales = read_scales<S>(encoding.scale, header);
   scales.store(out.scales);

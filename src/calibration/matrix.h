@@ -5,10 +5,9 @@
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
-#include "quant/dense.h"
 
-// Dense algebra in f32, on the product kernels, for what is worked out at load.
-namespace nybble::cpu {
+// Dense algebra in f32, on the CPU back end's product kernels.
+namespace nybble::calibration {
 
 // A rectangle of floats, whose rows are `stride` apart.
 struct View {
@@ -38,8 +37,6 @@ class Matrix : public View {
   Buffer floats_;
 };
 
-DenseMatrix as_weights(const View& view);
-
 // out += a b
 void multiply_add(const View& a, const View& b, const View& out, ThreadPool& pool);
 
@@ -49,7 +46,4 @@ void add_covariance(const View& x, const View& out, ThreadPool& pool);
 // Replaces the lower triangle of a positive definite matrix by L, where L L^T is the matrix.
 void factor_cholesky(const View& matrix, ThreadPool& pool);
 
-// out = L^-T, for the lower triangle L of `lower`.
-void invert_transposed(const View& lower, const View& out, ThreadPool& pool);
-
-}  // namespace nybble::cpu
+}  // namespace nybble::calibration

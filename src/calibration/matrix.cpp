@@ -1,4 +1,4 @@
-#include "backends/cpu/matrix.h"
+#include "calibration/matrix.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,12 +10,12 @@
 #include "base/checked.h"
 #include "quant/pack.h"
 
-namespace nybble::cpu {
+namespace nybble::calibration {
 namespace {
 
 // A band of the left factor and a unit of the right one then fit in the second-level cache.
 constexpr int kDepth = 512;
-constexpr int kMatrixBlock = 128;
+constexpr int kBlock = 128;
 
 // The right factor of products, packed as a matrix of weights: one row for each output.
 class RightFactor {
@@ -24,8 +24,7 @@ class RightFactor {
       : pool_(pool),
         depth_(weights.columns),
         bytes_(packed_bytes(Encoding::f32, weights.rows, weights.columns)) {
-    pack_matrix("of a product at load", *rows_of(weights, {}), Encoding::f32, {}, pool,
-                bytes_.data());
+    pack_matrix("of calibration", *rows_of(weights, {}), Encoding::f32, {}, pool, bytes_.data());
   }
 
   void negate() {
@@ -34,10 +33,10 @@ class RightFactor {
 
   // out += a times the first out.columns outputs.
   void multiply_add(const View& a, const View& out) const {
-    Product product{.main = {{Encoding::f32, out.columns, depth_, bytes_.data()}},
-                    .residual = {out.data, out.stride},
-                    .out = {out.data, out.stride}};
-    ProductRunner(kernels_for(preferred_isa()), pool_, a.rows, depth_)
+    cpu::Product product{.main = {{Encoding::f32, out.columns, depth_, bytes_.data()}},
+                         .residual = {out.data, out.stride},
+                         .out = {out.data, out.stride}};
+    cpu::ProductRunner(cpu::kernels_for(preferred_isa()), pool_, a.rows, depth_)
         .run({&product, 1}, {a.data, a.stride}, a.rows);
   }
 
@@ -46,6 +45,13 @@ class RightFactor {
   int depth_;
   Buffer bytes_;
 };
+
+DenseMatrix as_weights(const View& view) {
+  return {.rows = view.rows,
+          .columns = view.columns,
+          .data = reinterpret_cast<const std::byte*>(view.data),
+          .row_stride = view.stride};
+}
 
 DenseMatrix transposed(DenseMatrix matrix) {
   std::swap(matrix.rows, matrix.columns);
@@ -77,13 +83,6 @@ Matrix::Matrix(int row_count, int column_count, Rows layout) {
   data = floats_.as<float>();
 }
 
-DenseMatrix as_weights(const View& view) {
-  return {.rows = view.rows,
-          .columns = view.columns,
-          .data = reinterpret_cast<const std::byte*>(view.data),
-          .row_stride = view.stride};
-}
-
 void multiply_add(const View& a, const View& b, const View& out, ThreadPool& pool) {
   for (int first = 0; first < a.columns; first += kDepth) {
     const int depth = std::min(kDepth, a.columns - first);
@@ -93,12 +92,12 @@ void multiply_add(const View& a, const View& b, const View& out, ThreadPool& poo
 }
 
 void add_covariance(const View& x, const View& out, ThreadPool& pool) {
-  const Matrix left(kMatrixBlock, kDepth, Matrix::Rows::padded);
+  const Matrix left(kBlock, kDepth, Matrix::Rows::padded);
   for (int first = 0; first < x.rows; first += kDepth) {
     const View piece = x.part(first, std::min(kDepth, x.rows - first), 0, x.columns);
     const RightFactor right(transposed(as_weights(piece)), pool);
-    for (int row = 0; row < x.columns; row += kMatrixBlock) {
-      const int count = std::min(kMatrixBlock, x.columns - row);
+    for (int row = 0; row < x.columns; row += kBlock) {
+      const int count = std::min(kBlock, x.columns - row);
       pool.for_ranges(count, 16, [&](int begin, int end, int /*thread*/) {
         for (int token = 0; token < piece.rows; ++token) {
           for (int i = begin; i < end; ++i) left[i][token] = piece[token][row + i];
@@ -110,8 +109,8 @@ void add_covariance(const View& x, const View& out, ThreadPool& pool) {
 }
 
 void factor_cholesky(const View& matrix, ThreadPool& pool) {
-  for (int first = 0; first < matrix.rows; first += kMatrixBlock) {
-    const int size = std::min(kMatrixBlock, matrix.rows - first);
+  for (int first = 0; first < matrix.rows; first += kBlock) {
+    const int size = std::min(kBlock, matrix.rows - first);
     const View strip = matrix.part(first, matrix.rows - first, first, size);
     // Rounding could take a pivot to zero.
     std::vector<float> floors(size);
@@ -134,14 +133,4 @@ void factor_cholesky(const View& matrix, ThreadPool& pool) {
   }
 }
 
-// Row i solves L y = e_i, which is zero before i.
-void invert_transposed(const View& lower, const View& out, ThreadPool& pool) {
-  pool.for_each(lower.rows, [&](int i, int /*thread*/) {
-    const int rest = lower.rows - i;
-    std::ranges::fill(out[i], 0.0F);
-    out[i][i] = 1;
-    solve_row(lower.part(i, rest, i, rest), out[i].subspan(i), rest);
-  });
-}
-
-}  // namespace nybble::cpu
+}  // namespace nybble::calibration
