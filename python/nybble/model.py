@@ -110,8 +110,8 @@ class Model:
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         drops = options.pop("drop_old_turns", None)
-        bare, images = with_images(_listed(messages), image_list(options.get("images")))
-        submitted = request([], {**options, "images": images})
+        bare, options["images"] = with_images(_listed(messages), image_list(options.get("images")))
+        submitted = request([], options)
         tools = json.loads(submitted.tools) if options.get("tools") else None
         conversation, dropped = _conversation(bare, _tool_variables(tools)), 0
         if drops:
