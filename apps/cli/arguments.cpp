@@ -469,6 +469,7 @@ Action parse_arguments(int count, const char* const* words) {
   CLI::App app("Runs language models in 4 to 8 bits.", "nybble");
   app.set_version_flag("--version", "nybble " NYBBLE_VERSION);
   app.require_subcommand(1);
+  app.allow_windows_style_options(false);  // or "/models/x" would be an option there
   app.get_formatter()->column_width(32);
   Action chosen;
   add_command(app, chosen, "run", "Answers one prompt", declare_run, run);
