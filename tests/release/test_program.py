@@ -57,8 +57,7 @@ def source(folder):
 
 @pytest.fixture(scope="module")
 def saved(nybble, source, folder):
-    for low_bit in ("sym_int4", "sym_int8"):  # the second replaces the first
-        nybble("convert", typed(source), typed(folder / "小 模型"), "--low-bit", low_bit)
+    nybble("convert", typed(source), typed(folder / "小 模型"), "--low-bit", "sym_int8")
     return folder / "小 模型"
 
 
