@@ -117,8 +117,8 @@ std::string fish_completions(const Outlines& commands) {
 
 std::string powershell_completions(const Outlines& commands) {
   const auto entry = [](const std::string& name, const std::string& help) {
-    return fmt::format("      '{}' {}'\n", name + "',",
-                       "'" + with_escapes(help.empty() ? name : help, "'", "'"));
+    return fmt::format("      '{}', '{}'\n", name,
+                       with_escapes(help.empty() ? name : help, "'", "'"));
   };
   std::string names;
   std::string cases;

@@ -21,7 +21,7 @@ SHELLS = {
         zpty -w shell 'autoload compinit; compinit -uD; source $SCRIPT'
         zpty -w shell 'nybble() { print -r "got $@[-1]" done; exit }'
         zpty -w shell "$LINE"$'\t'
-        zpty -r shell shown '*got [-a-z]* done*'; print ${${shown##*got }%% *}""",
+        zpty -r shell shown '*got [-a-z]* done*'; print -- ${${shown##*got }%% *}""",
     ],
     "powershell": [
         "pwsh",
