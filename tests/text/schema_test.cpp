@@ -143,7 +143,7 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByName) {
       {R"({"properties": {"a": {"$ref": "#"}}, "required": ["a"]})", "allows no value"},
       {"[]", "must be an object"},
       {"{", "not valid JSON"},
-      {std::string(200, '['), "nests deeper"},
+      {std::string(200, '['), "128 levels"},
       {std::string(1 << 21, ' '), "the limit is"},
   };
   for (const auto& entry : cases) {
