@@ -185,11 +185,12 @@ Json ChatInput::read_content(const Fields& message) {
 
 Json ChatInput::read_tool_calls(const Fields& message) {
   Json calls = Json::array();
-  for (const Fields& call : message.objects("tool_calls")) {
+  const std::vector<Fields> given = message.objects("tool_calls");
+  if (given.size() > kMaxListed) {
+    message.reject("tool_calls", fmt::format("a list of at most {}", kMaxListed));
+  }
+  for (const Fields& call : given) {
     if (!offer_.shows_calls) message.refuse("tool_calls", lacks_place(offer_));
-    if (calls.size() == kMaxListed) {
-      message.reject("tool_calls", fmt::format("a list of at most {}", kMaxListed));
-    }
     const std::string name = function_name(call);
     calls.push_back(
         {{"function", {{"name", name}, {"arguments", read_arguments(call.object("function"))}}}});
