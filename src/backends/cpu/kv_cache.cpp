@@ -209,6 +209,7 @@ std::span<std::byte> KvCache::stored(int state, const Slice& slice) {
 }
 
 void KvCache::copy_page(PageId from, PageId to) {
+  if (page_bytes_ == 0) return;  // all the states lie elsewhere
   std::memcpy(buffer_.data() + to * page_bytes_, buffer_.data() + from * page_bytes_, page_bytes_);
 }
 
