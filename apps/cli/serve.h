@@ -12,6 +12,7 @@ struct ServeArguments {
   LoadOptions load;
   server::RouteOptions routes;
   server::ListenOptions listen;
+  bool no_api_key = false;  // serves other machines with no key, where one would be made
   bool quiet = false;
   bool json = false;
 };

@@ -14,8 +14,9 @@
 namespace nybble {
 
 struct EncodeOptions {
-  bool truncate =
-      false;  // cuts a text that is longer than the context, which is otherwise an error
+  // For a text that is longer than the context: true cuts it, and false refuses it before any work.
+  // Unset reads all of it, in windows.
+  std::optional<bool> truncate;
   // Goes before each text, such as "query: ". Unset takes the model's default prompt, if it has
   // one.
   std::optional<std::string> prefix;
@@ -28,6 +29,7 @@ struct Encoded {
   std::vector<float> values;  // `width` for each text, in order
   int tokens = 0;             // that were read, in all
   int truncated_texts = 0;
+  int windowed_texts = 0;  // those that were longer than the context, and were read in windows
 };
 
 // A model that reads whole texts, such as BERT: it gives embeddings or, if it is a classifier,

@@ -49,7 +49,8 @@ struct LoadOptions {
   int context = 0;               // tokens per sequence; 0 takes the model's own, or what fits
   int cache_tokens = 0;          // shared by all running sequences; 0 takes `context`
 
-  // Both are called on the loading thread. on_progress may throw to abandon the load.
+  // Both are called on the loading thread. on_progress may throw to abandon the load. Without
+  // on_warning, warnings go to standard error.
   std::function<void(const Progress&)> on_progress;
   std::function<void(std::string_view)> on_warning;
 
@@ -94,7 +95,7 @@ struct ModelInfo {
   std::string instruction_set;
   int threads = 0;
 
-  Sampling sampling;  // the model's defaults: all set but the seed
+  Sampling sampling;  // the defaults that the model's files give: all set but the seed
   std::vector<TokenId> stop_tokens;
   double load_seconds = 0;  // without the download
 
@@ -110,6 +111,10 @@ struct ModelInfo {
   int cache_tokens = 0;           // shared by all running sequences
   std::size_t memory_budget = 0;  // what the plan had to fit
   std::string draft;              // the model that guesses ahead; empty if there is none
+
+  // The defaults of a chat. They equal `sampling`, unless the model has a chat template and its
+  // files do not say how to sample.
+  Sampling chat_sampling;
 };
 
 // What the engine is doing, as of its last step.

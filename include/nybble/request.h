@@ -15,17 +15,19 @@ using TokenId = std::int32_t;
 // In a prompt, the place of an image. The model puts the image's own tokens there.
 inline constexpr TokenId kImageToken = -200;
 
-// An unset field takes the model's default from generation_config.json.
+// An unset field takes the model's default: see ModelInfo::sampling and ModelInfo::chat_sampling.
 struct Sampling {
   std::optional<float> temperature;  // 0 picks the likeliest token
   std::optional<int> top_k;          // 0 keeps all
   std::optional<float> top_p;
   std::optional<float> min_p;
-  std::optional<float> repetition_penalty;  // on every token of the prompt and the reply
+  std::optional<float> repetition_penalty;  // on tokens of the prompt and the reply
   std::optional<std::uint64_t> seed;        // unset draws one
   // Taken from the logit of a token that the reply has had: once, and for each time.
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
+  // The repetition penalty looks at only so many of the latest tokens. 0 looks at all of them.
+  std::optional<int> repetition_window;
 };
 
 // A token, and a bias for its logit or its log-probability.
@@ -74,6 +76,14 @@ struct Request {
   bool require_tool_call = false;
   bool parallel_tool_calls = true;  // false ends the reply after its first call
   bool split_reasoning = false;     // a model's thinking comes as Event::reasoning
+
+  // The prompt did not come from the chat template, so unset sampling fields come from
+  // ModelInfo::sampling and not from ModelInfo::chat_sampling.
+  bool raw_prompt = false;
+  // Requests reuse each other's cached tokens only if this text is the same in both.
+  std::string cache_scope;
+  // A second or later reply to one prompt. It gives way to requests that are not.
+  bool extra_choice = false;
 };
 
 enum class FinishReason : std::uint8_t { stop, length, tool_calls };

@@ -120,7 +120,7 @@ Encoded Encoder::State::encode(std::optional<std::string_view> query,
            "text {} has {} tokens{}, but the context is {}; shorten it, or set truncate", index + 1,
            tokens, query ? " with the query" : "", info.context);
     };
-    if (!options.truncate && (tokenizer.overflows(texts[index], info.context) ||
+    if (options.truncate != true && (tokenizer.overflows(texts[index], info.context) ||
                               tokenizer.overflows(query.value_or(""), info.context))) {
       refuse("too many");
     }
@@ -130,7 +130,7 @@ Encoded Encoder::State::encode(std::optional<std::string_view> query,
       fail(ErrorKind::invalid_argument, "text {} has no tokens, and this tokenizer adds none",
            index + 1);
     }
-    if (input.truncated > 0 && !options.truncate) refuse(input.ids.size() + input.truncated);
+    if (input.truncated > 0 && options.truncate != true) refuse(input.ids.size() + input.truncated);
     if (std::ssize(step.tokens) + std::ssize(input.ids) > executor->limits().rows) {
       run(std::exchange(step, {}), skipped, result.values);
       if (options.on_progress) options.on_progress(index, texts.size());

@@ -77,6 +77,7 @@ struct RouteOptions {
   // What a request that does not say gets, if it is longer than the context; otherwise an error.
   bool drop_old_turns = false;  // of a chat
   bool truncate_texts = false;  // to embed or rerank
+  Sampling sampling;            // for the fields that a request leaves out; before the model's own
   // One line for each finished request, with none of its text. Called on the exchange's thread.
   std::function<void(std::string_view)> on_log;
 };
