@@ -1,8 +1,11 @@
 #include "base/json.h"
 
+#include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -60,16 +63,120 @@ std::optional<std::string> screen(std::string_view text, std::string_view source
   return std::move(screened.append(text.substr(copied)));
 }
 
-template <typename Json>
-Json parse(std::string_view text, std::string_view source, const JsonLimits& limits,
-           const typename Json::parser_callback_t& keeps = nullptr) {
+// The UTF-16 unit that a text starts with, in the form \uD83D; 0 if it starts with none.
+unsigned escaped_unit(std::string_view text) {
+  unsigned unit = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
+  const char* end = text.data() + 6;
+  return std::from_chars(text.data() + 2, end, unit, 16).ptr == end ? unit : 0;
+}
+
+struct CharacterSpan {
+  std::size_t size = 1;
+  bool is_half = false;
+};
+
+// The escape or the UTF-8 character that a text starts with. A stray byte is no half of a
+// character: it more likely belongs to a text in another encoding, which must be refused.
+CharacterSpan first_character(std::string_view text) {
+  if (text.front() == '\\') {
+    const unsigned unit = escaped_unit(text);
+    if (unit < 0xD800 || unit >= 0xE000) return {2};
+    const bool paired = unit < 0xDC00 && (escaped_unit(text.substr(6)) & 0xFC00U) == 0xDC00;
+    return paired ? CharacterSpan{12} : CharacterSpan{6, true};
+  }
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0xE0 || lead > 0xF4) return {};
+  const std::size_t whole = lead < 0xF0 ? 3 : 4;
+  std::size_t size = 1;
+  while (size < std::min(whole, text.size()) && (text[size] & 0xC0) == 0x80) ++size;
+  return {size, size > 1 && size < whole};
+}
+
+// Puts U+FFFD for each half of a character. Unset if the text has none, which spares a copy.
+std::optional<std::string> mend_characters(std::string_view text) {
+  std::string mended;
+  std::size_t copied = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const CharacterSpan next = first_character(text.substr(at));
+    if (next.is_half) {
+      append_utf8(mended.append(text.substr(copied, at - copied)), 0xFFFD);
+      copied = at + next.size;
+    }
+    at += next.size;
+  }
+  if (copied == 0) return std::nullopt;
+  return std::move(mended.append(text.substr(copied)));
+}
+
+// Builds a value as the library's parser does, but for the integers that it would round.
+class ExactJsonBuilder {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  static Json parse(std::string_view text) {
+    Json root;
+    ExactJsonBuilder builder(root);
+    Json::sax_parse(text, &builder);
+    return root;
+  }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(Json::number_integer_t value) { return add(value); }
+  bool number_unsigned(Json::number_unsigned_t value) { return add(value); }
+  bool number_float(double value, const std::string& spelling) {
+    if (spelling.find_first_not_of("-0123456789") != std::string::npos) return add(value);
+    return add(Json::binary(Json::binary_t::container_type(spelling.begin(), spelling.end())));
+  }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(Json::binary_t& value) { return add(std::move(value)); }
+  bool start_object(std::size_t /*size*/) { return open(Json::object()); }
+  bool start_array(std::size_t /*size*/) { return open(Json::array()); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+  bool key(const std::string& name) {
+    place_ = &(*open_.back())[name];
+    return true;
+  }
+  template <typename Exception>
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Exception& error) {
+    throw error;
+  }
+
+ private:
+  explicit ExactJsonBuilder(Json& root) : place_(&root) {}
+
+  bool add(Json value) {
+    if (!open_.empty() && open_.back()->is_array()) place_ = &open_.back()->emplace_back();
+    *place_ = std::move(value);
+    return true;
+  }
+  bool open(Json empty) {
+    add(std::move(empty));
+    open_.push_back(place_);
+    return true;
+  }
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  Json* place_;              // of the value that is being read
+  std::vector<Json*> open_;  // the lists and objects around it
+};
+
+// `build` makes a value of the screened text.
+template <typename Build>
+auto parse(std::string_view text, std::string_view source, const JsonLimits& limits,
+           const Build& build) {
   if (text.starts_with("version https://git-lfs")) {
     fail(ErrorKind::bad_file,
          "{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder", source);
   }
   const std::optional<std::string> screened = screen(text, source, limits);
   try {
-    return Json::parse(screened ? std::string_view(*screened) : text, keeps);
+    return build(screened ? std::string_view(*screened) : text);
   } catch (const nlohmann::json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);
@@ -78,15 +185,60 @@ Json parse(std::string_view text, std::string_view source, const JsonLimits& lim
   }
 }
 
+template <typename Build>
+auto parse_mended(std::string_view text, std::string_view source, const JsonLimits& limits,
+                  const Build& build) {
+  return parse(text, source, limits, [&](std::string_view screened) {
+    const std::optional<std::string> mended = mend_characters(screened);
+    return build(mended ? std::string_view(*mended) : screened);
+  });
+}
+
+void append_json(const nlohmann::ordered_json& value, std::string& text) {
+  if (!value.is_structured()) {
+    const std::optional<std::string> digits = long_integer_digits(value);
+    text += digits ? *digits
+                   : value.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+    return;
+  }
+  text += value.is_object() ? '{' : '[';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (item != value.begin()) text += ',';
+    if (value.is_object()) {
+      append_json(item.key(), text);
+      text += ':';
+    }
+    append_json(*item, text);
+  }
+  text += value.is_object() ? '}' : ']';
+}
+
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  return parse<nlohmann::json>(text, source, {});
+  return parse(text, source, {}, [](std::string_view json) { return nlohmann::json::parse(json); });
 }
 
 nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source,
                                           const JsonLimits& limits) {
-  return parse<nlohmann::ordered_json>(text, source, limits);
+  return parse_mended(text, source, limits,
+                      [](std::string_view json) { return nlohmann::ordered_json::parse(json); });
+}
+
+nlohmann::ordered_json parse_exact_json(std::string_view text, std::string_view source,
+                                        const JsonLimits& limits) {
+  return parse_mended(text, source, limits, ExactJsonBuilder::parse);
+}
+
+std::optional<std::string> long_integer_digits(const nlohmann::ordered_json& value) {
+  if (!value.is_binary()) return std::nullopt;
+  return std::string(value.get_binary().begin(), value.get_binary().end());
+}
+
+std::string dump_json(const nlohmann::ordered_json& value) {
+  std::string text;
+  append_json(value, text);
+  return text;
 }
 
 void check_json_limits(std::string_view text, std::string_view source, const JsonLimits& limits) {
@@ -94,7 +246,9 @@ void check_json_limits(std::string_view text, std::string_view source, const Jso
 }
 
 void check_json_syntax(std::string_view text, std::string_view source) {
-  parse<nlohmann::json>(text, source, {.values = text.size()}, [](auto&&...) { return false; });
+  parse(text, source, {.values = text.size()}, [](std::string_view json) {
+    return nlohmann::json::parse(json, [](auto&&...) { return false; });
+  });
 }
 
 nlohmann::json read_json_file(const std::filesystem::path& path) {

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace nybble {
@@ -20,10 +22,24 @@ struct JsonLimits {
 // harmless in a key that nobody reads, and refused by name where a number is wanted.
 nlohmann::json parse_json(std::string_view text, std::string_view source);
 
+inline constexpr JsonLimits kOrderedJsonLimits{.keys = 32'768};
+
 // Keeps the keys' order, at a linear cost per look-up and so a square one for an object: not for
-// vocabularies.
+// vocabularies. Half a character, which a program leaves when it cuts a text in the middle of an
+// emoji, reads as U+FFFD.
 nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source,
-                                          const JsonLimits& limits = {.keys = 32'768});
+                                          const JsonLimits& limits = kOrderedJsonLimits);
+
+// The same, but an integer beyond 64 bits is not rounded. It is held as a binary value, which only
+// the next two functions understand.
+nlohmann::ordered_json parse_exact_json(std::string_view text, std::string_view source,
+                                        const JsonLimits& limits = kOrderedJsonLimits);
+
+// The sign and digits of such an integer. Unset for any other value.
+std::optional<std::string> long_integer_digits(const nlohmann::ordered_json& value);
+
+// One line. Bytes that are not UTF-8, such as half a character in a token, become U+FFFD.
+std::string dump_json(const nlohmann::ordered_json& value);
 
 // For text that something else will parse.
 void check_json_limits(std::string_view text, std::string_view source, const JsonLimits& limits);
