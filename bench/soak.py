@@ -1,32 +1,56 @@
 """Sends a server of its own many mixed requests, and checks that it survives them, holds no page
-afterwards and stays the same size. See docs/server.md."""
+afterwards and returns to the size of its memory plan. See docs/server.md."""
 
 import argparse
+import base64
+import io
 import json
+import os
 import random
 import socket
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cache
 from http.client import HTTPException, HTTPResponse
 from typing import Any
 
 from options import add_program, at_least
+from PIL import Image
 from processes import CannotRunError
 from server_process import PATIENCE_SECONDS, metrics, serving
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
+MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
+]
 # A small cache, which the first requests fill and all the others fight over.
-FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 60)
+FLAGS = ("--context", 512, "--cache-tokens", 2048, "--max-requests", 60, "--image-tokens", 64)
 WORDS = ["sky", "sea", "tree", "stone", "river", "cloud", "night", "bread", "lamp", "é", "猫"]
 SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
 STAGES = 10
 # From the second stage on: by then the cache and the allocator's pools are full.
 MOST_GROWTH = 0.02
-BUSY = "got 429, and tried again"
-HELD = ("requests_in_flight", "sequences_running", "sequences_waiting", "cache_used_tokens")
+MOST_BYTES_OVER_PLAN = 100e6
+# glibc has 8 arenas for each core, and each can keep what its threads have freed.
+ARENAS_OF_16_CORES = "128"
+REQUESTS_PER_LARGE_ONE = 10
+BUSY = "got 429 or 503, and tried again"
+ANSWERED = "answered"
+PHOTO = "answered about a photo"
+CUT = "cut and embedded"
+MALFORMED = "refused as malformed"
+TOO_LONG = "refused as too large"
+HELD = (
+    "requests_in_flight",
+    "sequences_running",
+    "sequences_waiting",
+    "cache_used_tokens",
+    "request_memory_bytes",
+)
 
 
 def post(path: str, body: bytes) -> bytes:
@@ -68,13 +92,46 @@ def malformed_request(rng: random.Random) -> bytes:
     )
 
 
-def leave_early(connection: socket.socket, rng: random.Random) -> str:
-    request = ordinary_request(rng, 400, ignore_eos=True)
-    if rng.random() < 0.15:
-        connection.sendall(request[: rng.randrange(len(request))])
+def photo_request(seed: int) -> bytes:
+    """About a JPEG of 4 MB."""
+    size = (3000, 2200)
+    noise = Image.frombytes("RGB", size, random.Random(seed).randbytes(3 * size[0] * size[1]))
+    noise.save(file := io.BytesIO(), "JPEG")
+    image = base64.b64encode(file.getvalue()).decode()
+    message = {"role": "user", "content": "What is this?", "images": [image]}
+    body = {"model": "vision", "messages": [message], "options": {"num_predict": 2}}
+    return post("/api/chat", json.dumps(body).encode())
+
+
+@cache
+def large_requests() -> list[tuple[str, bytes]]:
+    """Each with the outcome that it must have."""
+    text = "word " * (8 * 2**20 // 5)
+    long_chat = {"messages": [{"role": "user", "content": text}]}
+    many_values = {"messages": [["a"]] * 200_000}
+    return [
+        (PHOTO, photo_request(0)),
+        (PHOTO, photo_request(1)),
+        (TOO_LONG, post("/v1/chat/completions", json.dumps(long_chat).encode())),
+        (TOO_LONG, post("/api/chat", json.dumps(many_values).encode())),
+        (CUT, post("/api/embed", json.dumps({"input": text, "truncate": True}).encode())),
+    ]
+
+
+def send(connection: socket.socket, request: bytes) -> None:
+    with suppress(ConnectionError):  # a refusal may come before all is sent
+        connection.sendall(request)
+
+
+def leave_early(connection: socket.socket, rng: random.Random, large: bool) -> str:
+    request = (
+        rng.choice(large_requests())[1] if large else ordinary_request(rng, 400, ignore_eos=True)
+    )
+    if rng.random() < (0.5 if large else 0.15):
+        send(connection, request[: rng.randrange(len(request))])
         return "left while sending"
-    connection.sendall(request)
-    connection.settimeout(rng.choice([0.01, 0.3, 3, 10]))
+    send(connection, request)
+    connection.settimeout(rng.choice([0.01, 0.3, 1, 3]))
     try:
         connection.recv(1)
     except TimeoutError:
@@ -82,20 +139,26 @@ def leave_early(connection: socket.socket, rng: random.Random) -> str:
     return "left while reading"
 
 
-def stay(connection: socket.socket, rng: random.Random) -> str:
-    malformed = rng.random() < 0.15
-    tokens = rng.randint(1, 8)
-    connection.sendall(malformed_request(rng) if malformed else ordinary_request(rng, tokens))
+def stay(connection: socket.socket, rng: random.Random, large: bool) -> str:
+    if large:
+        wanted, request = rng.choice(large_requests())
+    elif rng.random() < 0.15:
+        wanted, request = MALFORMED, malformed_request(rng)
+    else:
+        wanted, request = ANSWERED, ordinary_request(rng, rng.randint(1, 8))
+    send(connection, request)
     with closing(HTTPResponse(connection)) as response:
         response.begin()
         body = response.read()
-    if response.status == 429 and response.getheader("Retry-After"):
+    if response.status in (429, 503) and response.getheader("Retry-After"):
         return BUSY
     failed = body.rstrip().rpartition(b"\n")[2].removeprefix(b"data: ").startswith(b'{"error"')
-    if malformed and failed and 400 <= response.status < 500:
-        return "refused as malformed"
-    if not malformed and not failed and response.status == 200:
-        return "answered"
+    if wanted in (MALFORMED, TOO_LONG):
+        right = failed and 400 <= response.status < 500
+    else:
+        right = not failed and response.status == 200
+    if right:
+        return wanted
     return f"WRONG: {response.status} {body[-200:]!r}"
 
 
@@ -103,11 +166,14 @@ def one_request(port: int, seed: int) -> list[str]:
     """The outcome of each try."""
     outcomes: list[str] = []
     while not outcomes or outcomes[-1] == BUSY:
+        if len(outcomes) > PATIENCE_SECONDS:
+            return [*outcomes, "WRONG: the server stayed busy"]
         time.sleep(1 if outcomes else 0)  # as Retry-After says
         rng = random.Random(seed)
+        large = rng.randrange(REQUESTS_PER_LARGE_ONE) == 0
         try:
             with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
-                outcomes.append((stay if seed % 3 else leave_early)(connection, rng))
+                outcomes.append((stay if seed % 3 else leave_early)(connection, rng, large))
         except (OSError, HTTPException) as error:
             outcomes.append(f"WRONG: {error!r}")
     return outcomes
@@ -127,19 +193,30 @@ def settled_metrics(port: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help="a chat model and an encoder")
+    parser.add_argument(
+        "models", nargs="*", default=MODELS, help="a chat model, an encoder and a vision model"
+    )
     parser.add_argument("--requests", type=at_least(STAGES), default=2000)
     parser.add_argument("--clients", type=at_least(1), default=64)
-    parser.add_argument("--threads", type=at_least(1), default=1)
+    parser.add_argument("--threads", type=at_least(1), default=2)
     add_program(parser)
     options = parser.parse_args()
+
+    if len(options.models) != len(MODELS):
+        parser.error("name a chat model, an encoder and a vision model, or none")
+    chat, encoder, vision = options.models
+    os.environ["MALLOC_ARENA_MAX"] = ARENAS_OF_16_CORES
+    large_requests()  # once, before the clients start
 
     outcomes: Counter[str] = Counter()
     sizes = []
     with (
-        serving(options.nybble, *options.models, *FLAGS, "--threads", options.threads) as port,
+        serving(
+            options.nybble, chat, encoder, f"vision={vision}", *FLAGS, "--threads", options.threads
+        ) as port,
         ThreadPoolExecutor(options.clients) as clients,
     ):
+        plan = metrics(port)["nybble_planned_memory_bytes"]
         for stage in range(STAGES):
             seeds = range(stage, options.requests, STAGES)
             for tries in clients.map(lambda seed: one_request(port, seed), seeds):
@@ -150,7 +227,10 @@ def main() -> None:
         print(f"{count:6} {outcome}")
     growth = max(sizes[1:]) / sizes[1] - 1
     print(f"resident memory grew by {growth:.2%} after the second stage")
-    if growth > MOST_GROWTH or any(outcome.startswith("WRONG") for outcome in outcomes):
+    excess = max(sizes) - plan
+    print(f"idle, it was at most {excess / 1e6:+.1f} MB from its plan of {plan / 1e6:.1f} MB")
+    wrong = any(outcome.startswith("WRONG") for outcome in outcomes)
+    if wrong or growth > MOST_GROWTH or excess > MOST_BYTES_OVER_PLAN:
         sys.exit("soak.py: failed")
 
 

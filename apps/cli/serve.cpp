@@ -15,7 +15,9 @@ namespace {
 server::RouteOptions route_options(const ServeArguments& arguments) {
   server::RouteOptions options = arguments.routes;
   // Other users of the machine can read a command line.
-  if (options.api_key.empty()) options.api_key = environment_value("NYBBLE_API_KEY").value_or("");
+  if (options.api_key.empty() && !arguments.no_api_key) {
+    options.api_key = environment_value("NYBBLE_API_KEY").value_or("");
+  }
   if (const std::string& host = arguments.listen.host; host.find(':') == std::string::npos) {
     options.allowed_hosts.push_back(host);
   }
@@ -47,8 +49,12 @@ void serve(const ServeArguments& arguments) {
   // A wrong option or a port that is taken shows before the models load.
   server::RouteOptions options = route_options(arguments);
   server::HttpServer http(arguments.listen);
-  if (!http.is_loopback() && options.api_key.empty()) {
-    note("warning: anyone who can reach this machine can use the server; set --api-key");
+  const bool exposed = !http.is_loopback() && options.api_key.empty();
+  const bool makes_key = exposed && !arguments.no_api_key;
+  if (makes_key) {
+    options.api_key = server::new_api_key();
+  } else if (exposed) {
+    note("warning: anyone who can reach this machine can use the server");
   }
   const server::Routes routes(load_served(arguments), std::move(options));
 
@@ -58,10 +64,19 @@ void serve(const ServeArguments& arguments) {
   });
   note(fmt::format("listening on {0} (the chat page and Ollama's API; OpenAI's is at {0}/v1)",
                    http.url()));
+  const std::string& key = routes.options().api_key;
+  if (makes_key) {
+    note(fmt::format("API key: {}", key));
+    note(
+        "other machines can reach the server, so clients need this key; --api-key or "
+        "NYBBLE_API_KEY sets one that lasts, and --no-api-key asks for none");
+  }
   if (arguments.json) {
     Json names = Json::array();
     for (const server::ServedModel& served : routes.models()) names.push_back(served.name);
-    print(json_line({{"url", http.url()}, {"models", names}}));
+    Json ready = {{"url", http.url()}, {"models", names}};
+    if (makes_key) ready["api_key"] = key;
+    print(json_line(ready));
   }
   http.run(routes);
 }

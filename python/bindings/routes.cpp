@@ -31,6 +31,12 @@ class OpenExchange {
   explicit OpenExchange(server::Exchange exchange)
       : exchange_(std::make_unique<server::Exchange>(std::move(exchange))) {}
 
+  bool admit() const { return hold().get().admit(); }
+
+  bool add_body(const nb::bytes& piece) const {
+    return hold().get().add_body({piece.c_str(), piece.size()});
+  }
+
   nb::tuple head() const {
     const Threaded<server::Exchange> held = hold();
     server::Exchange& exchange = held.get();
@@ -71,31 +77,19 @@ SharedRoutes load_routes(const std::vector<std::string>& models, const Options& 
   }));
 }
 
-void bind_http_request(nb::module_& module) {
-  nb::class_<server::HttpRequest>(module, "HttpRequest")
-      .def(
-          "__init__",
-          [](server::HttpRequest* self, const std::string& method, const nb::bytes& target,
-             const HeaderBytes& headers) {
-            server::HttpRequest request{.method = method, .target = from_wire(target)};
-            for (const auto& [name, value] : headers) {
-              request.headers.emplace_back(from_wire(name), from_wire(value));
-            }
-            new (self) server::HttpRequest(std::move(request));
-          },
-          nb::arg("method"), nb::arg("target"), nb::arg("headers"))
-      .def(
-          "add_body",
-          [](server::HttpRequest& self, const nb::bytes& piece) {
-            return self.body.append(piece.c_str(), piece.size()).size();
-          },
-          nb::arg("piece"));
+OpenExchange open_exchange(const SharedRoutes& routes, const std::string& method,
+                           const nb::bytes& target, const HeaderBytes& headers) {
+  server::HttpRequest request{.method = method, .target = from_wire(target)};
+  for (const auto& [name, value] : headers) {
+    request.headers.emplace_back(from_wire(name), from_wire(value));
+  }
+  return OpenExchange(routes.get().open(std::move(request)));
 }
 
 }  // namespace
 
 void bind_routes(nb::module_& module) {
-  bind_http_request(module);
+  module.def("new_api_key", server::new_api_key);
 
   nb::class_<server::RouteOptions>(module, "RouteOptions")
       .def(nb::init<>())
@@ -104,11 +98,15 @@ void bind_routes(nb::module_& module) {
       .def_rw("allowed_origins", &server::RouteOptions::allowed_origins)
       .def_rw("max_requests", &server::RouteOptions::max_requests)
       .def_rw("max_body_bytes", &server::RouteOptions::max_body_bytes)
+      .def_rw("max_request_memory", &server::RouteOptions::max_request_memory)
       .def_rw("drop_old_turns", &server::RouteOptions::drop_old_turns)
       .def_rw("truncate_texts", &server::RouteOptions::truncate_texts)
+      .def_rw("sampling", &server::RouteOptions::sampling)
       .def("check", server::check_route_options);
 
   nb::class_<OpenExchange>(module, "Exchange")
+      .def("admit", &OpenExchange::admit)
+      .def("add_body", &OpenExchange::add_body, nb::arg("piece"))
       .def("head", &OpenExchange::head)
       .def("read", &OpenExchange::read)
       .def("close", &OpenExchange::close);
@@ -116,19 +114,7 @@ void bind_routes(nb::module_& module) {
   nb::class_<SharedRoutes>(module, "Routes")
       .def_static("load", load_routes, nb::arg("models"), nb::arg("options"),
                   nb::arg("route_options"))
-      .def(
-          "screen",
-          [](const SharedRoutes& self, const server::HttpRequest& head) {
-            std::optional<server::Exchange> refusal = self.get().screen(head);
-            return refusal ? std::optional(OpenExchange(*std::move(refusal))) : std::nullopt;
-          },
-          nb::arg("head"))
-      .def(
-          "open",
-          [](const SharedRoutes& self, server::HttpRequest& request) {
-            return OpenExchange(self.get().open(std::exchange(request, {})));
-          },
-          nb::arg("request"));
+      .def("open", open_exchange, nb::arg("method"), nb::arg("target"), nb::arg("headers"));
 }
 
 }  // namespace nybble::python

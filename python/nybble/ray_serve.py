@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from nybble import _core
 from nybble.errors import InvalidArgumentError
-from nybble.options import LoadOptions, StrPath, load_options, route_options
+from nybble.options import LoadOptions, SamplingOptions, StrPath, load_options, route_options
+from nybble.options import request as engine_request
 
 try:
     from ray import serve
@@ -19,21 +21,26 @@ try:
 except ImportError as error:
     raise ImportError('nybble.ray_serve needs Ray: pip install "nybble[ray]"') from error
 
+from nybble._ray_network import keep_replica_on_loopback, proxy_is_exposed, start_local
+
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
     from typing_extensions import Unpack
 
-__all__ = ["application"]
+__all__ = ["application", "start_local"]
 
 
 def application(
     *models: StrPath,
     replicas: int | None = None,
     api_key: str | None = None,
+    no_api_key: bool = False,
     allowed_hosts: str | Sequence[str] | None = None,
     allowed_origins: str | Sequence[str] | None = None,
     max_requests: int | None = None,
     max_body_bytes: int | None = None,
+    max_request_memory: int | None = None,
+    sampling: SamplingOptions | None = None,
     drop_old_turns: bool | None = None,
     truncate_texts: bool | None = None,
     deployment: Mapping[str, Any] | None = None,
@@ -42,16 +49,21 @@ def application(
     """An application for `serve.run`, whose every replica loads `models` into engines of its own.
 
     The arguments are those of `nybble serve`. With `threads` a replica reserves so many of Ray's
-    CPUs; without, it uses a whole machine. `deployment` goes to `serve.deployment`.
+    CPUs; without, it uses a whole machine. `deployment` goes to `serve.deployment`. If Ray's
+    proxy serves other machines and there is no key, the replicas print one that is made here.
     """
     if not models:
         raise InvalidArgumentError("name at least one model to serve")
+    if api_key and no_api_key:
+        raise InvalidArgumentError("give api_key or no_api_key, not both")
     settings = {
-        "api_key": api_key or os.environ.get("NYBBLE_API_KEY"),
+        "api_key": None if no_api_key else api_key or os.environ.get("NYBBLE_API_KEY"),
         "allowed_hosts": allowed_hosts,
         "allowed_origins": allowed_origins,
         "max_requests": max_requests,
         "max_body_bytes": max_body_bytes,
+        "max_request_memory": max_request_memory,
+        "sampling": sampling,
         "drop_old_turns": drop_old_turns,
         "truncate_texts": truncate_texts,
     }
@@ -59,7 +71,7 @@ def application(
     load_options(options)
     # Ray hands over more than a replica runs, so that the excess gets the routes' 429 and does
     # not wait in Ray's queue, which has no end.
-    ongoing = 2 * route_options(settings).max_requests + 8
+    ongoing = 2 * _route_options(settings).max_requests + 8
     chosen: dict[str, Any] = {"name": "Nybble", "max_ongoing_requests": ongoing}
     if replicas is not None:
         chosen["num_replicas"] = replicas
@@ -69,16 +81,34 @@ def application(
     chosen["ray_actor_options"] = {"num_cpus": threads or 1, **chosen.get("ray_actor_options", {})}
     names = [os.fspath(model) for model in models]
     replica = serve.deployment(**chosen)(_Replica)
-    return replica.bind(names, options, settings, chosen["max_ongoing_requests"])
+    # Only a running replica can tell where the proxy listens, and all must have the same key.
+    spare_key = None if no_api_key or settings["api_key"] else _core.new_api_key()
+    return replica.bind(names, options, settings, chosen["max_ongoing_requests"], spare_key)
+
+
+def _route_options(settings: Mapping[str, Any]) -> _core.RouteOptions:
+    sampling = settings["sampling"] or {}
+    if unknown := sampling.keys() - SamplingOptions.__annotations__.keys():
+        known = ", ".join(SamplingOptions.__annotations__)
+        raise TypeError(f"sampling has no option {min(unknown)!r}; its options are {known}")
+    return route_options({**settings, "sampling": engine_request([], {**sampling}).sampling})
 
 
 class _Replica:
     def __init__(
-        self, models: list[str], options: LoadOptions, settings: dict[str, Any], ongoing: int
+        self,
+        models: list[str],
+        options: LoadOptions,
+        settings: dict[str, Any],
+        ongoing: int,
+        spare_key: str | None,
     ) -> None:
-        guards = route_options(settings)
+        keep_replica_on_loopback()
+        guards = _route_options(settings)
+        if spare_key and proxy_is_exposed():
+            guards.api_key = spare_key
+            print(f"API key: {spare_key}", file=sys.stderr, flush=True)
         self._routes = _core.Routes.load(models, load_options(options), guards)
-        self._most_body_bytes = guards.max_body_bytes
         # An exchange blocks while it waits for tokens, so each needs a thread.
         self._threads = ThreadPoolExecutor(ongoing, "nybble-exchange")
         self._name = serve.get_replica_context().replica_id.unique_id
@@ -90,12 +120,15 @@ class _Replica:
             return RedirectResponse(scope["root_path"] + "/")
         if scope["query_string"]:
             target += b"?" + scope["query_string"]
-        incoming = _core.HttpRequest(request.method, target, request.headers.raw)
-        if (exchange := self._routes.screen(incoming)) is None:
-            async for piece in request.stream():
-                if incoming.add_body(piece) > self._most_body_bytes:
-                    break  # enough for the routes to refuse it
-            exchange = self._routes.open(incoming)
+        exchange = self._routes.open(request.method, target, request.headers.raw)
+        try:
+            if exchange.admit():
+                async for piece in request.stream():
+                    if not exchange.add_body(piece):
+                        break
+        except BaseException:  # the client left, and its part of the budget is free at once
+            exchange.close()
+            raise
         return _Relay(exchange, self._threads, self._name)
 
 

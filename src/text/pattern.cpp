@@ -48,11 +48,15 @@ class Matcher {
                          PCRE2_NO_UTF_CHECK, data_.get(), context_.get());
     };
     const int status = attempt();
-    if (status != PCRE2_ERROR_JIT_STACKLIMIT || stack_) return status;
-    // Only a repeated group over a long run needs more than the default 32 KB.
-    stack_ = own(pcre2_jit_stack_create(1 << 20, kJitStackBytes, nullptr), pcre2_jit_stack_free);
-    pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
-    return attempt();
+    if (status != PCRE2_ERROR_JIT_STACKLIMIT) return status;
+    // Only a repeated group over a long run needs more than the default 32 KB. The larger stack is
+    // not kept, or each of a server's threads would come to hold one.
+    const auto stack =
+        own(pcre2_jit_stack_create(1 << 20, kJitStackBytes, nullptr), pcre2_jit_stack_free);
+    pcre2_jit_stack_assign(context_.get(), nullptr, stack.get());
+    const int second_status = attempt();
+    pcre2_jit_stack_assign(context_.get(), nullptr, nullptr);
+    return second_status;
   }
 
   ByteRange matched() const {
@@ -64,7 +68,6 @@ class Matcher {
   Owned<pcre2_match_data> data_ = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   Owned<pcre2_match_context> context_ =
       own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  Owned<pcre2_jit_stack> stack_{nullptr, pcre2_jit_stack_free};
 };
 
 }  // namespace

@@ -344,6 +344,15 @@ def many_connections(scene):
     return scene.send(b"")
 
 
+def many_uploads(scene):
+    scene.listen()
+    upload = post(" " * 32 * MIB)
+    for _ in range(7):
+        scene.connect().sendall(upload[:-1])
+    wait_until(lambda: scene.server.metric("nybble_request_memory_bytes") > 447 * MIB)
+    return scene.send(upload)
+
+
 CALL = {"function": {"name": "a", "arguments": "{}"}}
 LIST, NUMBER = 9, 4  # GGUF's types
 SPIN = "{% set r = range(100000) | list %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"
@@ -619,6 +628,7 @@ CASES = [
         served(lambda: post({}, header=f"X: {'a' * 32_768}\r\n")),
     ),
     Case("a body", "^413.*33554432 bytes", served(lambda: post(" " * (32 * MIB + 1)))),
+    Case("[memory](#memory-for-requests) for all requests", "^503.*536870912 bytes", many_uploads),
     Case("a body's nesting", "^400.*64 levels", served(lambda: post("[" * 65 + "]" * 65))),
     Case(
         "a body's values",

@@ -34,6 +34,7 @@ class Server:
     url: str
     process: subprocess.Popen
     key: str = ""
+    log: str = ""  # its standard error, once it has ended
 
     def metric(self, name):
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
@@ -52,14 +53,17 @@ def serve(nybble, *arguments, key="", stop=signal.SIGTERM):
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
     ):
         try:
-            if ready := process.stdout.readline():
-                yield Server(json.loads(ready)["url"], process, key)
+            if line := process.stdout.readline():
+                ready = json.loads(line)
+                url = ready["url"].replace("0.0.0.0", "127.0.0.1")
+                yield (server := Server(url, process, ready.get("api_key", key)))
                 process.send_signal(stop)
             process.wait(120)
         finally:
             process.kill()
         log.seek(0)
         assert process.returncode == 0, log.read()
+        server.log = log.read()
 
 
 def with_template(model, template, folder):

@@ -21,13 +21,50 @@ def send(server, path, body=None, **headers):
 def test_flags_reach_the_guards(nybble, saved_smollm2, monkeypatch):
     monkeypatch.setenv("NYBBLE_API_KEY", "key")
     key = {"Authorization": "Bearer key"}
-    flags = ["--allow-host", "desk.example", "--allow-origin", "app://*", "--max-body", "1M"]
+    flags = ["--allow-host", "desk.example", "--allow-origin", "notes://*", "--max-body", "1M"]
     with serve(nybble, f"smol={saved_smollm2}", *flags) as server:
         assert server.url.startswith("http://127.0.0.1:")
         assert send(server, "/v1/models/smol") == 401
-        assert send(server, "/v1/models/smol", Host="desk.example", Origin="app://a", **key) == 200
+        assert (
+            send(server, "/v1/models/smol", Host="desk.example", Origin="notes://a", **key) == 200
+        )
         assert send(server, "/v1/models/smol", Host="other.example", **key) == 403
         assert send(server, "/api/show", {"model": "smol", "x": "x" * 10**6}, **key) == 413
+
+
+def test_a_server_for_other_machines_makes_a_key(nybble, saved_smollm2, monkeypatch):
+    monkeypatch.delenv("NYBBLE_API_KEY", raising=False)
+    keys = set()
+    for _ in range(2):
+        with serve(nybble, saved_smollm2, "--host", "0.0.0.0", "--quiet") as server:
+            assert send(server, "/v1/models") == 401
+            assert send(server, "/v1/models", Authorization=f"Bearer {server.key}") == 200
+            assert send(server, "/") == send(server, "/health") == 200
+        assert f"API key: {server.key}\n" in server.log
+        keys.add(server.key)
+    assert [len(key) for key in keys] == [32, 32]
+
+
+def test_it_can_be_told_to_have_no_key(nybble, saved_smollm2, monkeypatch):
+    monkeypatch.setenv("NYBBLE_API_KEY", "key")
+    with serve(nybble, saved_smollm2, "--host", "0.0.0.0", "--no-api-key") as server:
+        assert send(server, "/v1/models") == 200
+    assert "anyone who can reach" in server.log
+
+
+def test_sampling_flags_are_the_defaults_of_requests(nybble, saved_smollm2):
+    flags = ["--temperature", 1.5, "--seed", 3]
+    with (
+        serve(nybble, saved_smollm2, *flags) as server,
+        closing(HTTPConnection(urlsplit(server.url).netloc, timeout=120)) as connection,
+    ):
+
+        def reply(**fields):
+            body = {"prompt": "Once", "max_tokens": 8, "cache_prompt": False, **fields}
+            connection.request("POST", "/v1/completions", json.dumps(body))
+            return json.load(connection.getresponse())["choices"][0]["text"]
+
+        assert reply() == reply(temperature=1.5, seed=3) != reply(temperature=0)
 
 
 def test_a_second_ctrl_c_ends_the_replies(nybble, saved_smollm2):

@@ -1,6 +1,7 @@
 #include <future>
 #include <random>
 
+#include "base/process_identity.h"
 #include "server/served.h"
 
 namespace nybble::testing {
@@ -20,13 +21,18 @@ class Guards : public RoutesTest {
 };
 
 // These are only the texts of a header; nothing is sent to them.
-TEST_F(Guards, TakeOnlyHostsThatNoNameServerDecides) {
-  for (const char* host : {"localhost", "LocalHost:80", "a.localhost", "127.0.0.1:8000", "[::1]",
-                           "[::1]:8000", "192.0.2.7"}) {
+TEST_F(Guards, TakeOnlyHostsThatNobodyCanRegister) {
+  for (const char* host :
+       {"localhost", "LocalHost:80", "a.localhost", "127.0.0.1:8000", "[::1]", "[::1]:8000",
+        "192.0.2.7", "host.docker.internal:11434", "host.containers.internal", "desk.local",
+        "desk.local.:80", "desk.home.arpa"}) {
     EXPECT_EQ(status_with("Host", host), 200) << host;
   }
-  for (const char* host : {"site.example", "localhost.site.example", "127.0.0.1.site.example:80",
-                           "notlocalhost", "localhost:80@site.example", "[site.example]"}) {
+  EXPECT_EQ(status_with("Host", host_name() + ":8000"), 200);
+  for (const char* host :
+       {"site.example", "localhost.site.example", "127.0.0.1.site.example:80", "notlocalhost",
+        "localhost:80@site.example", "[site.example]", "host.docker.internal.site.example",
+        "site.notinternal", "site.example."}) {
     EXPECT_EQ(status_with("hOST", host), 403) << host;
   }
   EXPECT_EQ(get("/", {{"Host", "site.example"}}).status, 403);
@@ -36,17 +42,27 @@ TEST_F(Guards, TakeOnlyHostsThatNoNameServerDecides) {
   EXPECT_EQ(status_with("Host", "site.example"), 403);
 }
 
-TEST_F(Guards, TakeOnlyTheirOwnPageAndTheOriginsAllowed) {
+TEST_F(Guards, TakeOnlyLocalOriginsAndThoseAllowed) {
   EXPECT_EQ(status_from("http://localhost:8000"), 200);
-  for (const char* origin : {"https://site.example", "null", "", "http://localhost:3000",
-                             "http://localhost:8000.site.example"}) {
+  for (const char* origin :
+       {"http://localhost:3000", "https://localhost", "http://127.0.0.1:5173", "http://[::1]:3000",
+        "http://0.0.0.0:8080", "http://tauri.localhost", "app://obsidian.md", "file://",
+        "tauri://localhost", "vscode-webview://0a1b", "vscode-file://vscode-app"}) {
+    const Answer answer = get("/v1/models", {{"Host", "localhost:8000"}, {"Origin", origin}});
+    EXPECT_EQ(answer.status, 200) << origin;
+    EXPECT_EQ(answer.header("Access-Control-Allow-Origin"), origin);
+  }
+  for (const char* origin :
+       {"https://site.example", "null", "", "http://192.0.2.7", "http://127.0.0.1.site.example",
+        "http://desk.local", "https://", "chrome-extension://abc", "https://app",
+        "http://localhost:8000.site.example"}) {
     EXPECT_EQ(status_from(origin), 403) << origin;
   }
-  configure({.api_key = "key", .allowed_origins = {"https://site.example", "app://*"}});
+  configure({.api_key = "key", .allowed_origins = {"https://site.example", "notes://*"}});
   EXPECT_EQ(status_from("https://site.example.org"), 403);
   EXPECT_EQ(status_from("app://a\r\nSet-Cookie: x"), 403);
-  EXPECT_EQ(get("/v1/models", {{"Origin", "app://a"}}).header("Access-Control-Allow-Origin"),
-            "app://a");
+  EXPECT_EQ(get("/v1/models", {{"Origin", "notes://a"}}).header("Access-Control-Allow-Origin"),
+            "notes://a");
   const Answer asked = exchange_with(
       routes_, {"OPTIONS",
                 "/api/chat",

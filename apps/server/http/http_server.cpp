@@ -47,6 +47,14 @@ std::string copied(View view) {
   return {view.data(), view.size()};
 }
 
+// The parser's body holds only the bytes that came last, so it reserves no room for all of them.
+struct LatestBytes : http::string_body {
+  struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using http::string_body::reader::reader;
+    void init(const boost::optional<std::uint64_t>& /*length*/, Failure& failure) { failure = {}; }
+  };
+};
+
 class Connection;
 
 }  // namespace
@@ -153,8 +161,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void await_request() {
     phase_ = Phase::reading;
-    request_ = {};
     head_bytes_ = 0;
+    body_bytes_ = 0;
     parser_.emplace();
     parser_->header_limit(kMaxHeadBytes);
     parser_->body_limit(server_.routes->options().max_body_bytes);
@@ -177,11 +185,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (failure == http::error::need_more) break;
       if (failure) return refuse_malformed(failure);
       if (in_head) on_head();
-      if (phase_ == Phase::reading && parser_->is_done()) on_request();
+      if (!in_head) on_body();
+      if (phase_ == Phase::reading && parser_->is_done()) {
+        answer(parser_->keep_alive() && takes_chunks_);
+      }
     }
     inbox_.erase(0, inbox_.size() - rest.size());
     if (phase_ == Phase::reading && parser_->is_header_done()) {
-      const auto received = static_cast<double>(parser_->get().body().size());
+      const auto received = static_cast<double>(body_bytes_);
       set_deadline(body_start_ +
                    lasting(server_.options.read_seconds + received / kLeastBodyBytesPerSecond));
     }
@@ -189,23 +200,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
     close();  // no memory for the body
   }
 
-  void copy_head() {
+  void open_exchange() {
     const auto& message = parser_->get();
-    request_ = {.method = copied(message.method_string()), .target = copied(message.target())};
+    HttpRequest request{.method = copied(message.method_string()),
+                        .target = copied(message.target())};
     for (const auto& field : message) {
-      request_.headers.emplace_back(copied(field.name_string()), copied(field.value()));
+      request.headers.emplace_back(copied(field.name_string()), copied(field.value()));
     }
-    wants_body_ = request_.method != "HEAD";
+    wants_body_ = request.method != "HEAD";
     takes_chunks_ = message.version() >= 11;
+    exchange_.emplace(server_.routes->open(std::move(request)));
   }
 
   void on_head() {
-    copy_head();
+    open_exchange();
     body_start_ = Clock::now();
     if (parser_->is_done()) return;
-    if (std::optional<Exchange> refusal = server_.routes->screen(request_)) {
-      return answer(std::move(*refusal), false);
-    }
+    if (!exchange_->admit()) return answer(false);
     if (takes_chunks_ && parser_->get().count(http::field::expect) > 0) {
       // Nothing else is being written, so it fits the socket's buffer or the client reads nothing.
       Failure failure;
@@ -218,9 +229,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  void on_request() {
-    request_.body = std::move(parser_->get().body());
-    answer(server_.routes->open(std::move(request_)), parser_->keep_alive() && takes_chunks_);
+  void on_body() {
+    std::string& latest = parser_->get().body();
+    body_bytes_ += latest.size();
+    const bool taken = exchange_->add_body(latest);
+    latest.clear();
+    if (!taken) answer(false);
   }
 
   void refuse_malformed(Failure failure) {
@@ -234,14 +248,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void refuse(int status, std::string_view message) {
-    copy_head();
-    answer(server_.routes->refuse(request_, status, message), false);
+    if (!exchange_) open_exchange();
+    exchange_->refuse(status, message);
+    answer(false);
   }
 
-  void answer(Exchange exchange, bool keep_alive) {
+  void answer(bool keep_alive) {
     phase_ = Phase::answering;
     keep_alive_ = keep_alive && server_.stops == 0;
-    exchange_.emplace(std::move(exchange));
     pull(true);
   }
 
@@ -302,8 +316,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void finish() {
-    exchange_.reset();
     std::string().swap(outbox_);
+    exchange_.reset();
     if (keep_alive_) return await_request();
     phase_ = Phase::closing;
     Failure ignored;
@@ -321,12 +335,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::array<char, 16 << 10> block_{};
   std::string inbox_;  // what the parser has not taken
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<http::request_parser<LatestBytes>> parser_;
   std::size_t head_bytes_ = 0;
+  std::size_t body_bytes_ = 0;
   Clock::time_point body_start_;
-  HttpRequest request_;
 
-  std::optional<Exchange> exchange_;
+  std::optional<Exchange> exchange_;  // from the end of the request's head
   std::string outbox_;
 };
 

@@ -8,6 +8,7 @@
 #include "server/routes/catalog.h"
 #include "server/routes/choices.h"
 #include "server/routes/fields.h"
+#include "server/routes/request_memory.h"
 #include "server/routes/routes.h"
 
 // What a route's handler is given, and gives. A handler throws a Refusal or an Error if it fails.
@@ -20,9 +21,10 @@ struct Call {
 
   const Catalog& catalog;
   const RouteOptions& options;
+  Charge& charge;            // has the body; a handler adds what grows beyond a few copies of that
   std::string rest_of_path;  // after a route that ends in a slash, decoded
   const Offer* offer = nullptr;
-  Choices choices;
+  Choices choices{options.sampling, charge};
   const std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 };
 

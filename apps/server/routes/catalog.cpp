@@ -25,7 +25,7 @@ std::string try_template(const Tokenizer& tokenizer, std::string_view variables,
   try {
     return tokenizer
         .chat_json(fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}{}],
-                                     "adapt_tools": true, {}}})",
+                                     "adapt_messages": false, "adapt_tools": true, {}}})",
                                later, variables))
         .text;
   } catch (const Error&) {

@@ -21,6 +21,41 @@ bool is_stop_token(TokenId token, const Request& request, const ModelInfo& info)
          (!request.ignore_eos && std::ranges::count(info.stop_tokens, token) > 0);
 }
 
+void fill_unset(Sampling& sampling, const Sampling& defaults) {
+  const auto fill = [&]<typename T>(std::optional<T> Sampling::* field) {
+    if (!(sampling.*field)) sampling.*field = defaults.*field;
+  };
+  fill(&Sampling::temperature);
+  fill(&Sampling::top_k);
+  fill(&Sampling::top_p);
+  fill(&Sampling::min_p);
+  fill(&Sampling::repetition_penalty);
+  fill(&Sampling::repetition_window);
+  fill(&Sampling::presence_penalty);
+  fill(&Sampling::frequency_penalty);
+  fill(&Sampling::seed);
+}
+
+// What a piece adds to a whole response, as values of JSON and as its text.
+std::size_t bytes_in_response(const Piece& piece) {
+  constexpr std::size_t kCopiesOfText = 8;
+  constexpr std::size_t kBytesPerObject = 1024;  // a token's score, or a tool call
+  std::size_t text = piece.text.size() + piece.reasoning.size();
+  std::size_t objects = 0;
+  for (const ToolCallPiece& call : piece.tool_calls) {
+    text += call.name.size() + call.arguments.size();
+    objects += call.name.empty() ? 0 : 1;
+  }
+  for (const ScoredToken& scored : piece.scores) objects += 1 + scored.likeliest.size();
+  return kCopiesOfText * text + kBytesPerObject * objects;
+}
+
+// A small file can hold many pixels.
+std::size_t bytes_to_decode(const Image& image) {
+  constexpr std::size_t kBytesPerPixel = 4;
+  return kBytesPerPixel * image.width() * image.height();
+}
+
 }  // namespace
 
 void Piece::append(Piece next) {
@@ -42,6 +77,13 @@ void Piece::append(Piece next) {
 void Choices::start(const Model& model, std::vector<Request> requests, int copies) {
   model_ = &model;
   requests_ = std::move(requests);
+  charge_.drop_scratch();
+  for (Request& request : requests_) {
+    fill_unset(request.sampling, sampling_);
+    request.cache_scope.insert(0, client_key + '\n');  // no header can hold a line's end
+    // A model decodes one image at a time, whoever sent it, so the requests do not add up.
+    for (const Image& image : request.images) charge_.check_room(bytes_to_decode(image));
+  }
   copies_ = copies;
   count_ = copies * static_cast<int>(requests_.size());
   submit_more();
@@ -57,10 +99,13 @@ void Choices::submit_more() {
 
     Request request = requests_[submitted_ / copies_];
     if (request.sampling.seed) *request.sampling.seed += copy;
+    // One reply at a time has the same right to a place as another client's only one.
+    const bool extra = !std::ranges::all_of(running_, &Running::extra_choice);
+    request.extra_choice = extra;
     Stream stream = model_->submit(std::move(request));
     const std::scoped_lock lock(mutex_);
     if (cancelled_) stream.cancel();
-    running_.push_back({.index = submitted_, .stream = std::move(stream)});
+    running_.push_back({.index = submitted_, .stream = std::move(stream), .extra_choice = extra});
   }
 }
 
@@ -123,6 +168,7 @@ std::vector<Piece> Choices::collect() {
   std::vector<Piece> replies(count_);
   while (!finished()) {
     if (std::optional<Piece> piece = next(60)) {
+      charge_.add(bytes_in_response(*piece));
       Piece& reply = replies[piece->index];
       reply.append(std::move(*piece));
     }

@@ -9,6 +9,7 @@
 
 #include "nybble/model.h"
 #include "server/routes/metrics.h"
+#include "server/routes/request_memory.h"
 
 namespace nybble::server {
 
@@ -38,12 +39,16 @@ struct Piece {
 // The replies to one HTTP request. One thread reads them, and any may cancel.
 class Choices {
  public:
+  // `sampling` fills the fields that a request leaves unset. Both must outlive this.
+  Choices(const Sampling& sampling, Charge& charge) : sampling_(sampling), charge_(charge) {}
+
   // `copies` replies to each of `requests`, in their order.
   void start(const Model& model, std::vector<Request> requests, int copies);
 
   // Empty if none comes within `seconds`. Throws if a reply failed or all were cancelled.
   std::optional<Piece> next(double seconds);
   bool finished() const { return finished_ == count_; }
+  // The whole replies, which are charged for as they grow.
   std::vector<Piece> collect();
 
   void cancel();
@@ -52,18 +57,22 @@ class Choices {
   // Ends what is still running.
   void close();
 
+  std::string client_key;  // set before start(); different keys share no cached tokens
   Usage usage;
 
  private:
   struct Running {
     int index;
     Stream stream;
+    bool extra_choice = false;
     bool begun = false;
   };
 
   void submit_more();
   Piece take(std::size_t place);
 
+  const Sampling& sampling_;
+  Charge& charge_;
   const Model* model_ = nullptr;
   std::vector<Request> requests_;
   int copies_ = 1;

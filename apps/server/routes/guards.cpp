@@ -1,11 +1,14 @@
 #include "server/routes/guards.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
+#include <random>
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/process_identity.h"
 #include "server/routes/fields.h"
 #include "server/routes/refusal.h"
 
@@ -32,12 +35,37 @@ std::string_view without_port(std::string_view host) {
   return colon != std::string_view::npos && host[colon] == ':' ? host.substr(0, colon) : host;
 }
 
-// No name server has a say in where these lead.
-bool is_local_or_numeric(std::string_view name) {
+bool is_ip_address(std::string_view name) {
   if (name.starts_with('[') && name.ends_with(']')) {
     return has_only(name.substr(1, name.size() - 2), "0123456789abcdef:.");
   }
-  return name == "localhost" || name.ends_with(".localhost") || has_only(name, "0123456789.");
+  return has_only(name, "0123456789.");
+}
+
+bool is_localhost(std::string_view name) {
+  return name == "localhost" || name.ends_with(".localhost");
+}
+
+// Nobody can register one of these, so no web site can point it at this machine.
+bool is_private_name(std::string_view name) {
+  static const std::string kOwnName = lowercased(host_name());
+  if (name.ends_with('.')) name.remove_suffix(1);
+  return is_localhost(name) || name == kOwnName || name.ends_with(".local") ||
+         name.ends_with(".internal") || name.ends_with(".home.arpa");
+}
+
+// A desktop app, or a page that this machine serves. "null" is neither: any site can send it.
+bool is_local_origin(std::string_view origin) {
+  constexpr std::string_view kSeparator = "://";
+  constexpr auto kAppSchemes =
+      std::to_array<std::string_view>({"app", "file", "tauri", "vscode-file", "vscode-webview"});
+  const std::size_t end = origin.find(kSeparator);
+  if (end == std::string_view::npos) return false;
+  const std::string_view scheme = origin.substr(0, end);
+  if (scheme != "http" && scheme != "https") return std::ranges::count(kAppSchemes, scheme) > 0;
+  const std::string_view name = without_port(origin.substr(end + kSeparator.size()));
+  return is_localhost(name) || name == "[::1]" || name == "0.0.0.0" ||
+         (name.starts_with("127.") && is_ip_address(name));
 }
 
 // A * at the end stands for the rest, as in "vscode-webview://*".
@@ -67,6 +95,11 @@ bool has_sound_wildcard(std::string_view pattern) {
 }
 
 }  // namespace
+
+std::string new_api_key() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
 
 std::string describe_body_limit(const RouteOptions& options) {
   return fmt::format("the body is over the server's limit of {} bytes", options.max_body_bytes);
@@ -103,7 +136,7 @@ void check_route_options(const RouteOptions& options) {
 Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
   const std::string host = lowercased(find_header(request, "host").value_or(""));
   if (const std::string_view name = without_port(host);
-      !is_local_or_numeric(name) && !is_listed(options.allowed_hosts, name)) {
+      !is_ip_address(name) && !is_private_name(name) && !is_listed(options.allowed_hosts, name)) {
     throw Refusal(403,
                   fmt::format("the host {} is not allowed; start the server with --allow-host",
                               excerpt(name)),
@@ -114,7 +147,8 @@ Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
   if (!stated) return {};
   const std::string origin = lowercased(*stated);
   if (origin == "http://" + host || origin == "https://" + host) return {};
-  if (!is_printable(origin) || !is_listed(options.allowed_origins, origin)) {
+  if (!is_printable(origin) ||
+      !(is_local_origin(origin) || is_listed(options.allowed_origins, origin))) {
     throw Refusal(403,
                   fmt::format("the origin {} is not allowed; start the server with --allow-origin",
                               excerpt(origin)),
@@ -132,32 +166,38 @@ Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
   return headers;
 }
 
-void check_api_key(const HttpRequest& request, const RouteOptions& options) {
-  if (options.api_key.empty()) return;
+std::optional<std::string_view> presented_key(const HttpRequest& request) {
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view given = find_header(request, "authorization").value_or("");
-  if (lowercased(given.substr(0, kScheme.size())) != kScheme) {
+  if (lowercased(given.substr(0, kScheme.size())) != kScheme) return std::nullopt;
+  return given.substr(kScheme.size());
+}
+
+void check_api_key(const HttpRequest& request, const RouteOptions& options) {
+  if (options.api_key.empty()) return;
+  const std::optional<std::string_view> given = presented_key(request);
+  if (!given) {
     throw Refusal(401, "this server needs its API key, as the header Authorization: Bearer KEY", "",
                   "invalid_api_key");
   }
-  if (!equals_secret(given.substr(kScheme.size()), options.api_key)) {
+  if (!equals_secret(*given, options.api_key)) {
     throw Refusal(401, "the API key is wrong", "", "invalid_api_key");
   }
 }
 
-void check_body(const HttpRequest& request, const RouteOptions& options) {
+std::size_t check_body(const HttpRequest& request, const RouteOptions& options) {
   std::uint64_t announced = 0;
   if (const auto length = find_header(request, "content-length")) {
     std::from_chars(length->data(), length->data() + length->size(), announced);
   }
-  if (std::max<std::uint64_t>(announced, request.body.size()) > options.max_body_bytes) {
-    throw Refusal(413, describe_body_limit(options));
-  }
+  const std::size_t size = std::max<std::uint64_t>(announced, request.body.size());
+  if (size > options.max_body_bytes) throw Refusal(413, describe_body_limit(options));
   if (const auto coding = find_header(request, "content-encoding");
       coding && lowercased(*coding) != "identity") {
     throw Refusal(
         415, fmt::format("the body's encoding is {}; send it as plain JSON", excerpt(*coding)));
   }
+  return size;
 }
 
 }  // namespace nybble::server

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "base/memory_margins.h"
 #include "base/paths.h"
 #include "server/routes/catalog.h"
@@ -162,6 +163,7 @@ Model load_with_shared_cache(Wanted& wanted, std::size_t share) {
 
 std::vector<ServedModel> load_models(const std::vector<std::string>& models,
                                      const LoadOptions& options) {
+  keep_heap_small();
   std::vector<Wanted> all;
   for (const std::string& word : models) all.push_back(split_name(word, options));
   const bool several = all.size() > 1;
@@ -201,6 +203,7 @@ std::vector<ServedModel> load_models(const std::vector<std::string>& models,
       if (options.on_warning) options.on_warning(fmt::format("{}: {}", wanted.name, warning));
     }
   }
+  trim_heap();
   std::vector<ServedModel> served;
   for (auto& [place, model] : loaded) served.push_back(std::move(model));
   return served;

@@ -52,12 +52,13 @@ void Metrics::count(std::string_view route, int status, double seconds, const Of
   if (status == 200) totals.duration.add(seconds);
 }
 
-std::string Metrics::render(const Catalog& catalog, int requests_in_flight) const {
+std::string Metrics::render(const Catalog& catalog, int requests_in_flight,
+                            std::size_t request_bytes) const {
   struct Row {
     std::string label;
     Totals totals;
     Activity activity;
-    int cache_tokens;
+    const ModelInfo* info;
   };
   std::unique_lock lock(mutex_);
   const auto requests = requests_;
@@ -67,7 +68,7 @@ std::string Metrics::render(const Catalog& catalog, int requests_in_flight) cons
   for (const Offer& offer : catalog.offers()) {
     rows.push_back({model_label(offer.name), totals[&offer],
                     offer.task == Task::generate ? offer.model().activity() : Activity{},
-                    offer.info().cache_tokens});
+                    &offer.info()});
   }
 
   std::string text;
@@ -97,6 +98,11 @@ std::string Metrics::render(const Catalog& catalog, int requests_in_flight) cons
   gauge("nybble_requests_in_flight", "Requests for a model that have not finished.",
         static_cast<std::size_t>(requests_in_flight));
   gauge("process_resident_memory_bytes", "Resident memory.", resident_memory());
+  gauge("nybble_request_memory_bytes", "What requests hold of their budget.", request_bytes);
+  by_model("nybble_planned_memory_bytes", "Weights, cache and scratch.", [](const Row& row) {
+    const ModelInfo& plan = *row.info;
+    return static_cast<std::int64_t>(plan.weight_bytes + plan.cache_bytes + plan.scratch_bytes);
+  });
   by_model("nybble_sequences_running", "Sequences in the engine's steps.",
            [](const Row& row) -> std::int64_t { return row.activity.running_requests; });
   by_model("nybble_sequences_waiting", "Sequences that wait for a place or for the cache.",
@@ -104,7 +110,7 @@ std::string Metrics::render(const Catalog& catalog, int requests_in_flight) cons
   by_model("nybble_cache_used_tokens", "Room in the pages that running sequences hold.",
            [](const Row& row) -> std::int64_t { return row.activity.used_cache_tokens; });
   by_model("nybble_cache_tokens", "Room in the whole cache.",
-           [](const Row& row) -> std::int64_t { return row.cache_tokens; });
+           [](const Row& row) -> std::int64_t { return row.info->cache_tokens; });
   by_model("nybble_prompt_tokens_total", "Tokens of finished prompts.",
            [](const Row& row) { return row.totals.usage.prompt_tokens; });
   by_model("nybble_cached_tokens_total", "Of those, the ones that needed no work.",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -30,7 +31,8 @@ class Metrics {
              const Usage& usage);
 
   // Prometheus's text format, version 0.0.4.
-  std::string render(const Catalog& catalog, int requests_in_flight) const;
+  std::string render(const Catalog& catalog, int requests_in_flight,
+                     std::size_t request_bytes) const;
 
  private:
   static constexpr std::array kBounds = {0.01, 0.025, 0.05, 0.1,  0.25, 0.5,  1.0,

@@ -12,17 +12,19 @@
 #include "server/routes/call.h"
 #include "server/routes/guards.h"
 #include "server/routes/refusal.h"
+#include "server/routes/request_memory.h"
 
 namespace nybble::server {
 
 struct Routes::State {
   State(std::vector<ServedModel> served, RouteOptions given)
-      : models(std::move(served)), options(std::move(given)), catalog(models) {}
+      : models(std::move(served)), options(std::move(given)), catalog(models), memory(options) {}
 
   const std::vector<ServedModel> models;
   const RouteOptions options;
   const Catalog catalog;
   Metrics metrics;
+  RequestMemory memory;
   std::atomic<int> in_flight = 0;
   std::atomic<bool> draining = false;
 };
@@ -142,11 +144,33 @@ struct Exchange::State {
     if (request.method != route->method && (request.method != "HEAD" || route->method != "GET")) {
       throw Refusal(405, fmt::format("{} takes {}", route->path, route->method));
     }
-    check_body(request, server->options);
+    const std::size_t expected = check_body(request, server->options);
+    if (expected > body_bytes) charge.check_room(kHeldBytesPerBodyByte * (expected - body_bytes));
     if (route->access != Access::work) return;
     if (server->draining) throw shutting_down();
     if (const int most = server->options.max_requests; server->in_flight >= most) {
       throw too_busy(most);
+    }
+  }
+
+  void charge_body(std::size_t size) {
+    if (size > server->options.max_body_bytes) {
+      throw Refusal(413, describe_body_limit(server->options));
+    }
+    charge.add(kHeldBytesPerBodyByte * (size - body_bytes));
+    body_bytes = size;
+  }
+
+  // Runs a step of receiving the request, unless an earlier one refused it.
+  template <typename Step>
+  bool passes(Step step) {
+    if (verdict) return false;
+    try {
+      step();
+      return true;
+    } catch (const std::exception&) {
+      verdict = current_refusal();
+      return false;
     }
   }
 
@@ -160,8 +184,9 @@ struct Exchange::State {
 
   Response about_server() const {
     if (route->path == "/metrics") {
-      return typed_response("text/plain; version=0.0.4; charset=utf-8",
-                            server->metrics.render(server->catalog, server->in_flight));
+      return typed_response(
+          "text/plain; version=0.0.4; charset=utf-8",
+          server->metrics.render(server->catalog, server->in_flight, server->memory.held()));
     }
     if (route->path == "/health") {
       if (server->draining) throw shutting_down();
@@ -179,6 +204,9 @@ struct Exchange::State {
     if (route->handler == nullptr) return about_server();
     if (route->access == Access::work) take_place();
     call.rest_of_path = path.substr(route->path.size());
+    call.choices.client_key = presented_key(request).value_or("");
+    charge_body(request.body.size());
+    charge.add_scratch(bytes_to_read(request.body));
     const Json body = route->method == "POST" ? parse_limited(request.body, "the body")
                                               : Json(Json::value_t::object);
     std::string().swap(request.body);
@@ -211,6 +239,9 @@ struct Exchange::State {
     response = std::move(given);
     Headers& headers = response->head.headers;
     headers.insert(headers.end(), cross_origin.begin(), cross_origin.end());
+    std::string().swap(request.body);
+    // A stream keeps its prompt and images, and the transport copies a whole response.
+    charge.settle(response->more ? body_bytes : 2 * response->body.size());
     if (!response->more) finish(response->head.status);
   }
 
@@ -258,10 +289,12 @@ struct Exchange::State {
   }
 
   const std::shared_ptr<Routes::State> server;
+  Charge charge{server->memory};
   HttpRequest request;
+  std::size_t body_bytes = 0;  // those that are charged
   const std::string path = path_of(request.target);
   const Route* const route = find_route(path);
-  Call call{.catalog = server->catalog, .options = server->options};
+  Call call{.catalog = server->catalog, .options = server->options, .charge = charge};
   Headers cross_origin;
   std::optional<Refusal> verdict;  // reached before the body came
   std::optional<Response> response;
@@ -273,6 +306,21 @@ Exchange::Exchange(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Exchange::Exchange(Exchange&&) noexcept = default;
 Exchange& Exchange::operator=(Exchange&&) noexcept = default;
 Exchange::~Exchange() = default;
+
+bool Exchange::admit() {
+  return state_->passes([&] { state_->admit(); });
+}
+
+bool Exchange::add_body(std::string_view piece) {
+  return state_->passes([&] {
+    state_->charge_body(state_->request.body.size() + piece.size());
+    state_->request.body += piece;
+  });
+}
+
+void Exchange::refuse(int status, std::string_view message) {
+  state_->verdict.emplace(status, std::string(message));
+}
 
 const ResponseHead& Exchange::head() {
   if (!state_->response) {
@@ -306,24 +354,6 @@ const RouteOptions& Routes::options() const { return state_->options; }
 
 Exchange Routes::open(HttpRequest request) const {
   return Exchange(std::make_unique<Exchange::State>(state_, std::move(request)));
-}
-
-std::optional<Exchange> Routes::screen(const HttpRequest& head) const {
-  auto state = std::make_unique<Exchange::State>(state_, head);
-  try {
-    state->admit();
-  } catch (const Refusal& refusal) {
-    state->verdict = refusal;
-    return Exchange(std::move(state));
-  }
-  state->finished = true;  // it is counted when it is opened
-  return std::nullopt;
-}
-
-Exchange Routes::refuse(const HttpRequest& head, int status, std::string_view message) const {
-  auto state = std::make_unique<Exchange::State>(state_, head);
-  state->verdict.emplace(status, std::string(message));
-  return Exchange(std::move(state));
 }
 
 void Routes::drain() const { state_->draining = true; }

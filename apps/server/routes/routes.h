@@ -22,7 +22,7 @@ struct HttpRequest {
   std::string method;
   std::string target;  // the path and any query, still percent-encoded
   Headers headers;
-  std::string body;
+  std::string body;  // or a transport gives it to Exchange::add_body()
 };
 
 // Content-Length and Transfer-Encoding are the transport's to add.
@@ -41,6 +41,12 @@ class Exchange {
   Exchange(Exchange&&) noexcept;
   Exchange& operator=(Exchange&&) noexcept;
   ~Exchange();
+
+  // For a transport, before head(), and none of them blocks. The first two give false once the
+  // request is refused: the rest of its body need not be read, and head() has the response.
+  bool admit();  // by its head alone
+  bool add_body(std::string_view piece);
+  void refuse(int status, std::string_view message);  // for a fault that the transport found
 
   // Blocks until the status is known: for a reply that is not streamed, until it is whole. A
   // failure is a response too, in the error shape of its API.
@@ -67,13 +73,15 @@ struct ServedModel {
 
 struct RouteOptions {
   std::string api_key;  // empty asks for none
-  // What a Host header may name besides localhost and IP addresses; "*" allows all.
+  // What a Host header may name besides IP addresses and private names; "*" allows all.
   std::vector<std::string> allowed_hosts;
-  // Web pages that may call, such as "https://chat.example", besides the server's own; "*" allows
-  // all.
+  // Web pages that may call, such as "https://chat.example", besides this machine's own pages and
+  // apps; "*" allows all.
   std::vector<std::string> allowed_origins;
   int max_requests = 64;  // running or waiting; more get 429
   std::size_t max_body_bytes = std::size_t{32} << 20;
+  // Bytes for all requests together; more get 503. 0 takes 512 MiB, or 16 bodies if that is more.
+  std::size_t max_request_memory = 0;
   // What a request that does not say gets, if it is longer than the context; otherwise an error.
   bool drop_old_turns = false;  // of a chat
   bool truncate_texts = false;  // to embed or rerank
@@ -85,11 +93,15 @@ struct RouteOptions {
 // Throws for options that cannot be right. Routes checks them too, but only after the models load.
 void check_route_options(const RouteOptions& options);
 
+// For a server that other machines can reach, and that was given no key.
+std::string new_api_key();
+
 // The message of a 413.
 std::string describe_body_limit(const RouteOptions& options);
 
 // Loads chat, vision and encoder models within one memory budget. Each of `models` is what
 // Model::load() takes, perhaps after "NAME=". An option that none of them can take is refused.
+// From then on the whole process gives freed memory back to the system promptly.
 std::vector<ServedModel> load_models(const std::vector<std::string>& models,
                                      const LoadOptions& options);
 
@@ -103,11 +115,6 @@ class Routes {
 
   // Returns at once, and does no work.
   Exchange open(HttpRequest request) const;
-
-  // For a transport, and neither blocks. The refusal, if any, that a request earns by its head
-  // alone, which spares reading its body; and a fault that the transport found itself.
-  std::optional<Exchange> screen(const HttpRequest& head) const;
-  Exchange refuse(const HttpRequest& head, int status, std::string_view message) const;
 
   // From now on /health and new work get 503. Work that has begun goes on.
   void drain() const;

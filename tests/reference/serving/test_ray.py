@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -25,12 +26,33 @@ ROOT = Path(__file__).resolve().parents[3]
 KEY = "sesame"
 REPLICA = "x-nybble-replica"
 
-# Each replica opens a gRPC port on all interfaces, and Ray has no setting for that.
-NARROW_GRPC_PORTS = """
-from grpc.aio._server import Server
+# For every Python process of the cluster: it notes, and stops, each try to reach another machine.
+# Once the file "narrow" exists, it also binds to loopback what asks for all interfaces.
+GUARD = """
+import os, socket, sys
 
-add = Server.add_insecure_port
-Server.add_insecure_port = lambda self, address: add(self, address.replace("[::]", "127.0.0.1"))
+OWN = {None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::", socket.gethostname()}
+
+def guard(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    else:
+        return
+    if host not in OWN:
+        with open(os.path.expanduser("~/outside.txt"), "a") as notes:
+            print(sys.argv[0], event, host, file=notes)
+        raise OSError("the test allows only the loopback interface")
+
+sys.addaudithook(guard)
+
+def bind(self, address, bind=socket.socket.bind):
+    if os.path.exists(os.path.expanduser("~/narrow")) and address[0] == "0.0.0.0":
+        address = ("127.0.0.1", address[1])
+    bind(self, address)
+
+socket.socket.bind = bind
 """
 
 
@@ -49,18 +71,13 @@ class Cluster:
         )
 
     def start(self, model):
-        # Without this file Ray asks the clouds' metadata addresses where it runs, even when usage
-        # statistics and the dashboard are off (ray/_common/usage/usage_lib.py).
-        (self.home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        (self.home / "sitecustomize.py").write_text(NARROW_GRPC_PORTS)
+        (self.home / "sitecustomize.py").write_text(GUARD)
+        (self.home / "outside.txt").touch()
         self.environment = {
             "PATH": os.environ["PATH"],
             "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "build/release/python", self.home])),
             "HOME": str(self.home),
             "RAY_TMPDIR": str(self.home),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            # On any system: take the loopback address, and look for no route to the internet.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "NYBBLE_API_KEY": KEY,
         }
         command = [sys.executable, ROOT / "examples/python/serve_on_ray.py", model, str(self.port)]
@@ -80,9 +97,15 @@ class Cluster:
         return found
 
     def address(self):
-        """For a second driver."""
         (raylet,) = (process for process in self.processes() if process.name() == "raylet")
         return dict(word.partition("=")[::2] for word in raylet.cmdline())["--gcs-address"]
+
+    def run_driver(self, script, model):
+        """It gets the cluster's address and the model, and has no API key."""
+        environment = self.environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        del environment["NYBBLE_API_KEY"]
+        command = [sys.executable, "-c", script, self.address(), model]
+        subprocess.run(command, env=environment, check=True, timeout=300)
 
     def on_both(self, path):
         """Each replica's response."""
@@ -164,6 +187,12 @@ def test_it_has_only_loopback_sockets(cluster):
     ] == []
 
 
+def test_it_reports_no_usage_and_asks_no_metadata_address(cluster):
+    assert (cluster.home / "outside.txt").read_text() == ""
+    for replica in cluster.replicas():
+        assert replica.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
 def test_a_stream_and_the_page(cluster, create):
     pieces = [chunk.choices[0].delta.content or "" for chunk in create(stream=True).parse()]
     assert len(pieces) > 3
@@ -221,19 +250,25 @@ def test_requests_reach_both_replicas_and_outlive_one(cluster, create):
     wait_until(lambda: any(name not in seen for name in cluster.on_both("/health")))
 
 
-def test_a_prefix_and_a_full_replica(cluster, saved_smollm2):
+def test_a_prefix_default_sampling_and_a_full_replica(cluster, saved_smollm2):
     script = """if True:
         import sys, ray, ray.serve, nybble.ray_serve
         ray.init(address=sys.argv[1])
         free = {"ray_actor_options": {"num_cpus": 0}}  # the example has taken all
         options = {"max_requests": 1, "allowed_hosts": "desk.invalid", "deployment": free}
+        options["sampling"] = {"temperature": 1.5, "seed": 3}
         application = nybble.ray_serve.application(sys.argv[2], **options)
         ray.serve.run(application, name="second", route_prefix="/second")"""
-    command = [sys.executable, "-c", script, cluster.address(), saved_smollm2]
-    subprocess.run(command, env=cluster.environment, check=True, timeout=300)
+    cluster.run_driver(script, saved_smollm2)
 
     assert cluster.http.get("/second").headers["location"] == "/second/"
     assert cluster.http.get("/second/page.js", headers={"Host": "desk.invalid"}).status_code == 200
+
+    def reply(**fields):
+        body = {"prompt": "Once", "max_tokens": 8, "cache_prompt": False, **fields}
+        return cluster.http.post("/second/v1/completions", json=body).json()["choices"][0]["text"]
+
+    assert reply() == reply(temperature=1.5, seed=3) != reply(temperature=0)
     request = {"url": "/second/v1/chat/completions?a=b", "json": ENDLESS | {"stream": True}}
     with cluster.http.stream("POST", **request) as first:
         assert first.status_code == 200
@@ -241,7 +276,31 @@ def test_a_prefix_and_a_full_replica(cluster, saved_smollm2):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
 
 
-@pytest.mark.parametrize("wrong", [{"max_requests": 0}, {"threads": "two"}, {"port": 1}])
+def test_a_proxy_for_other_machines_gets_a_key(cluster, saved_smollm2, capfd):
+    script = """if True:
+        import sys, ray, ray.serve, nybble.ray_serve
+        ray.init(address=sys.argv[1])
+        ray.serve.shutdown()  # so this test comes last
+        ray.serve.start(http_options={"host": "0.0.0.0", "port": %d})
+        ray.serve.run(nybble.ray_serve.application(sys.argv[2], threads=1))"""
+    (cluster.home / "narrow").touch()
+    cluster.run_driver(script % cluster.port, saved_smollm2)
+    test_it_has_only_loopback_sockets(cluster)
+    key = re.search(r"API key: (\w+)", capfd.readouterr().err)[1]
+    assert cluster.http.get("/v1/models").status_code == 401
+    assert cluster.http.get("/v1/models", headers={"Authorization": f"Bearer {key}"}).is_success
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"max_requests": 0},
+        {"threads": "two"},
+        {"port": 1},
+        {"sampling": {"stop": "a"}},
+        {"no_api_key": True, "api_key": "a"},
+    ],
+)
 def test_a_wrong_argument_is_refused_before_anything_starts(wrong):
     from nybble.ray_serve import application
 

@@ -33,6 +33,7 @@ class Http : public RoutesTest {
       thread_.join();
     }
     EXPECT_EQ(metric(routes_, "nybble_requests_in_flight"), 0);
+    EXPECT_EQ(metric(routes_, "nybble_request_memory_bytes"), 0);
     EXPECT_TRUE(eventually([] { return holds_nothing(endless_model()); }));
     EXPECT_TRUE(eventually([] { return holds_nothing(chat_model()); }));
   }
