@@ -175,13 +175,7 @@ void add_logit_bias(CLI::App& command, std::vector<TokenScore>& biases) {
   add_parsed(command, "--logit-bias", "ID=X,...", "Adds X to that token's logit", store);
 }
 
-void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
-  Request& request = arguments.request;
-  Sampling& sampling = request.sampling;
-  add_parsed(command, "--system", "TEXT", "The system message",
-             [&](const std::string& text) { arguments.system = text; });
-  add_number<int>(command, "-n,--max-tokens", request.max_tokens, {0, kLargestInt},
-                  "The most tokens in a reply");
+void add_sampling_options(CLI::App& command, Sampling& sampling) {
   add_number<float>(command, "--temperature", sampling.temperature, {0},
                     "0 picks the likeliest token");
   add_number<int>(command, "--top-k", sampling.top_k, {0}, "Keeps the N likeliest; 0 keeps all");
@@ -191,15 +185,26 @@ void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
                     "Keeps those at least X times as likely as the best");
   add_number<float>(command, "--repetition-penalty", sampling.repetition_penalty, {1e-6F},
                     "Above 1 discourages tokens seen before");
+  add_number<int>(command, "--repetition-window", sampling.repetition_window, {0},
+                  "The penalty looks at the latest N tokens; 0 looks at all");
   add_number<float>(command, "--presence-penalty", sampling.presence_penalty, {-2, 2},
                     "Taken from the logit of a token that the reply has had");
   add_number<float>(command, "--frequency-penalty", sampling.frequency_penalty, {-2, 2},
                     "The same, for each time that it has");
+  add_number<std::uint64_t>(command, "--seed", sampling.seed, {0}, "Makes sampling repeatable");
+}
+
+void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
+  Request& request = arguments.request;
+  add_parsed(command, "--system", "TEXT", "The system message",
+             [&](const std::string& text) { arguments.system = text; });
+  add_number<int>(command, "-n,--max-tokens", request.max_tokens, {0, kLargestInt},
+                  "The most tokens in a reply");
+  add_sampling_options(command, request.sampling);
   add_logit_bias(command, request.logit_bias);
   add_json(command, "--json-schema", request.json_schema, "The reply is JSON that fits it");
   command.add_flag("--split-reasoning", request.split_reasoning,
                    "Keeps a model's thinking out of the reply's text");
-  add_number<std::uint64_t>(command, "--seed", sampling.seed, {0}, "Makes sampling repeatable");
   add_repeated(command, "--stop", "TEXT", request.stop, "Ends the reply; may be repeated");
   command.get_option("--stop")->each([](const std::string& stop) {
     if (stop.empty()) throw UsageError("--stop is empty");
@@ -367,7 +372,10 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
       ->required();
   add_word(command, "--host", "ADDRESS", listen.host, "Default: 127.0.0.1, for this machine only");
   add_number<int>(command, "--port", listen.port, {0, 65535}, "Default: 8000; 0 takes a free one");
-  add_word(command, "--api-key", "KEY", routes.api_key, "Default: NYBBLE_API_KEY, or none");
+  add_word(command, "--api-key", "KEY", routes.api_key,
+           "Default: NYBBLE_API_KEY, or a new one if other machines can connect");
+  command.add_flag("--no-api-key", arguments.no_api_key, "Lets other machines in without a key")
+      ->excludes("--api-key");
   add_repeated(command, "--allow-host", "NAME", routes.allowed_hosts,
                "A name that clients may reach the server by; repeatable");
   add_repeated(command, "--allow-origin", "ORIGIN", routes.allowed_origins,
@@ -385,6 +393,7 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
   command.add_flag("--truncate-texts", routes.truncate_texts,
                    "Cuts a text that is too long to embed or rerank");
   command.add_flag("--quiet", arguments.quiet, "Logs no requests");
+  add_sampling_options(command, routes.sampling);
   add_draft_options(command, arguments.load);
   add_load_options(command, arguments.load);
   add_chat_template(command, arguments.load);

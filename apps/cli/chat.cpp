@@ -134,7 +134,11 @@ class Chat {
       images.insert(images.end(), shown.begin(), shown.end());
     }
 
-    Conversation conversation() const { return {json.dump(), images}; }
+    Conversation conversation() const {
+      Json adapted = json;
+      adapted["adapt_messages"] = true;
+      return {adapted.dump(), images};
+    }
   };
 
   void note_dropped(const FittedChat& fitted) {

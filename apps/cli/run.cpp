@@ -37,7 +37,7 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
     }
     return tokenizer.encode(text);
   }
-  Json conversation;
+  Json conversation = {{"adapt_messages", true}};
   if (arguments.system)
     conversation["messages"].push_back(message_json("system", *arguments.system));
   conversation["messages"].push_back(message_json("user", text, images.size()));
@@ -62,6 +62,7 @@ void run(const RunArguments& arguments) {
 
   const Model model = load_model(arguments.model, arguments.load);
   if (!request.images.empty()) require_vision("--image", arguments.model, model);
+  request.raw_prompt = arguments.raw || !request.prompt.empty();
   if (request.prompt.empty()) {
     request.prompt = encode_prompt(arguments, model.prompt_tokenizer(), text, request.images);
   }

@@ -15,8 +15,10 @@ int main(int argc, char** argv) {
     const auto model = nybble::Model::load(argv[1]);
     const std::vector<nybble::TokenId> prompt = model.tokenizer().encode(argv[2]);
 
-    nybble::Stream stream =
-        model.submit({.prompt = prompt, .max_tokens = kTokens, .sampling = {.temperature = 0.0F}});
+    nybble::Stream stream = model.submit({.prompt = prompt,
+                                          .max_tokens = kTokens,
+                                          .sampling = {.temperature = 0.0F},
+                                          .raw_prompt = true});
     while (const auto event = stream.next()) std::cout << event->text << std::flush;
     std::cout << '\n';
 

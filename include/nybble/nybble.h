@@ -155,7 +155,7 @@ typedef struct nybble_info {
   size_t scratch_bytes;
   double load_seconds;
 
-  // The model's defaults.
+  // The defaults that the model's files give, for a request with raw_prompt.
   float temperature;
   int32_t top_k;
   float top_p;
@@ -176,6 +176,14 @@ typedef struct nybble_info {
   int32_t cache_tokens;
 
   const char* draft;  // the model that guesses ahead; "" if there is none
+
+  // The defaults of any other request.
+  float chat_temperature;
+  int32_t chat_top_k;
+  float chat_top_p;
+  float chat_min_p;
+  float chat_repetition_penalty;
+  int32_t chat_repetition_window;  // 0 if the penalty looks at every token
 } nybble_info;
 
 // `source` is a folder, a GGUF file or a Hugging Face id. `options` may be NULL.
@@ -245,8 +253,8 @@ bool nybble_has_chat_template(const nybble_tokenizer* tokenizer);
 nybble_status nybble_chat_prompt(const nybble_tokenizer* tokenizer, const nybble_message* messages,
                                  size_t count, nybble_text** result);
 
-// The same for {"messages": [...], "tools": [...]}. A content part {"type": "image"} leaves one
-// NYBBLE_IMAGE_TOKEN among the tokens.
+// The same for {"messages": [...], "tools": [...]}, with the other keys of Tokenizer::chat_json. A
+// content part {"type": "image"} leaves one NYBBLE_IMAGE_TOKEN among the tokens.
 nybble_status nybble_chat_prompt_json(const nybble_tokenizer* tokenizer, const char* conversation,
                                       nybble_text** result);
 
@@ -324,6 +332,12 @@ typedef struct nybble_request {
   bool require_tool_call;
   bool one_tool_call;  // the opposite of parallel_tool_calls
   bool split_reasoning;
+
+  const char* cache_scope;  // requests share cached tokens only within one scope; NULL is ""
+  // The repetition penalty looks at only so many of the latest tokens. 0 takes the default, and
+  // INT32_MAX looks at all of them.
+  int32_t repetition_window;
+  bool raw_prompt;  // it did not come from the chat template, so a chat's defaults do not apply
 } nybble_request;
 
 // `size` is sizeof *request.
@@ -487,9 +501,10 @@ nybble_status nybble_session_tokens(const nybble_session* session, const nybble_
                                     size_t* count);
 nybble_status nybble_session_last_step(nybble_session* session, const nybble_summary** summary);
 
-// Picks a token as the engine does. Of `settings` it uses temperature to repetition_penalty, the
-// seed, and as the history to penalize the prompt, in which -1 is skipped. With no model to ask,
-// what is unset adjusts nothing. A seed gives each prompt_count a draw of its own.
+// Picks a token as the engine does. Of `settings` it uses temperature to repetition_penalty,
+// repetition_window, the seed, and as the history to penalize the prompt, in which -1 is skipped.
+// With no model to ask, what is unset adjusts nothing. A seed gives each prompt_count a draw of its
+// own.
 nybble_status nybble_sample(const float* logits, size_t count, const nybble_request* settings,
                             nybble_token* token);
 

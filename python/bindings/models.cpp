@@ -158,6 +158,7 @@ void bind_settings(nb::module_& module) {
       .def_ro("instruction_set", &ModelInfo::instruction_set)
       .def_ro("threads", &ModelInfo::threads)
       .def_ro("sampling", &ModelInfo::sampling)
+      .def_ro("chat_sampling", &ModelInfo::chat_sampling)
       .def_ro("stop_tokens", &ModelInfo::stop_tokens)
       .def_ro("kl_divergence", &ModelInfo::kl_divergence)
       .def_ro("load_seconds", &ModelInfo::load_seconds)

@@ -89,6 +89,7 @@ void bind_requests(nb::module_& module) {
       .def_rw("top_p", &Sampling::top_p)
       .def_rw("min_p", &Sampling::min_p)
       .def_rw("repetition_penalty", &Sampling::repetition_penalty)
+      .def_rw("repetition_window", &Sampling::repetition_window)
       .def_rw("presence_penalty", &Sampling::presence_penalty)
       .def_rw("frequency_penalty", &Sampling::frequency_penalty)
       .def_rw("seed", &Sampling::seed);
@@ -117,6 +118,8 @@ void bind_requests(nb::module_& module) {
       .def_rw("require_tool_call", &Request::require_tool_call)
       .def_rw("parallel_tool_calls", &Request::parallel_tool_calls)
       .def_rw("split_reasoning", &Request::split_reasoning)
+      .def_rw("raw_prompt", &Request::raw_prompt)
+      .def_rw("cache_scope", &Request::cache_scope)
       .def("add_splice", add_splice, nb::arg("first"), nb::arg("rows"));
 
   nb::class_<Summary>(module, "Summary")

@@ -59,6 +59,7 @@ class Sampling:
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    repetition_window: int | None
     presence_penalty: float | None
     frequency_penalty: float | None
     seed: int | None
@@ -87,6 +88,7 @@ class ModelInfo:
     instruction_set: str
     threads: int
     sampling: Sampling
+    chat_sampling: Sampling
     stop_tokens: list[int]
     kl_divergence: float | None  # only from convert
     load_seconds: float
@@ -161,6 +163,8 @@ class Request:
     require_tool_call: bool
     parallel_tool_calls: bool
     split_reasoning: bool
+    raw_prompt: bool
+    cache_scope: str
     def add_splice(self, first: int, rows: NDArray[np.float32]) -> None:
         """Copies `rows` (count x hidden size), to replace the embeddings from prompt[first] on."""
 

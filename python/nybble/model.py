@@ -110,10 +110,15 @@ class Model:
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         drops = options.pop("drop_old_turns", None)
+        switches = {
+            "adapt_messages": options.pop("adapt_messages", None),
+            "continue_final_message": options.pop("continue_final_message", None),
+        }
+        options["raw_prompt"] = options.get("raw_prompt") or False
         bare, options["images"] = with_images(_listed(messages), image_list(options.get("images")))
         submitted = request([], options)
         tools = json.loads(submitted.tools) if options.get("tools") else None
-        conversation, dropped = _conversation(bare, _tool_variables(tools)), 0
+        conversation, dropped = _chat_conversation(bare, {"tools": tools, **switches}), 0
         if drops:
             submitted.prompt, submitted.images, dropped = _core.fit_chat(
                 self._core, conversation, submitted.images, submitted.max_tokens
@@ -136,7 +141,7 @@ class Model:
         _core.save_chat(
             self._core,
             file,
-            _conversation(bare, {**_tool_variables(variables.get("tools")), **variables}),
+            _chat_conversation(bare, variables),
             [engine_image(image) for image in images],
             max_tokens if drop_old_turns else 0,
         )
@@ -196,12 +201,15 @@ def _listed(messages: Messages) -> Sequence[Mapping[str, Any]]:
     return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
 
 
-def _tool_variables(tools: object) -> dict[str, Any]:
-    return {"tools": tools, "adapt_tools": True} if tools else {}
-
-
 def _conversation(messages: Sequence[Any], variables: Mapping[str, Any]) -> str:
     return json.dumps({**variables, "messages": messages}, ensure_ascii=False)
+
+
+def _chat_conversation(messages: Sequence[Any], variables: Mapping[str, Any]) -> str:
+    """Lets the engine adapt what the template cannot take. A variable that is None is left out."""
+    adapting = {"adapt_messages": True, **({"adapt_tools": True} if variables.get("tools") else {})}
+    given = {name: value for name, value in variables.items() if value is not None}
+    return _conversation(messages, {**adapting, **given})
 
 
 def _several(prompt: Prompt | Sequence[Prompt]) -> bool:

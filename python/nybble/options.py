@@ -55,13 +55,14 @@ class LoadOptions(TypedDict, total=False):
 
 
 class SamplingOptions(TypedDict, total=False):
-    """None takes the model's default from generation_config.json."""
+    """None takes the default from `info.chat_sampling`, or for a raw prompt `info.sampling`."""
 
     temperature: float | None
     top_k: int | None
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    repetition_window: int | None  # the latest tokens that the penalty looks at; 0 is all
     presence_penalty: float | None
     frequency_penalty: float | None
     seed: int | None
@@ -73,6 +74,8 @@ class GenerateOptions(SamplingOptions, total=False):
     stop_tokens: Sequence[int] | None
     ignore_eos: bool | None
     reuse_prefix: bool | None
+    cache_scope: str | None  # requests share cached tokens only within one scope
+    raw_prompt: bool | None  # None: unless it is a chat
     compress_cache: int | None
     lookahead: int | None
     lookup_ngram: int | None
@@ -89,6 +92,8 @@ class GenerateOptions(SamplingOptions, total=False):
 
 class ChatOptions(GenerateOptions, total=False):
     drop_old_turns: bool | None  # when the conversation outgrows the context
+    continue_final_message: bool | None  # the reply goes on from the last message
+    adapt_messages: bool | None  # None: True. False gives the template the messages as they are
 
 
 def token_ids(ids: Iterable[SupportsIndex]) -> list[int]:
@@ -149,6 +154,7 @@ def load_options(options: LoadOptions) -> _core.LoadOptions:
 def request(prompt: list[int], options: GenerateOptions) -> _core.Request:
     result = _core.Request()
     result.prompt = prompt
+    result.raw_prompt = True
     result.logprobs = bool(options.get("top_logprobs"))
     result.split_reasoning = bool(options.get("tools"))
     for name, value in _given(options, GenerateOptions.__annotations__).items():

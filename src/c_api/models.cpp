@@ -140,7 +140,13 @@ OwnedInfo::OwnedInfo(ModelInfo from) : nybble_info{}, info(std::move(from)) {
       .kl_divergence = info.kl_divergence.value_or(-1),
       .memory_budget = info.memory_budget,
       .cache_tokens = info.cache_tokens,
-      .draft = info.draft.c_str()};
+      .draft = info.draft.c_str(),
+      .chat_temperature = info.chat_sampling.temperature.value_or(0),
+      .chat_top_k = info.chat_sampling.top_k.value_or(0),
+      .chat_top_p = info.chat_sampling.top_p.value_or(1),
+      .chat_min_p = info.chat_sampling.min_p.value_or(0),
+      .chat_repetition_penalty = info.chat_sampling.repetition_penalty.value_or(1),
+      .chat_repetition_window = info.chat_sampling.repetition_window.value_or(0)};
 }
 
 }  // namespace nybble::c_api

@@ -42,7 +42,9 @@ Sampling sampling_of(const nybble_request& from) {
           .repetition_penalty = if_set(from.repetition_penalty),
           .seed = from.seed == NYBBLE_RANDOM_SEED ? std::nullopt : std::optional(from.seed),
           .presence_penalty = from.presence_penalty,
-          .frequency_penalty = from.frequency_penalty};
+          .frequency_penalty = from.frequency_penalty,
+          .repetition_window =
+              from.repetition_window == 0 ? std::nullopt : if_set(from.repetition_window)};
 }
 
 std::vector<TokenScore> bias_of(const nybble_request& from) {
@@ -87,6 +89,8 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
   request.require_tool_call = from.require_tool_call;
   request.parallel_tool_calls = !from.one_tool_call;
   request.split_reasoning = from.split_reasoning;
+  request.raw_prompt = from.raw_prompt;
+  if (from.cache_scope != nullptr) request.cache_scope = from.cache_scope;
   request.images = images_of(from.images, from.image_count);
   return request;
 }
