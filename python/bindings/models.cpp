@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/convert.h"
 #include "arrays.h"
 #include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
@@ -246,6 +247,7 @@ void bind_models(nb::module_& module) {
   bind_settings(module);
   bind_tokenizer(module);
   module.def("devices", [] { return unlocked(devices); });
+  module.def("check_folder_name", check_folder_name, nb::arg("folder"));
   module.def("set_openvino_folder", openvino::set_library_hint, nb::arg("folder"));
 
   nb::class_<SharedModel>(module, "Model")

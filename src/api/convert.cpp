@@ -1,3 +1,5 @@
+#include "api/convert.h"
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -12,6 +14,7 @@
 #include "api/load_plan.h"
 #include "api/model_state.h"
 #include "api/recipe.h"
+#include "base/ascii.h"
 #include "base/companion_files.h"
 #include "base/error.h"
 #include "base/paths.h"
@@ -54,6 +57,7 @@ std::vector<fs::path> list_model_folder(const fs::path& folder, const fs::path& 
 // Saving deletes what the folder holds, so that may only be what an earlier conversion wrote.
 void check_replaceable(const fs::path& folder) {
   if (folder.empty()) fail(ErrorKind::invalid_argument, "name a folder to save the model in");
+  check_folder_name(folder);
   std::error_code error;
   // As StagedFolder resolves it: "absent/../full" names the folder "full".
   const fs::path target = real_path(folder, error);
@@ -172,6 +176,21 @@ fs::path companion_source(const Model::State& state, const Files& files) {
 }
 
 }  // namespace
+
+void check_folder_name(const fs::path& folder) {
+  constexpr auto kFileEndings = std::to_array<std::string_view>(
+      {".gguf",   ".ggml",    ".llamafile", ".safetensors", ".bin",  ".pt",  ".pth",
+       ".ckpt",   ".pkl",     ".npz",       ".h5",          ".onnx", ".xml", ".blob",
+       ".tflite", ".mlmodel", ".mlpackage", ".json",        ".zip",  ".tar", ".gz",
+       ".tgz",    ".xz",      ".zst",       ".7z"});
+  const std::string ending = lowercased(folder.extension().string());
+  std::error_code error;
+  if (std::ranges::count(kFileEndings, ending) == 0 || fs::is_directory(folder, error)) return;
+  fail(ErrorKind::invalid_argument,
+       "{} is named like a {} file, but Nybble writes a folder in its own format, with {}, "
+       "config.json and the tokenizer; name a folder, such as {}",
+       folder.string(), ending, kSavedWeightsFile, fs::path(folder).replace_extension().string());
+}
 
 ModelInfo Model::convert(const std::string& model, const fs::path& folder,
                          const LoadOptions& options) {
