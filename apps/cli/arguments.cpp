@@ -9,12 +9,15 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <optional>
+#include <set>
 
 #include "base/text_file.h"
 #include "commands.h"
 #include "completions.h"
 #include "console.h"
 #include "serve.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 namespace {
@@ -61,6 +64,13 @@ CLI::Option* add_word(CLI::App& command, const std::string& name, const std::str
     if (word.empty()) throw UsageError(name + " is empty");
     target = word;
   });
+}
+
+// Text for a model to read.
+CLI::Option* add_text(CLI::App& command, const std::string& names,
+                      std::optional<std::string>& target, const std::string& help) {
+  return add_parsed(command, names, "TEXT", help,
+                    [&target](const std::string& word) { target = argument_text(word); });
 }
 
 template <typename Number, typename Target>
@@ -152,7 +162,7 @@ CLI::Option* add_chat_template(CLI::App& command, LoadOptions& load) {
 void add_json(CLI::App& command, const std::string& name, std::string& target,
               const std::string& help) {
   add_parsed(command, name, "FILE|JSON", help, [name, &target](const std::string& word) {
-    const std::string trimmed = CLI::detail::trim_copy(word);
+    const std::string trimmed = CLI::detail::trim_copy(argument_text(word));
     const bool is_json = trimmed.empty() || trimmed[0] == '{' || trimmed[0] == '[';
     target = is_json ? trimmed : read_text_file(word);
     if (target.empty()) throw UsageError(name + " is empty");
@@ -196,8 +206,7 @@ void add_sampling_options(CLI::App& command, Sampling& sampling) {
 
 void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
   Request& request = arguments.request;
-  add_parsed(command, "--system", "TEXT", "The system message",
-             [&](const std::string& text) { arguments.system = text; });
+  add_text(command, "--system", arguments.system, "The system message");
   add_number<int>(command, "-n,--max-tokens", request.max_tokens, {0, kLargestInt},
                   "The most tokens in a reply");
   add_sampling_options(command, request.sampling);
@@ -222,8 +231,9 @@ void add_reply_options(CLI::App& command, ReplyArguments& arguments) {
 }
 
 void declare_run(CLI::App& command, RunArguments& arguments) {
-  auto* prompt = add_parsed(command, "-p,--prompt", "TEXT", "Default: standard input",
-                            [&](const std::string& text) { arguments.prompt = text; });
+  auto* prompt =
+      add_text(command, "-p,--prompt", arguments.prompt, "Follows any text that is piped in");
+  command.add_flag("--no-stdin", arguments.no_stdin, "Leaves standard input unread");
   auto* ids = add_list(command, "--prompt-ids", arguments.prompt_ids, 0, "The prompt as token ids");
   auto* raw = command.add_flag("--raw", arguments.raw, "Uses no chat template");
   add_repeated(command, "--image", "FILE", arguments.images,
@@ -250,19 +260,20 @@ void declare_chat(CLI::App& command, ChatArguments& arguments) {
   add_reply_options(command, arguments);
   add_word(command, "--resume", "FILE", arguments.resume, "Goes on with a saved chat")
       ->excludes("--system");
-  add_word(command, "--save", "FILE", arguments.save, "Saves the chat and its cache at its end");
+  add_word(command, "--save", "FILE", arguments.save, "Saves each turn, and the cache at the end");
 }
 
 void declare_convert(CLI::App& command, ConvertArguments& arguments) {
   add_word(command, "OUT", "", arguments.folder, "The folder to write")->required();
   add_weight_options(command, arguments.load);
   add_parsed(command, "--calibrate", "[FILE]",
-             "Quantizes by the model's activations on this text, or on its own",
+             "Quantizes by the model's activations on this or piped text, or on its own",
              [&](const std::string& file) {
                arguments.load.calibrate = true;
                arguments.calibration_file = file;
              })
       ->expected(0, 1);
+  command.add_flag("--no-stdin", arguments.no_stdin, "--calibrate leaves standard input unread");
   command.add_flag("--skip-divergence", arguments.load.skip_divergence,
                    "Does not measure what quantizing cost");
   add_chat_template(command, arguments.load);
@@ -282,17 +293,26 @@ void declare_tokenize(CLI::App& command, TokenizeArguments& arguments) {
 }
 
 void declare_embed(CLI::App& command, EncodeArguments& arguments) {
-  command.add_flag("--truncate", arguments.encode.truncate, "Cuts a text that is too long");
-  add_parsed(command, "--prefix", "TEXT", "Goes before each text, or before the query",
-             [&](const std::string& text) { arguments.encode.prefix = text; });
+  CLI::Option* cut = command.add_flag_callback(
+      "--truncate", [&] { arguments.encode.truncate = true; },
+      "Cuts a text that is longer than the context; default: reads it in windows");
+  command
+      .add_flag_callback(
+          "--no-truncate", [&] { arguments.encode.truncate = false; }, "Refuses such a text")
+      ->excludes(cut);
+  add_text(command, "--prefix", arguments.encode.prefix,
+           "Goes before each text, or before the query");
   add_weight_options(command, arguments.load);
   add_word(command, "--device", "DEVICE", arguments.load.device, "auto, cpu, gpu or npu");
   add_number<int>(command, "--context", arguments.load.context, {1}, "Tokens per text");
 }
 
 void declare_rerank(CLI::App& command, EncodeArguments& arguments) {
-  add_word(command, "--query", "TEXT", arguments.query, "What each line is scored against")
-      ->required();
+  add_text(command, "--query", arguments.query, "What each line is scored against")
+      ->required()
+      ->each([](const std::string& query) {
+        if (query.empty()) throw UsageError("--query is empty");
+      });
   declare_embed(command, arguments);
 }
 
@@ -341,13 +361,21 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
   command.add_flag("--profile", arguments.profile, "Also gives the time in each op");
   command.add_flag("--no-limits", arguments.no_limits,
                    "Does not measure the machine's bandwidth and integer rate");
+  const auto first_load_option = std::ssize(command.get_options());
   add_load_options(command, arguments.load);
+  std::vector<CLI::Option*> load_options = command.get_options();
+  load_options.erase(load_options.begin(), load_options.begin() + first_load_option);
   add_placements(command, arguments);
-  command
-      .add_flag("--baseline", arguments.baseline,
-                "Runs OpenVINO's own NPUW_LLM pipeline; each MODEL is an OpenVINO IR folder")
-      ->excludes("--sequences", "--profile", "--low-bit", "--threads", "--context", "--kv-cache",
-                 "--max-memory", "--cache-tokens", "--prefer");
+  auto* baseline =
+      command
+          .add_flag("--baseline", arguments.baseline,
+                    "Runs OpenVINO's own NPUW_LLM pipeline; each MODEL is an OpenVINO IR folder")
+          ->excludes("--sequences", "--profile");
+  // The baseline runs its folder as it is, so only its devices can be chosen.
+  const std::set<std::string> devices = {"--device", "--prefill-device", "--decode-device"};
+  for (CLI::Option* option : load_options) {
+    if (!devices.contains(option->get_name())) baseline->excludes(option);
+  }
   // With only --records, they would all be ignored.
   for (CLI::Option* option : command.get_options()) {
     if (option != models && option != command.get_help_ptr()) option->needs(models);
@@ -401,6 +429,22 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
       ->description("Tokens for all of a model's sequences; default: room for 8 clients");
 }
 
+// As in `--image /dev/stdin`. Those bytes are then no text for the model.
+bool names_input_as_file(const CLI::App& command) {
+  const auto is_input = [](const std::string& file) {
+    return file == "/dev/stdin" || file == "/dev/fd/0" || file == "/proc/self/fd/0";
+  };
+  return std::ranges::any_of(command.get_options(), [&](const CLI::Option* option) {
+    return option->get_type_name().starts_with("FILE") &&
+           std::ranges::any_of(option->results(), is_input);
+  });
+}
+
+template <typename Arguments>
+void leave_input_unread([[maybe_unused]] Arguments& arguments) {
+  if constexpr (requires { arguments.no_stdin; }) arguments.no_stdin = true;
+}
+
 template <typename Arguments>
 void add_command(CLI::App& app, Action& chosen, const std::string& name, const std::string& help,
                  void (*declare)(CLI::App&, Arguments&), void (*execute)(const Arguments&)) {
@@ -412,7 +456,10 @@ void add_command(CLI::App& app, Action& chosen, const std::string& name, const s
   }
   declare(command, *arguments);
   command.add_flag("--json", arguments->json, "Prints one JSON value");
-  command.callback([=, &chosen] { chosen = [=] { execute(*arguments); }; });
+  command.callback([=, &chosen, &command] {
+    if (names_input_as_file(command)) leave_input_unread(*arguments);
+    chosen = [=] { execute(*arguments); };
+  });
 }
 
 std::vector<CommandOutline> outline_commands(const CLI::App& app) {

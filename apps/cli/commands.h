@@ -23,10 +23,11 @@ struct ReplyArguments : ModelArguments {
 };
 
 struct RunArguments : ReplyArguments {
-  std::optional<std::string> prompt;  // unset reads standard input
+  std::optional<std::string> prompt;  // follows any text on standard input
   std::vector<TokenId> prompt_ids;
   std::vector<std::string> images;
   bool raw = false;
+  bool no_stdin = false;
 };
 
 struct ChatArguments : ReplyArguments {
@@ -37,6 +38,7 @@ struct ChatArguments : ReplyArguments {
 struct ConvertArguments : ModelArguments {
   std::filesystem::path folder;
   std::filesystem::path calibration_file;
+  bool no_stdin = false;
 };
 
 struct TokenizeArguments : ModelArguments {

@@ -4,25 +4,30 @@
 
 #include "base/error.h"
 #include "base/terminal.h"
-#include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
-#include "line_ends.h"
 #include "loading.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 namespace {
 
-LoadOptions with_calibration_text(LoadOptions options, const std::filesystem::path& file) {
-  if (file.empty()) return options;
-  options.calibration_text = with_plain_line_ends(read_text_file(file));
-  if (options.calibration_text.empty()) {
+// Empty if the model is to write its own.
+std::string read_calibration_text(const ConvertArguments& arguments) {
+  const std::filesystem::path& file = arguments.calibration_file;
+  if (file.empty()) {
+    std::string piped = arguments.load.calibrate && !arguments.no_stdin ? read_piped_text() : "";
+    if (!piped.empty()) note("calibrating on the text from standard input");
+    return piped;
+  }
+  std::string text = read_file_text(file);
+  if (text.empty()) {
     fail(ErrorKind::invalid_argument,
          "{} is empty; give --calibrate some text, or no file and the model writes its own",
          file.string());
   }
-  return options;
+  return text;
 }
 
 std::string describe_saved(const ModelInfo& saved) {
@@ -39,10 +44,11 @@ std::string describe_saved(const ModelInfo& saved) {
 }  // namespace
 
 void convert(const ConvertArguments& arguments) {
+  LoadOptions options = arguments.load;
+  options.calibration_text = read_calibration_text(arguments);
   // Ctrl-C becomes an error from the progress callback, so the unfinished folder is removed.
   const InterruptGuard guard;
   ProgressBar bar;
-  const LoadOptions options = with_calibration_text(arguments.load, arguments.calibration_file);
   const ModelInfo saved =
       Model::convert(arguments.model, arguments.folder, reporting(options, bar));
   print(arguments.json ? info_json(saved) : describe_saved(saved));

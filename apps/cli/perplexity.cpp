@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
-#include "line_ends.h"
 #include "loading.h"
 #include "nybble/measure.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 namespace {
@@ -30,7 +29,7 @@ std::string describe(int window, const Perplexity& result) {
 }  // namespace
 
 void perplexity(const PerplexityArguments& arguments) {
-  const std::string text = with_plain_line_ends(read_text_file(arguments.text));
+  const std::string text = read_file_text(arguments.text);
   const Model model = load_model(arguments.model, arguments.load);
   // One figure should not come half from the CPU and half from a device that loaded meanwhile.
   if (model.info().prefill_device != "cpu") settle_placement(model);

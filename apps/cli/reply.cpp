@@ -59,7 +59,6 @@ std::optional<double> Reply::tokens_per_second() const {
 Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show) {
   Reply reply;
-  bool line_is_open = false;
   bool is_thinking = false;
   Stream stream = model.submit(std::move(request));
   while (!take_interrupt()) {
@@ -82,10 +81,9 @@ Reply stream_reply(const Model& model, Request request,
     }
     if (!piece.empty()) {
       show(piece);
-      line_is_open = !piece.ends_with('\n');
+      reply.line_is_open = !piece.ends_with('\n');
     }
   }
-  if (line_is_open) show("\n");
   return reply;
 }
 

@@ -20,13 +20,14 @@ struct Reply {
   double first_token_seconds = 0;
   double last_token_seconds = 0;
   std::optional<Summary> summary;  // unset if Ctrl-C cut the reply short
+  bool line_is_open = false;       // what was shown does not end in a newline
 
   // After the first token; unset if there was no second.
   std::optional<double> tokens_per_second() const;
 };
 
 // Runs the request, and gives `show` each piece as it comes: text, or ids if the model has no
-// tokenizer. The last piece ends the line. Reasoning goes to standard error. Under an
+// tokenizer. Reasoning goes to standard error. Under an
 // InterruptGuard, Ctrl-C ends the reply.
 Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show);

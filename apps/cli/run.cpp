@@ -4,27 +4,40 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/terminal.h"
-#include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
 #include "loading.h"
 #include "reply.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 namespace {
 
+// Piped text comes first and a blank line before --prompt, since models answer a question best when
+// it follows its material. Empty with --prompt-ids.
 std::string read_prompt(const RunArguments& arguments) {
-  if (arguments.prompt) {
-    require_utf8("--prompt", *arguments.prompt);
-    return *arguments.prompt;
+  if (!arguments.prompt && arguments.prompt_ids.empty()) {
+    if (is_terminal(StandardStream::input) && !arguments.no_stdin) {
+      note("Type the prompt, then Ctrl-D on a new line.");
+    }
+    std::string text = arguments.no_stdin ? "" : read_input_text();
+    if (text.empty()) {
+      throw UsageError("there is no prompt: give -p TEXT, --prompt-ids or text on standard input");
+    }
+    return text;
   }
-  if (is_terminal(StandardStream::input)) note("Type the prompt, then Ctrl-D on a new line.");
-  std::string text = decode_text(read_input(), "standard input");
-  if (text.empty()) {
-    throw UsageError("there is no prompt: give -p TEXT, --prompt-ids or text on standard input");
+  std::string prompt = arguments.prompt.value_or("");
+  require_utf8("--prompt", prompt);
+  std::string piped = arguments.no_stdin ? "" : read_piped_text();
+  if (piped.empty()) return prompt;
+  if (!arguments.prompt) {
+    throw UsageError(
+        "--prompt-ids cannot be joined with the text on standard input; to leave that unread, give "
+        "--no-stdin");
   }
-  return text;
+  if (prompt.empty()) return piped;
+  return piped + (piped.ends_with('\n') ? "\n" : "\n\n") + prompt;
 }
 
 std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenizer& tokenizer,
@@ -34,6 +47,12 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
       fail(ErrorKind::invalid_argument,
            "--system needs a chat template, and {} has none; give one with --chat-template",
            arguments.model);
+    }
+    if (!arguments.raw) {
+      note(
+          fmt::format("{} has no chat template, so it continues the prompt as raw text; give one "
+                      "with --chat-template, or say --raw",
+                      arguments.model));
     }
     return tokenizer.encode(text);
   }
@@ -58,7 +77,7 @@ void run(const RunArguments& arguments) {
   if (request.top_logprobs > 0 && !arguments.json) throw UsageError("--top-logprobs needs --json");
   if (!request.tools.empty()) request.split_reasoning = true;
   for (const std::string& file : arguments.images) request.images.push_back(Image::read(file));
-  const std::string text = request.prompt.empty() ? read_prompt(arguments) : "";
+  const std::string text = read_prompt(arguments);
 
   const Model model = load_model(arguments.model, arguments.load);
   if (!request.images.empty()) require_vision("--image", arguments.model, model);
@@ -70,9 +89,11 @@ void run(const RunArguments& arguments) {
     fail(ErrorKind::invalid_argument, "--stop needs a tokenizer, and {} has none", arguments.model);
   }
 
-  const Reply reply = stream_reply(model, request, [&](std::string_view piece) {
+  const auto show = [&](std::string_view piece) {
     if (!arguments.json) print(piece);
-  });
+  };
+  const Reply reply = stream_reply(model, request, show);
+  if (reply.line_is_open) show("\n");
   if (arguments.json) {
     print(run_json(model.info(), request.prompt, reply));
   } else {

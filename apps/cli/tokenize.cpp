@@ -1,9 +1,9 @@
-#include "base/terminal.h"
 #include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
 #include "loading.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 
@@ -11,7 +11,7 @@ namespace nybble::cli {
 void tokenize(const TokenizeArguments& arguments) {
   ProgressBar bar;
   const Tokenizer tokenizer = Tokenizer::load(arguments.model, reporting(arguments.load, bar));
-  std::string input = read_input();
+  std::string input = read_input_bytes();
   // Text that is UTF-8 is taken to the byte: a leading U+FEFF or a NUL has tokens too.
   if (arguments.chat || find_invalid_utf8(input) != std::string::npos) {
     input = decode_text(input, "standard input");

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/plain_text.h"
+
 namespace nybble {
 
 struct InputLine {
@@ -25,6 +27,7 @@ class LineEditor {
  private:
   // Null if the input is a file or a pipe.
   std::function<std::optional<std::string>(std::string)> read_terminal_;
+  LineReader piped_;
 };
 
 }  // namespace nybble

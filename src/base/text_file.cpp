@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/utf16_mark.h"
 
 namespace nybble {
 namespace {
@@ -75,12 +76,9 @@ void append_utf8(std::string& text, char32_t code_point) {
 }
 
 std::string decode_text(std::string_view bytes, std::string_view source) {
-  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes.substr(2), false, source);
-  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes.substr(2), true, source);
-  // With no mark, UTF-16 shows by a zero in every other byte of its first two characters.
-  if (bytes.size() >= 4 && bytes.size() % 2 == 0) {
-    const auto zeros_at = [&](int odd) { return bytes[odd] == 0 && bytes[odd + 2] == 0; };
-    if (zeros_at(0) != zeros_at(1)) return from_utf16(bytes, zeros_at(0), source);
+  if (const std::string_view mark = utf16_mark(bytes); !mark.empty()) {
+    if (bytes.starts_with(mark)) bytes.remove_prefix(mark.size());
+    return from_utf16(bytes, mark == kBigEndianMark, source);
   }
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
   if (const std::size_t at = find_invalid_utf8(bytes); at != std::string_view::npos) {

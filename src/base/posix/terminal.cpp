@@ -87,6 +87,7 @@ std::size_t read_some_input(std::span<char> block) {
   while (true) {
     const ssize_t count = read(STDIN_FILENO, block.data(), block.size());
     if (count >= 0) return static_cast<std::size_t>(count);
+    if (errno == EBADF) return 0;  // not open for reading, as nohup leaves it
     if (!can_retry(STDIN_FILENO, POLLIN)) {
       fail(ErrorKind::io, "cannot read standard input: {}", std::generic_category().message(errno));
     }

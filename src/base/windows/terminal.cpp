@@ -172,6 +172,7 @@ std::size_t read_some_input(std::span<char> block) {
   }
   const std::error_code error = win32::last_error();
   if (error == std::errc::broken_pipe || error.value() == ERROR_HANDLE_EOF) return 0;
+  if (error.value() == ERROR_INVALID_HANDLE) return 0;  // the parent gave none
   fail(ErrorKind::io, "cannot read standard input: {}", error.message());
 }
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+// How the commands read text for a model. All of it is plain_text().
+namespace nybble::cli {
+
+// All of standard input. If its end is slow to come, standard error says so, and then `advice`.
+std::string read_input_bytes(std::string_view advice = "");
+
+std::string read_input_text();
+std::string read_file_text(const std::filesystem::path& file);
+
+// For a command that can do without standard input, and takes --no-stdin. Empty if that is a
+// terminal, or holds only white space.
+std::string read_piped_text();
+
+// Of an argument, which may have come from a file as "$(cat FILE)".
+std::string argument_text(std::string_view word);
+
+}  // namespace nybble::cli
