@@ -10,8 +10,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/line_editor.h"
+#include "base/plain_text.h"
 #include "base/terminal.h"
 #include "base/user_folders.h"
+#include "chat_saving.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"
@@ -65,20 +67,66 @@ std::optional<std::string> read_message(LineEditor& editor) {
   }
 }
 
+struct History {
+  // What --resume or --system starts with.
+  static History of(const ChatArguments& arguments) {
+    History history;
+    if (arguments.system) history.add("system", *arguments.system);
+    return arguments.resume.empty() ? history : of(read_chat(arguments.resume));
+  }
+
+  static History of(Conversation saved) {
+    History history{parse_ordered_json(saved.json, "the saved chat"), std::move(saved.images)};
+    history.json.erase("continue_final_message");  // the next message is the user's
+    return history;
+  }
+
+  void add(std::string_view role, const std::string& text, const std::vector<Image>& shown = {}) {
+    json["messages"].push_back(message_json(role, text, shown.size()));
+    images.insert(images.end(), shown.begin(), shown.end());
+  }
+
+  History without_images() const {
+    History text{.json = json};
+    text.json["messages"] = text_messages(json["messages"]);
+    return text;
+  }
+
+  Conversation conversation() const {
+    Json adapted = json;
+    adapted["adapt_messages"] = true;
+    return {adapted.dump(), images};
+  }
+
+  Json json = {{"messages", Json::array()}};
+  std::vector<Image> images;
+};
+
+void end_if_interrupted() {
+  if (take_interrupt()) fail(ErrorKind::cancelled, "interrupted");
+}
+
 // The whole history is kept, for --json and for saving. Each prompt has what fits of it.
 class Chat {
  public:
-  Chat(const Model& model, const ChatArguments& arguments) : model_(model), arguments_(arguments) {
-    clear();
+  Chat(const Model& model, const ChatArguments& arguments, History start)
+      : model_(model), arguments_(arguments), history_(std::move(start)), file_(arguments.save) {
+    if (!arguments.resume.empty()) resume(arguments.resume);
   }
 
   const Json& messages() const { return history_.json.at("messages"); }
+  bool has_unsaved_turns() const { return has_unsaved_turns_; }
 
   void clear() {
-    history_ = {};
+    History kept;
+    for (const Json& message : text_messages(messages())) {
+      if (message["role"] != "system") break;
+      kept.json["messages"].push_back(message);
+    }
+    history_ = std::move(kept);
     next_images_.clear();
     dropped_turns_ = 0;
-    if (arguments_.system) history_.add("system", *arguments_.system);
+    is_cleared_ = true;
   }
 
   void add_image(const std::filesystem::path& file) {
@@ -88,58 +136,97 @@ class Chat {
                      image.height()));
   }
 
-  void save(const std::filesystem::path& file) const {
+  // With the cache.
+  void save(const std::filesystem::path& file) {
     if (messages().empty()) {
       note("Nothing was said, so nothing is saved.");
       return;
     }
-    save_chat(model_, file, history_.conversation(), arguments_.request.max_tokens);
+    const Conversation conversation = history_.conversation();
+    require_no_other_chat(file, conversation);
+    save_chat(model_, file, conversation, arguments_.request.max_tokens,
+              {.on_wait = end_if_interrupted});
+    has_unsaved_turns_ = false;
     note(fmt::format("Saved {} messages in {}.", messages().size(), file.string()));
   }
 
-  void resume(const std::filesystem::path& file) {
-    ResumedChat saved = resume_chat(model_, file);
-    history_ = {parse_ordered_json(saved.json, file.string()), std::move(saved.images)};
-    note(fmt::format("Resumed {} messages, with {} tokens in the cache.", messages().size(),
-                     saved.cached_tokens));
+  // For --save, at the end.
+  void finish() {
+    if (file_.empty() || is_cleared_) return;
+    if (const std::string moved = choose_file(); !moved.empty()) note(moved);
+    save(file_);
   }
 
   // A turn that throws, or is stopped before its first word, leaves the conversation as it was
   // before the turn's images.
   void take_turn(const std::string& text) {
     require_utf8("the message", text);
+    refuse_nul(text, "the message");
     History history = history_;
     history.add("user", text, std::exchange(next_images_, {}));
     Request request = arguments_.request;
-    FittedChat fitted = fit_chat(model_, history.conversation(), request.max_tokens);
+    const History shown = is_blind_to(history) ? history.without_images() : history;
+    FittedChat fitted = fit_chat(model_, shown.conversation(), request.max_tokens);
     note_dropped(fitted);
     request.prompt = std::move(fitted.prompt.ids);
     request.images = std::move(fitted.prompt.images);
 
-    const Reply reply = stream_reply(model_, request, arguments_.json ? print_aside : print);
+    const auto show = arguments_.json ? print_aside : print;
+    const Reply reply = stream_reply(model_, request, show);
+    std::string news;
+    if (reply.summary || !reply.text.empty()) {
+      history.add("assistant", reply.text);
+      history_ = std::move(history);
+      is_cleared_ = false;
+      news = save_turns();  // before the line ends, which tells a reader that the turn is over
+    }
+    if (reply.line_is_open) show("\n");
+    if (!news.empty()) note(news);
     note_full_context(model_, request, reply);
     note(fmt::format("[{}{}]", reply.summary ? "" : "stopped; ", describe_timings(reply)));
-    if (!reply.summary && reply.text.empty()) return;
-    history.add("assistant", reply.text);
-    history_ = std::move(history);
   }
 
  private:
-  struct History {
-    Json json = {{"messages", Json::array()}};
-    std::vector<Image> images;
+  bool is_blind_to(const History& history) const {
+    return !history.images.empty() && model_.info().image_tokens == 0;
+  }
 
-    void add(std::string_view role, const std::string& text, const std::vector<Image>& shown = {}) {
-      json["messages"].push_back(message_json(role, text, shown.size()));
-      images.insert(images.end(), shown.begin(), shown.end());
+  void resume(const std::filesystem::path& file) {
+    const ResumedChat saved = resume_chat(model_, file, {.on_wait = end_if_interrupted});
+    history_ = History::of(saved);
+    note(fmt::format("Resumed {} messages, with {} tokens in the cache.", messages().size(),
+                     saved.cached_tokens));
+    if (!saved.why_uncached.empty()) {
+      note(fmt::format("The next turn computes the cache again, since {}.", saved.why_uncached));
     }
+    if (is_blind_to(history_)) {
+      note(fmt::format(
+          "warning: {} answers without seeing the chat's images; they are kept when it is saved",
+          arguments_.model));
+    }
+  }
 
-    Conversation conversation() const {
-      Json adapted = json;
-      adapted["adapt_messages"] = true;
-      return {adapted.dump(), images};
-    }
-  };
+  // Returns what to tell the user if the chat must go on in another file.
+  std::string choose_file() {
+    const std::filesystem::path earlier = file_;
+    file_ = place_for_chat(file_, arguments_.save, history_.conversation());
+    if (file_ == earlier) return "";
+    return fmt::format("{} keeps its conversation, and this one is saved in {}.", earlier.string(),
+                       file_.string());
+  }
+
+  // For --save. The cache may be gigabytes, so it waits for finish(). Returns what to tell the
+  // user.
+  std::string save_turns() try {
+    if (file_.empty()) return "";
+    has_unsaved_turns_ = true;
+    std::string moved = choose_file();
+    save_chat(model_, file_, history_.conversation(), 0, {.without_cache = true});
+    has_unsaved_turns_ = false;
+    return moved;
+  } catch (const Error& error) {
+    return fmt::format("warning: this turn is not saved: {}", error.what());
+  }
 
   void note_dropped(const FittedChat& fitted) {
     const auto first = messages().begin() + fitted.first_dropped;
@@ -156,6 +243,9 @@ class Chat {
   History history_;
   std::vector<Image> next_images_;
   std::ptrdiff_t dropped_turns_ = 0;  // as last told
+  std::filesystem::path file_;        // where --save writes; empty without it
+  bool has_unsaved_turns_ = false;
+  bool is_cleared_ = false;  // and nothing was said since
 };
 
 // False if a turn failed.
@@ -190,6 +280,8 @@ bool respond(Chat& conversation, const std::string& message) {
 
 void chat(const ChatArguments& arguments) {
   require_utf8("--system", arguments.system.value_or(""));
+  History start = History::of(arguments);
+  if (!arguments.save.empty()) require_no_other_chat(arguments.save, start.conversation());
   const Model model = load_model(arguments.model, arguments.load);
   if (!model.tokenizer().has_chat_template()) {
     fail(ErrorKind::invalid_argument,
@@ -203,8 +295,7 @@ void chat(const ChatArguments& arguments) {
   std::optional<InterruptGuard> guard;
   if (is_terminal(StandardStream::input)) guard.emplace();
   LineEditor editor;
-  Chat conversation(model, arguments);
-  if (!arguments.resume.empty()) conversation.resume(arguments.resume);
+  Chat conversation(model, arguments, std::move(start));
   int failures = 0;
   std::string told = model.info().device_reason;
   const auto converse = [&] {
@@ -220,9 +311,9 @@ void chat(const ChatArguments& arguments) {
   converse();
   if (arguments.json) print(chat_json(conversation.messages()));
   try {
-    if (!arguments.save.empty()) conversation.save(arguments.save);
+    conversation.finish();
   } catch (const Error& error) {
-    if (!guard) throw;
+    if (!guard || !conversation.has_unsaved_turns()) throw;
     report_error(fmt::format("{}. The chat goes on, so that you can /save it", error.what()));
     converse();
   }

@@ -64,10 +64,8 @@ std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
   return json_line(line);
 }
 
-// With the text alone of a message that has images.
-std::string chat_json(const Json& messages) {
-  Json list = messages;
-  for (Json& message : list) {
+Json text_messages(Json messages) {
+  for (Json& message : messages) {
     if (!message["content"].is_array()) continue;
     std::string text;
     for (const Json& part : message["content"]) {
@@ -76,7 +74,11 @@ std::string chat_json(const Json& messages) {
     }
     message["content"] = text;
   }
-  return json_line({{"messages", list}});
+  return messages;
+}
+
+std::string chat_json(const Json& messages) {
+  return json_line({{"messages", text_messages(messages)}});
 }
 
 std::string info_json(const ModelInfo& info) {

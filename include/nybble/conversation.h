@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,16 +30,36 @@ struct FittedChat {
 FittedChat fit_chat(const Model& model, const Conversation& conversation,
                     std::optional<int> reply_tokens = {});
 
+struct ChatFileOptions {
+  // Called on the calling thread, at the start and then many times a second. It may throw to
+  // abandon the call, which leaves the file as it was.
+  std::function<void()> on_wait;
+  std::string cache_scope;     // that of the chat's requests
+  bool without_cache = false;  // only the messages and images, which takes no work from the model
+};
+
 // Writes the conversation with the cache that its next turn needs, whole or not at all. `file` must
 // be new or a saved chat. A caller of fit_chat() passes the same `reply_tokens`.
 void save_chat(const Model& model, const std::filesystem::path& file,
-               const Conversation& conversation, std::optional<int> reply_tokens = 0);
+               const Conversation& conversation, std::optional<int> reply_tokens = 0,
+               const ChatFileOptions& options = {});
 
 struct ResumedChat : Conversation {
-  int cached_tokens = 0;  // 0 if this model's context is too short for them
+  int cached_tokens = 0;
+  // If there are none: why, as a clause about the file. The next turn then reads every message.
+  std::string why_uncached;
 };
 
-// Reads it, and puts its cache back. A file of other weights, or another cache type, is refused.
-ResumedChat resume_chat(const Model& model, const std::filesystem::path& file);
+// Reads every message and image, whichever model saved them. Puts the cache back if it suits this
+// one.
+ResumedChat resume_chat(const Model& model, const std::filesystem::path& file,
+                        const ChatFileOptions& options = {});
+
+// The messages and images alone.
+Conversation read_chat(const std::filesystem::path& file);
+
+// Whether saving there would lose something: `file` is a saved chat, and `conversation` does not
+// start with its messages and images. Throws for a file that save_chat() would refuse.
+bool holds_another_chat(const std::filesystem::path& file, const Conversation& conversation);
 
 }  // namespace nybble

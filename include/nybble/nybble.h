@@ -438,6 +438,7 @@ typedef struct nybble_chat {
   // From nybble_chat_resume; else empty.
   const char* conversation;
   int32_t cached_tokens;
+  const char* why_uncached;  // if the saved cache was not used; else ""
 } nybble_chat;
 
 nybble_status nybble_chat_fit(const nybble_model* model, const char* conversation,
@@ -449,6 +450,28 @@ nybble_status nybble_chat_save(const nybble_model* model, const char* file,
 nybble_status nybble_chat_resume(const nybble_model* model, const char* file, nybble_chat** result);
 void nybble_chat_free(nybble_chat* chat);
 
+typedef struct nybble_chat_file_options {
+  size_t struct_size;
+  // Called on the calling thread, many times a second. False ends the call as
+  // NYBBLE_ERROR_CANCELLED, and leaves the file as it was.
+  bool (*on_wait)(void* user_data);
+  void* user_data;
+  const char* cache_scope;  // that of the chat's requests
+  bool without_cache;
+} nybble_chat_file_options;
+
+// `size` is sizeof *options.
+nybble_status nybble_chat_file_options_init(nybble_chat_file_options* options, size_t size);
+
+// As nybble_chat_save and nybble_chat_resume. `options` may be NULL.
+nybble_status nybble_chat_save_with(const nybble_model* model, const char* file,
+                                    const char* conversation, const nybble_image* const* images,
+                                    size_t image_count, int32_t reply_tokens,
+                                    const nybble_chat_file_options* options);
+nybble_status nybble_chat_resume_with(const nybble_model* model, const char* file,
+                                      const nybble_chat_file_options* options,
+                                      nybble_chat** result);
+
 // Embeddings and reranking: see encoder.h. An encoder is safe from several threads.
 
 typedef struct nybble_encoder nybble_encoder;
@@ -459,6 +482,7 @@ typedef struct nybble_encoded {
   int32_t width;
   int32_t tokens;
   int32_t truncated_texts;
+  int64_t windowed_texts;  // those that were longer than the context, and were read in windows
 } nybble_encoded;
 
 nybble_status nybble_encoder_load(const char* source, const nybble_load_options* options,
@@ -468,12 +492,15 @@ void nybble_encoder_free(nybble_encoder* encoder);
 // Owned by the encoder. NULL only if `encoder` is.
 const nybble_info* nybble_encoder_info(const nybble_encoder* encoder);
 
+// What becomes of a text that is longer than the context. The first two equal false and true.
+enum { NYBBLE_LONG_TEXTS_REFUSE = 0, NYBBLE_LONG_TEXTS_CUT = 1, NYBBLE_LONG_TEXTS_WHOLE = 2 };
+
 // A NULL `prefix` takes the model's default prompt, if it has one.
 nybble_status nybble_embed(const nybble_encoder* encoder, const char* const* texts, size_t count,
-                           const char* prefix, bool truncate, nybble_encoded** result);
+                           const char* prefix, uint8_t long_texts, nybble_encoded** result);
 nybble_status nybble_rerank(const nybble_encoder* encoder, const char* query,
                             const char* const* documents, size_t count, const char* prefix,
-                            bool truncate, nybble_encoded** result);
+                            uint8_t long_texts, nybble_encoded** result);
 void nybble_encoded_free(nybble_encoded* encoded);
 
 // Sessions: see session.h

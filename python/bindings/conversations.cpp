@@ -8,6 +8,19 @@
 #include "nybble/conversation.h"
 
 namespace nybble::python {
+namespace {
+
+ChatFileOptions stopping_on_signals(std::string cache_scope, bool without_cache) {
+  return {.on_wait =
+              [] {
+                const Relocked guard;
+                check_signals();
+              },
+          .cache_scope = std::move(cache_scope),
+          .without_cache = without_cache};
+}
+
+}  // namespace
 
 void bind_conversations(nb::module_& module) {
   module.def(
@@ -24,21 +37,26 @@ void bind_conversations(nb::module_& module) {
   module.def(
       "save_chat",
       [](const Threaded<Model>& shared, const std::filesystem::path& file, const nb::str& json,
-         std::vector<Image> images, std::optional<int> reply_tokens) {
+         std::vector<Image> images, std::optional<int> reply_tokens, std::string cache_scope,
+         bool without_cache) {
         const Model& model = shared.get();
         const Conversation conversation{std::string(utf8(json)), std::move(images)};
-        unlocked([&] { save_chat(model, file, conversation, reply_tokens); });
+        const ChatFileOptions options = stopping_on_signals(std::move(cache_scope), without_cache);
+        unlocked([&] { save_chat(model, file, conversation, reply_tokens, options); });
       },
       nb::arg("model"), nb::arg("file"), nb::arg("conversation"), nb::arg("images"),
-      nb::arg("reply_tokens").none());
+      nb::arg("reply_tokens").none(), nb::arg("cache_scope"), nb::arg("without_cache"));
   module.def(
       "resume_chat",
-      [](const Threaded<Model>& shared, const std::filesystem::path& file) {
+      [](const Threaded<Model>& shared, const std::filesystem::path& file,
+         std::string cache_scope) {
         const Model& model = shared.get();
-        ResumedChat chat = unlocked([&] { return resume_chat(model, file); });
-        return std::tuple(std::move(chat.json), std::move(chat.images), chat.cached_tokens);
+        const ChatFileOptions options = stopping_on_signals(std::move(cache_scope), false);
+        ResumedChat chat = unlocked([&] { return resume_chat(model, file, options); });
+        return std::tuple(std::move(chat.json), std::move(chat.images),
+                          lossy_text(chat.why_uncached));
       },
-      nb::arg("model"), nb::arg("file"));
+      nb::arg("model"), nb::arg("file"), nb::arg("cache_scope"));
 }
 
 }  // namespace nybble::python

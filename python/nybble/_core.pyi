@@ -126,6 +126,8 @@ def locate_model(model: _Path, options: LoadOptions) -> Path: ...
 def gguf_companions(path: _Path) -> dict[str, bytes]: ...
 def gguf_vocabulary(path: _Path) -> tuple[list[bytes], dict[str, str], dict[str, str]]: ...
 def set_openvino_folder(folder: _Path) -> None: ...
+def check_folder_name(folder: _Path) -> None:
+    """Raises if a new folder for a model is named like a file, such as out.gguf."""
 
 @final
 class Image:
@@ -263,9 +265,17 @@ def fit_chat(
     """The prompt, its images, and how many messages it leaves out."""
 
 def save_chat(
-    model: Model, file: _Path, conversation: str, images: Sequence[Image], reply_tokens: int | None
+    model: Model,
+    file: _Path,
+    conversation: str,
+    images: Sequence[Image],
+    reply_tokens: int | None,
+    cache_scope: str,
+    without_cache: bool,
 ) -> None: ...
-def resume_chat(model: Model, file: _Path) -> tuple[str, list[Image], int]: ...
+def resume_chat(model: Model, file: _Path, cache_scope: str) -> tuple[str, list[Image], str]:
+    """The conversation, its images, and why its cache was not used, if it was not."""
+
 def check_low_bit_options(options: LoadOptions) -> None:
     """Raises for types and group sizes that no model can take."""
 
@@ -274,10 +284,23 @@ class Linear:
     """x @ weight.T on the CPU kernels. All layers share one thread pool; safe from threads."""
 
     @staticmethod
-    def quantize(weight: _Floats, low_bit: str, group_size: int = 0) -> Linear:
-        """`weight` is outputs x inputs. Keeps no reference to it."""
+    def quantize(
+        weight: _Floats,
+        low_bit: str,
+        group_size: int = 0,
+        guide: _Floats | None = None,
+        factors: Sequence[_Floats] = (),
+    ) -> Linear:
+        """`weight` is outputs x inputs. `auto` and `4bit` guess the inputs' sizes from the rest."""
     @staticmethod
-    def from_packed(packed: NDArray[np.uint8], low_bit: str, outputs: int, inputs: int) -> Linear:
+    def from_packed(
+        packed: NDArray[np.uint8],
+        low_bit: str,
+        outputs: int,
+        inputs: int,
+        hadamard: bool = False,
+        scales: Sequence[float] = (),
+    ) -> Linear:
         """Copies the bytes."""
     @staticmethod
     def set_threads(threads: int) -> None:
@@ -285,6 +308,8 @@ class Linear:
     low_bit: str
     outputs: int
     inputs: int
+    hadamard: bool  # these two: the transform of the inputs
+    scales: list[float]  # empty if there are none
     packed: NDArray[np.uint8]  # a read-only view, which keeps the layer alive
     def dequantize(self) -> NDArray[np.float32]: ...
     def rows(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -309,7 +334,7 @@ class Encoder:
     def load(model: _Path, options: LoadOptions) -> Encoder: ...
     info: ModelInfo
     def encode(
-        self, query: str | None, texts: Sequence[str], truncate: bool, prefix: str | None
+        self, query: str | None, texts: Sequence[str], truncate: bool | None, prefix: str | None
     ) -> NDArray[np.float32]:
         """A row for each text: its embedding or, with a query, its scores."""
 
@@ -320,22 +345,22 @@ class RouteOptions:
     allowed_origins: Sequence[str]
     max_requests: int
     max_body_bytes: int
+    max_request_memory: int
+    sampling: Sampling
     drop_old_turns: bool
     truncate_texts: bool
     def check(self) -> None: ...
 
-@final
-class HttpRequest:
-    def __init__(
-        self, method: str, target: bytes, headers: Sequence[tuple[bytes, bytes]]
-    ) -> None: ...
-    def add_body(self, piece: bytes) -> int:
-        """Gives the body's size so far."""
+def new_api_key() -> str: ...
 
 @final
 class Exchange:
     """One thread at a time waits in it, and any may close it."""
 
+    def admit(self) -> bool:
+        """Whether the head passes. If not, the body need not be read."""
+    def add_body(self, piece: bytes) -> bool:
+        """False once the request is refused."""
     def head(self) -> tuple[int, list[tuple[bytes, bytes]], bool]:
         """The status, the headers, and whether the body is streamed."""
     def read(self) -> bytes | None: ...
@@ -349,6 +374,6 @@ class Routes:
     def load(
         models: Sequence[str], options: LoadOptions, route_options: RouteOptions
     ) -> Routes: ...
-    def screen(self, head: HttpRequest) -> Exchange | None: ...
-    def open(self, request: HttpRequest) -> Exchange:
-        """Leaves `request` empty."""
+    def open(
+        self, method: str, target: bytes, headers: Sequence[tuple[bytes, bytes]]
+    ) -> Exchange: ...

@@ -134,6 +134,8 @@ class Model:
         *,
         drop_old_turns: bool = False,
         max_tokens: int | None = None,
+        cache_scope: str | None = None,
+        without_cache: bool = False,
         **variables: Any,
     ) -> None:
         """Writes the messages with their cache. Pass the keywords that the next turn will have."""
@@ -144,15 +146,17 @@ class Model:
             _chat_conversation(bare, variables),
             [engine_image(image) for image in images],
             max_tokens if drop_old_turns else 0,
+            cache_scope or "",
+            without_cache,
         )
 
-    def resume_chat(self, file: StrPath) -> list[dict[str, Any]]:
-        """The saved messages. Their cache is back, so the next turn reads only what is new."""
-        conversation, images, cached_tokens = _core.resume_chat(self._core, file)
-        if cached_tokens == 0:
+    def resume_chat(self, file: StrPath, *, cache_scope: str | None = None) -> list[dict[str, Any]]:
+        """The saved messages. Their cache is put back if it suits this model; if not, it warns."""
+        conversation, images, why_uncached = _core.resume_chat(self._core, file, cache_scope or "")
+        if why_uncached:
             warnings.warn(
-                f"{file} resumes without its cache, so the next turn reads every message: it was "
-                "saved with another context, device or release, or running requests hold the pages",
+                f"{file} resumes without its cache, so the next turn reads every message: "
+                f"{why_uncached}",
                 NybbleWarning,
                 stacklevel=2,
             )

@@ -8,6 +8,7 @@
 #include <system_error>
 #include <utility>
 
+#include "api/cancellable.h"
 #include "base/error.h"
 #include "base/paths.h"
 #include "base/unaligned.h"
@@ -38,24 +39,13 @@ void remove_stale_drafts(const std::filesystem::path& target) {
 }
 
 // The file that a link names.
-std::filesystem::path replaceable_chat(const std::filesystem::path& given) {
+std::filesystem::path chat_target(const std::filesystem::path& given) {
   namespace fs = std::filesystem;
   if (given.empty()) fail(ErrorKind::invalid_argument, "the name of the chat's file is empty");
   std::error_code error;
   fs::path target = real_path(given, error);
   if (error) fail(ErrorKind::io, "cannot write {}: {}", given.string(), error.message());
   if (!target.has_filename()) fail(ErrorKind::invalid_argument, "{} is a folder", given.string());
-  if (!fs::exists(target, error)) return target;
-  std::string start(kChatMagic.size(), '\0');
-  if (const std::optional<std::uint64_t> size = size_on_disk(target)) {
-    if (*size == 0) return target;
-    std::ifstream(target, std::ios::binary).read(start.data(), std::ssize(start));
-  }
-  if (start != kChatMagic) {
-    fail(ErrorKind::invalid_argument,
-         "{} exists and is not a saved chat, so it is left alone; choose another name",
-         given.string());
-  }
   return target;
 }
 
@@ -65,11 +55,32 @@ std::string_view digest_text(const media::Digest& digest) {
 
 }  // namespace
 
+bool is_saved_chat(const std::filesystem::path& file) {
+  const std::filesystem::path target = chat_target(file);
+  if (std::error_code error; !std::filesystem::exists(target, error)) return false;
+  std::string start(kChatMagic.size(), '\0');
+  if (const std::optional<std::uint64_t> size = size_on_disk(target)) {
+    if (*size == 0) return false;
+    std::ifstream(target, std::ios::binary).read(start.data(), std::ssize(start));
+  }
+  if (start != kChatMagic) {
+    fail(ErrorKind::invalid_argument,
+         "{} exists and is not a saved chat, so it is left alone; choose another name",
+         file.string());
+  }
+  return true;
+}
+
 ChatFileWriter::ChatFileWriter(const std::filesystem::path& target)
-    : target_(replaceable_chat(target)),
+    : target_(chat_target(target)),
+      replaces_(is_saved_chat(target)),
       draft_(target_.parent_path() / fmt::format("{}{:08x}{}", draft_prefix(target_),
                                                  std::random_device()(), kDraftEnding)) {
   remove_stale_drafts(target_);
+  if (std::error_code ignored; replaces_) {  // a chat that was made private stays so
+    const auto permissions = std::filesystem::status(target_, ignored).permissions();
+    std::filesystem::permissions(draft_.path(), permissions, ignored);
+  }
 }
 
 ChatFileWriter::~ChatFileWriter() {
@@ -116,18 +127,32 @@ ChatFileReader::ChatFileReader(const std::filesystem::path& path) : file_(path) 
          path.string(), version, kChatVersion);
   }
   for (std::uint64_t size = take_number(); size != kEndOfPieces; size = take_number()) {
-    const std::string_view piece = pieces_.emplace_back(take(size));
-    if (take(sizeof(media::Digest)) != digest_text(media::digest_of(piece))) {
-      fail_damaged("a checksum does not hold");
-    }
-    file_.release(std::as_bytes(std::span(piece)));
+    pieces_.push_back(take(size));
+    take(sizeof(media::Digest));
+    file_.release(std::as_bytes(std::span(pieces_.back())));
   }
   if (!rest.empty()) fail_damaged("it goes on after its end");
+}
+
+void ChatFileReader::check_next() {
+  const std::string_view piece = pieces_[checked_];
+  const std::string_view stored(piece.data() + piece.size(), sizeof(media::Digest));
+  if (stored != digest_text(media::digest_of(piece))) fail_damaged("a checksum does not hold");
+  ++checked_;
+}
+
+void ChatFileReader::check_rest(const std::stop_token& stop) {
+  while (checked_ < pieces_.size()) {
+    end_if_stopped(stop);
+    check_next();
+    file_.release(std::as_bytes(std::span(pieces_[checked_ - 1])));
+  }
 }
 
 std::string_view ChatFileReader::next() {
   if (read_ == pieces_.size()) fail_damaged("a part is missing");
   if (read_ > 0) file_.release(std::as_bytes(std::span(pieces_[read_ - 1])));
+  if (read_ == checked_) check_next();
   return pieces_[read_++];
 }
 

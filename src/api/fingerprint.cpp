@@ -6,8 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "api/cancellable.h"
 #include "api/model_state.h"
 #include "base/overloaded.h"
+#include "base/throwing_loop.h"
 #include "media/digest.h"
 
 namespace nybble {
@@ -55,12 +57,16 @@ std::string describe_op(const Op& any) {
       any);
 }
 
-std::string compute_fingerprint(const Graph& graph, int threads) {
+std::string compute_fingerprint(const Graph& graph, int threads, const std::stop_token& stop) {
   ThreadPool pool(threads);
   std::vector<PackedMatrix> matrices;
-  for (const Weight& weight : graph.weights()) matrices.push_back(weight.pack(pool));
+  for (const Weight& weight : graph.weights()) {
+    end_if_stopped(stop);
+    matrices.push_back(weight.pack(pool));
+  }
   std::vector<std::string> lines(matrices.size());
-  pool.for_each(static_cast<int>(matrices.size()), [&](int index, int) {
+  for_each_throwing(pool, static_cast<int>(matrices.size()), [&](int index, int) {
+    end_if_stopped(stop);
     const PackedMatrix& matrix = matrices[index];
     const std::size_t bytes =  // an embedding that is left on disk has none
         matrix.data != nullptr ? packed_bytes(matrix.encoding, matrix.rows, matrix.columns) : 0;
@@ -75,11 +81,15 @@ std::string compute_fingerprint(const Graph& graph, int threads) {
 
 }  // namespace
 
-const std::string& model_fingerprint(Model::State& state) {
-  Model::State::Fingerprint& known = *state.fingerprint;
-  std::call_once(known.once,
-                 [&] { known.text = compute_fingerprint(state.graph, state.info.threads); });
-  return known.text;
+std::string model_fingerprint(Model::State& state, const std::stop_token& stop) {
+  // It is not held during the work, so no call waits for another that it cannot stop.
+  static std::mutex mutex;
+  std::string& known = state.fingerprint->text;
+  if (const std::scoped_lock lock(mutex); !known.empty()) return known;
+  std::string computed = compute_fingerprint(state.graph, state.info.threads, stop);
+  const std::scoped_lock lock(mutex);
+  known = computed;
+  return computed;
 }
 
 }  // namespace nybble
