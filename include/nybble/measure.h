@@ -166,7 +166,7 @@ struct MachineRates {
   double multiply_adds_per_second = 0;  // of 8-bit integers
 };
 
-// Measures the processor on `threads` threads, with the instruction set that a model would use.
+// Measures on `threads` threads. The multiply-adds take the instruction set that a model would use.
 MachineRates measure_machine(int threads);
 
 }  // namespace nybble

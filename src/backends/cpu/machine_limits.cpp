@@ -68,9 +68,8 @@ double measure_bandwidth(ThreadPool& pool, const Kernels& kernels) {
 }  // namespace
 
 MachineLimits measure_limits(ThreadPool& pool, Isa isa) {
-  const Kernels& kernels = kernels_for(isa);
-  return {.bytes_per_second = measure_bandwidth(pool, kernels),
-          .multiply_adds_per_second = measure_multiply_adds(pool, kernels)};
+  return {.bytes_per_second = measure_bandwidth(pool, kernels_for(supported_isas().back())),
+          .multiply_adds_per_second = measure_multiply_adds(pool, kernels_for(isa))};
 }
 
 }  // namespace nybble::cpu

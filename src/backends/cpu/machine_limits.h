@@ -15,7 +15,8 @@ namespace cpu {
 using nybble::MachineLimits;
 
 // The best of a few short trials on all the pool's threads. Takes about half a second and, for
-// that time, up to 1 GB of memory.
+// that time, up to 1 GB of memory. Only the multiply-adds depend on `isa`: the bandwidth is the
+// memory's own, and is read with the widest vectors that the processor has.
 MachineLimits measure_limits(ThreadPool& pool, Isa isa);
 
 }  // namespace cpu

@@ -12,6 +12,7 @@ double exercise_multipliers(int rounds, float* sink) {
   using Dot = typename S::template Dot<false>;
   constexpr int kChains = 12;
   typename Dot::Sum sums[kChains];
+  NYBBLE_UNROLL
   for (int i = 0; i < kChains; ++i) sums[i] = Dot::start(i);
   typename S::Bytes weights =
       S::both(S::load_bytes(reinterpret_cast<std::byte*>(sink)), S::broadcast_byte(15));
@@ -21,6 +22,8 @@ double exercise_multipliers(int rounds, float* sink) {
     for (int i = 0; i < kChains; ++i) {
       S::conceal(weights);  // or the product would be computed once
       sums[i] = Dot::add(sums[i], weights, four);
+      // Or g++ keeps two copies of each sum, and the stores of those that spill set the pace.
+      if constexpr (requires { S::conceal(sums[i]); }) S::conceal(sums[i]);
     }
   }
   typename S::Float total = S::broadcast(0);
