@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/openvino/device_list.h"
 #include "backends/reference/reference_backend.h"
+#include "graph/row_error.h"
 #include "nybble/error.h"
 #include "support/openvino.h"
 #include "support/random_graph.h"
@@ -61,8 +63,8 @@ TEST_P(StandIn, StopsWhenCancelled) {
               ::testing::Throws<Error>(::testing::Property(&Error::kind, ErrorKind::cancelled)));
 }
 
-// Its keys and values stay in the frames that later sequences read, behind their masks.
-TEST_P(StandIn, ASequenceOfNotANumberSpoilsNoOther) {
+// Were its keys and values kept, they would be in the frames that later sequences read.
+TEST_P(StandIn, ARowOfNotANumberFailsByNameAndSpoilsNoOther) {
   const Graph graph = random.decoder({});
   const auto executor = compile(graph);
   const auto tokens = random.tokens(8, kVocabulary);
@@ -70,10 +72,14 @@ TEST_P(StandIn, ASequenceOfNotANumberSpoilsNoOther) {
   const std::vector<float> expected = logits();
 
   const std::vector<float> row(graph.token_table().columns(), NAN);
-  const std::vector spliced(tokens.size(), row.data());
+  std::vector<const float*> spliced(tokens.size());
+  spliced[5] = row.data();
   const std::vector<PageId> pages = {0};
   const std::vector<BatchSequence> sequences = {{.rows = 8, .pages = pages}};
-  executor->run({tokens, tokens, spliced, sequences, {}}, {});
+  const auto run = [&] { executor->run({tokens, tokens, spliced, sequences, {}}, {}); };
+  EXPECT_THAT(run, ::testing::Throws<RowError>(::testing::Property(&RowError::row, 5)));
+  EXPECT_THAT(run, ::testing::ThrowsMessage<Error>(AllOf(
+                       HasSubstr("layer 0"), HasSubstr(std::string(target_name(GetParam()))))));
   EXPECT_TRUE(testing::all_near(logits(), expected, 1e-5F));
 }
 
@@ -91,6 +97,13 @@ TEST(Targets, AnAbsentOneIsAnErrorWithItsReasonAndRemedy) {
         [&] { make_openvino_backend(target, nullptr); },
         ::testing::ThrowsMessage<Error>(AllOf(HasSubstr(found.reason), HasSubstr(found.remedy))));
   }
+}
+
+// OpenVINO prints the bus in decimal, and the device in hexadecimal.
+TEST(Targets, APciAddressIsWrittenAsLinuxDoes) {
+  EXPECT_EQ(pci_address("{domain: 0 bus: 3 device: 0x0 function: 0}"), "0000:03:00.0");
+  EXPECT_EQ(pci_address("{domain: 1 bus: 179 device: 0x1f function: 2}"), "0001:b3:1f.2");
+  EXPECT_EQ(pci_address(""), "");
 }
 
 }  // namespace

@@ -124,13 +124,17 @@ TEST(Frames, AGrowingSequenceMovesOnePageAtMostAndLosesNone) {
   }
 }
 
-TEST(Frames, WhatIsHandedOverIsMadeFinite) {
+TEST(Frames, AHandOverThatIsNotFiniteIsRefusedWhole) {
   for (const CacheType type : {CacheType::f16, CacheType::f32}) {
-    Frames frames({{.heads = 1, .head_size = 4}}, type, 1, "");
-    std::vector<std::uint16_t> row = {0x7C00, 0xFC00, 0x7E01, 0xFBFF};
-    frames.write(0, {0, 5, 1}, row);
-    frames.read(0, {0, 5, 1}, row);
-    EXPECT_EQ(row, (std::vector<std::uint16_t>{0, 0, 0, 0xFBFF}));
+    Frames frames({{.heads = 1, .head_size = 2}}, type, 1, "");
+    const std::vector<std::uint16_t> extremes = {0x7BFF, 0xFBFF};
+    frames.write(0, {0, 5, 1}, extremes);
+    for (const std::uint16_t bad : {0x7C00, 0xFC00, 0x7E01}) {
+      std::vector<std::uint16_t> row = {0, bad};
+      EXPECT_THROW(frames.write(0, {0, 5, 1}, row), Error);
+      frames.read(0, {0, 5, 1}, row);
+      EXPECT_EQ(row, extremes);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "backends/openvino/device_list.h"
 
 #include <array>
+#include <sstream>
 
 #include "backends/openvino/library.h"
 #include "backends/openvino/runtime.h"
@@ -58,7 +59,10 @@ Device describe(Target target, const std::string& id) {
   Device device{{.available = true}, id};
   device.full_name = device_property(is_stand_in(target) ? "CPU" : id, "FULL_DEVICE_NAME");
   device.full_name.erase(device.full_name.find_last_not_of(' ') + 1);
-  if (target == Target::gpu) device.driver = property_or_empty(id, "GPU_DRIVER_VERSION");
+  if (target == Target::gpu) {
+    device.driver = property_or_empty(id, "GPU_DRIVER_VERSION");
+    device.pci_address = pci_address(property_or_empty(id, "DEVICE_PCI_INFO"));
+  }
   if (target == Target::npu) {
     device.driver = property_or_empty(id, "NPU_DRIVER_VERSION");
     device.compiler_dequantizes =
@@ -79,6 +83,17 @@ std::optional<Target> find_target(std::string_view name) {
     if (target_name(target) == name) return target;
   }
   return std::nullopt;
+}
+
+std::string pci_address(const std::string& info) {
+  std::istringstream words(info);
+  std::string label;
+  unsigned domain = 0;
+  unsigned bus = 0;
+  unsigned device = 0;
+  unsigned function = 0;
+  words >> label >> domain >> label >> bus >> label >> std::hex >> device >> label >> function;
+  return words ? fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function) : "";
 }
 
 Device find_device(Target target) {

@@ -21,4 +21,8 @@ struct Device : Availability {
 
 Device find_device(Target target);
 
+// Turns OpenVINO's "{domain: 0 bus: 3 device: 0x0 function: 0}" into Linux's "0000:03:00.0". Empty
+// for any other text.
+std::string pci_address(const std::string& info);
+
 }  // namespace nybble::openvino

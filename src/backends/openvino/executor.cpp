@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/half.h"
+#include "graph/row_error.h"
 #include "graph/slices.h"
 
 namespace nybble::openvino {
@@ -113,6 +115,7 @@ class OpenvinoExecutor final : public Executor {
     }
     if (!pieces_.empty()) run_body(batch);
     run_head(static_cast<int>(batch.picked.size()), logits);
+    if (!program_.ports.planes.empty()) check_logits(batch, logits);  // encoders check their own
   }
 
   void copy_page(PageId from, PageId to, int count) override { frames_.copy_page(from, to, count); }
@@ -154,6 +157,7 @@ class OpenvinoExecutor final : public Executor {
                  {1, sizes.past, spec.heads, spec.head_size}, frames_.data(plane));
     }
     graph.run();
+    check_state(graph);
     keep_state(graph);
     keep_picked(graph, batch);
     pieces_.clear();
@@ -275,6 +279,35 @@ class OpenvinoExecutor final : public Executor {
       }
     }
     graph.bind(program_.ports.offsets, c::Element::f32, {1, 1, sizes.rows, width}, offsets);
+  }
+
+  [[noreturn]] void fail_row(int row, std::string_view part) const {
+    throw RowError(row, fmt::format("{} computed values that are not finite on {}; the model "
+                                    "overflows f16 and needs the device cpu, or its weights or "
+                                    "config are damaged",
+                                    part, target_name(program_.target)));
+  }
+
+  // Layer by layer, since a bad row spoils the later layers of all the rows in its pass.
+  void check_state(const CompiledGraph& graph) const {
+    for (int plane = 0; plane < std::ssize(program_.ports.planes); ++plane) {
+      const std::size_t stride = frames_.slot_bytes(plane);
+      const std::byte* rows =
+          graph.output(program_.ports.planes[plane].added, pass_rows() * stride);
+      for (int row = 0; row < pass_rows(); ++row) {
+        if (all_finite({rows + row * stride, stride}, frames_.element())) continue;
+        fail_row(pieces_.front().batch_row + row, fmt::format("layer {}", plane / 2));
+      }
+    }
+  }
+
+  void check_logits(const Batch& batch, std::span<const float> logits) const {
+    const std::size_t width = program_.ports.logit_width;
+    for (std::size_t index = 0; index < batch.picked.size(); ++index) {
+      if (all_finite(std::as_bytes(logits.subspan(index * width, width)), c::Element::f32))
+        continue;
+      fail_row(batch.picked[index], "the last layer or the output head");
+    }
   }
 
   void keep_state(const CompiledGraph& graph) {

@@ -12,6 +12,7 @@
 namespace nybble::openvino {
 
 struct Program {
+  Target target = Target::gpu;
   Limits limits;
   Shapes shapes;
   Ports ports;

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/half.h"
+#include "base/unaligned.h"
 
 namespace nybble::openvino {
 namespace {
@@ -27,12 +28,25 @@ void swap_bytes(std::byte* a, std::byte* b, std::size_t size) {
   }
 }
 
-// Without a branch, so that a loop over it vectorizes.
-constexpr auto kFiniteOrZero = [](std::uint16_t half) -> std::uint16_t {
-  return (half & 0x7C00) == 0x7C00 ? 0 : half;
-};
+// An infinity or a NaN has all its exponent's bits set. Without a branch, the loop vectorizes.
+template <typename Bits>
+bool lacks_full_exponent(std::span<const std::byte> values, Bits exponent) {
+  Bits found = 0;
+  const std::size_t count = values.size() / sizeof(Bits);
+#pragma omp simd reduction(| : found)
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto bits = load_unaligned<Bits>(values.data() + i * sizeof(Bits));
+    found |= static_cast<Bits>((bits & exponent) == exponent);
+  }
+  return found == 0;
+}
 
 }  // namespace
+
+bool all_finite(std::span<const std::byte> values, c::Element type) {
+  return type == c::Element::f16 ? lacks_full_exponent<std::uint16_t>(values, 0x7C00)
+                                 : lacks_full_exponent<std::uint32_t>(values, 0x7F800000);
+}
 
 Frames::Frames(const std::vector<StateSpec>& states, CacheType type, int pages,
                const std::string& device)
@@ -80,21 +94,9 @@ int Frames::bring_to_front(std::span<const PageId> pages, int frames) {
   return moved;
 }
 
-// No mask hides an infinity or a NaN, so one sequence's overflow would spoil every later one. They
-// are stored as zeros instead.
 void Frames::store(int plane, const Slice& slice, const std::byte* rows) {
-  std::byte* const target = address(planes_[plane], slice.page, slice.first);
-  const std::size_t size = slice.count * slot_bytes(plane);
-  std::memcpy(target, rows, size);
-  if (type_ == CacheType::f16) {
-    for (std::uint16_t& half : std::span(reinterpret_cast<std::uint16_t*>(target), size / 2)) {
-      half = kFiniteOrZero(half);
-    }
-  } else {
-    for (float& x : std::span(reinterpret_cast<float*>(target), size / 4)) {
-      if (!std::isfinite(x)) x = 0;
-    }
-  }
+  std::memcpy(address(planes_[plane], slice.page, slice.first), rows,
+              slice.count * slot_bytes(plane));
 }
 
 void Frames::copy_page(PageId from, PageId to, int count) {
@@ -115,14 +117,16 @@ void Frames::read(int plane, const Slice& slice, std::span<std::uint16_t> out) c
 }
 
 void Frames::write(int plane, const Slice& slice, std::span<const std::uint16_t> in) {
+  if (!all_finite(std::as_bytes(in), c::Element::f16)) {
+    fail(ErrorKind::bad_file, "the cache of layer {} is damaged: it has values that are not finite",
+         plane / 2);
+  }
   std::byte* target = address(planes_[plane], slice.page, slice.first);
   const std::size_t size = slice.count * slot_bytes(plane);
   if (type_ == CacheType::f16) {
-    std::ranges::transform(in.first(size / 2), reinterpret_cast<std::uint16_t*>(target),
-                           kFiniteOrZero);
+    std::memcpy(target, in.data(), size);
   } else {
-    std::ranges::transform(in.first(size / 4), reinterpret_cast<float*>(target), from_half,
-                           kFiniteOrZero);
+    std::ranges::transform(in.first(size / 4), reinterpret_cast<float*>(target), from_half);
   }
 }
 

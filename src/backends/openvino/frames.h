@@ -12,6 +12,9 @@
 
 namespace nybble::openvino {
 
+// `type` is f16 or f32.
+bool all_finite(std::span<const std::byte> values, c::Element type);
+
 // The cache, in the form that the graph reads in place. A plane holds one state's keys or its
 // values, slot by head by dimension, and is cut into frames of a page each. The graph takes the
 // first frames of every plane as its past, and a mask tells each row which slots are its own.
@@ -36,11 +39,13 @@ class Frames {
   // had to move.
   int bring_to_front(std::span<const PageId> pages, int frames);
 
-  // Takes rows from the graph, as elements of the cache's type.
+  // Takes rows from the graph, as elements of the cache's type. They must be finite: no mask hides
+  // an infinity or a NaN, so one sequence's overflow would spoil every later one.
   void store(int plane, const Slice& slice, const std::byte* rows);
 
   void copy_page(PageId from, PageId to, int count);
   void read(int plane, const Slice& slice, std::span<std::uint16_t> out) const;
+  // Throws, and writes nothing, if a value is not finite.
   void write(int plane, const Slice& slice, std::span<const std::uint16_t> in);
 
  private:

@@ -107,7 +107,7 @@ class OpenvinoBackend final : public Backend {
     }
     stop_if_cancelled();
     const Blueprint blueprint(target_, graph, options, options_.chunk_rows);
-    Program program{options.limits, blueprint.shapes, blueprint.lowered.ports};
+    Program program{target_, options.limits, blueprint.shapes, blueprint.lowered.ports};
     program.report.requantized = warn_of_requantizing(blueprint.lowered);
     program.report.properties = properties();
     for (const Ports::Embedding& embedding : program.ports.embeddings) {
@@ -253,6 +253,13 @@ std::string obstacle(const Graph& graph) {
     if (error.kind() != ErrorKind::unsupported) throw;
     return error.what();
   }
+}
+
+bool requantizes(Target target, const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    return linear != nullptr && choose_form(linear->weight, has_static_shapes(target)).requantized;
+  });
 }
 
 bool is_cached(Target target, const Graph& graph, const CompileOptions& compile_options,

@@ -30,11 +30,12 @@ std::optional<Target> find_target(std::string_view name);
 
 struct Availability {
   bool available = false;
-  std::string full_name;  // as the device calls itself
-  std::string driver;     // what tells one driver from the next; empty where there is none
-  std::string runtime;    // OpenVINO's version; empty if it was not found
-  std::string reason;     // why it is not available
-  std::string remedy;     // what to install or do about that
+  std::string full_name;    // as the device calls itself
+  std::string driver;       // what tells one driver from the next; empty where there is none
+  std::string pci_address;  // of a GPU, such as 0000:03:00.0; empty if its driver does not say
+  std::string runtime;      // OpenVINO's version; empty if it was not found
+  std::string reason;       // why it is not available
+  std::string remedy;       // what to install or do about that
 };
 
 // Loads OpenVINO on first use. Does not throw. Safe from any thread.
@@ -70,7 +71,8 @@ struct CompileReport {
 };
 
 // Throws ErrorKind::device, with probe()'s reason and remedy, if the target is not available; so
-// do compile() and run() when OpenVINO fails.
+// do compile() and run() when OpenVINO fails. run() throws a RowError for a row whose keys, values
+// or logits are not finite, and caches nothing that is not.
 //
 // Neither plan() nor the executor holds what Weight::pack() made, but for the embedding tables.
 // `pool` prepares the weights, during compile() only. Every graph is compiled there, none in run().
@@ -82,6 +84,10 @@ std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<Th
 
 // Why no target can run the graph, naming the op; empty if they can. Does not load OpenVINO.
 std::string obstacle(const Graph& graph);
+
+// Whether the target would round any matrix anew, in place of taking the CPU's codes. Does not load
+// OpenVINO.
+bool requantizes(Target target, const Graph& graph);
 
 // Null if `executor` comes from another back end.
 const CompileReport* compile_report(const Executor& executor);
