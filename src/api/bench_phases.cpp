@@ -11,8 +11,8 @@
 #include <random>
 #include <thread>
 
+#include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
-#include "base/user_folders.h"
 #include "telemetry/counters.h"
 
 namespace nybble {
@@ -20,8 +20,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using telemetry::Counters;
-
-Counters open_counters() { return Counters(environment_path("NYBBLE_SYSFS").value_or("/sys")); }
 
 template <typename Value>
 std::string sha256_of(const std::vector<Value>& values) {
@@ -55,13 +53,13 @@ std::vector<DomainValue> by_domain(const Counters& counters, const telemetry::Us
 
 // A thread that wakes beside the CPU's kernels holds up their barriers, so this runs only while
 // the GPU does the work.
-PhaseWork while_sampling(const Counters& counters, std::vector<std::uint64_t>& gpu_mhz,
+PhaseWork while_sampling(const Counters& counters, std::vector<telemetry::GpuCounts>& gpu_mhz,
                          const std::function<PhaseWork()>& work) {
   std::future<void> sampler;  // its destructor waits for the thread, after that of `done` ends it
   std::promise<void> done;
   sampler = std::async(std::launch::async, [&, ended = done.get_future()] {
     while (ended.wait_for(10ms) == std::future_status::timeout) {
-      if (const auto mhz = counters.gpu_mhz()) gpu_mhz.push_back(*mhz);
+      gpu_mhz.push_back(counters.gpu_mhz());
     }
   });
   return work();
@@ -70,10 +68,10 @@ PhaseWork while_sampling(const Counters& counters, std::vector<std::uint64_t>& g
 PhaseWork measure(const Counters& counters, std::string_view device, Phase& phase,
                   const std::function<PhaseWork()>& advance) {
   const telemetry::Reading before = counters.read();
-  if (before.gpu_mhz) phase.gpu_mhz.push_back(*before.gpu_mhz);
-  PhaseWork work = device == "gpu" ? while_sampling(counters, phase.gpu_mhz, advance) : advance();
+  std::vector<telemetry::GpuCounts> gpu_mhz{before.gpu_mhz};
+  PhaseWork work = device == "gpu" ? while_sampling(counters, gpu_mhz, advance) : advance();
   const telemetry::Reading after = counters.read();
-  if (after.gpu_mhz) phase.gpu_mhz.push_back(*after.gpu_mhz);
+  gpu_mhz.push_back(after.gpu_mhz);
 
   const telemetry::Usage usage = counters.between(before, after);
   phase.seconds = work.seconds;
@@ -83,6 +81,10 @@ PhaseWork measure(const Counters& counters, std::string_view device, Phase& phas
   phase.npu_busy_us = usage.npu_busy_us;
   phase.npu_memory_bytes = after.npu_memory_bytes;
   phase.gpu_active_fraction = usage.gpu_active_fraction;
+  for (const telemetry::GpuCounts& sample : gpu_mhz) {
+    if (const auto mhz = usage.gpu ? sample[*usage.gpu] : std::nullopt)
+      phase.gpu_mhz.push_back(*mhz);
+  }
   return work;
 }
 
@@ -113,7 +115,9 @@ Trial run_phases(const Prompts& prompts, int output_tokens, std::string_view pre
   for (const auto& prompt : prompts) ids.insert(ids.end(), prompt.begin(), prompt.end());
   trial.prompt_sha256 = sha256_of(ids);
 
-  const Counters counters = open_counters();
+  const bool uses_gpu = prefill_device == "gpu" || decode_device == "gpu";
+  const Counters counters(telemetry::sysfs_folder(),
+                          uses_gpu ? openvino::probe(openvino::Target::gpu).pci_address : "");
   // Hashed only at the end: a pause between phases would let the devices fall asleep.
   std::vector<std::pair<Phase*, std::vector<float>>> logits;
   const auto run = [&](Phase& phase, std::string_view device, int tokens) {
@@ -136,7 +140,7 @@ Trial run_phases(const Prompts& prompts, int output_tokens, std::string_view pre
 }
 
 IdlePower measure_idle_power() {
-  const Counters counters = open_counters();
+  const Counters counters;
   IdlePower idle{.problem = counters.energy_problem()};
   if (counters.energy_domains().empty()) return idle;
   std::this_thread::sleep_for(300ms);  // until threads stop spinning and the clocks fall

@@ -11,6 +11,7 @@
 
 #include "base/paths.h"
 #include "base/this_system.h"
+#include "base/user_folders.h"
 
 namespace nybble::telemetry {
 namespace {
@@ -59,12 +60,24 @@ Count increase(Count before, Count after, Count range = std::nullopt) {
   return *range - *before + *after;
 }
 
+// i915 counts idle time in 32 bits and xe in 64. A step back that no wrap explains, as after a
+// reset of the driver, would be days of idleness.
+std::optional<double> active_fraction(Count idle_before, Count idle_after, double seconds) {
+  const Count idle_ms = increase(idle_before, idle_after, std::uint64_t{1} << 32);
+  if (!idle_ms || seconds <= 0) return std::nullopt;
+  const double idle_seconds = static_cast<double>(*idle_ms) / 1e3;
+  if (idle_seconds >= seconds * 2 + 1) return std::nullopt;
+  return std::max(0.0, 1 - idle_seconds / seconds);
+}
+
 }  // namespace
 
-Counters::Counters(const fs::path& sysfs) {
+fs::path sysfs_folder() { return environment_path("NYBBLE_SYSFS").value_or("/sys"); }
+
+Counters::Counters(const fs::path& sysfs, const std::string& gpu_address) {
   find_energy(sysfs);
   find_npu(sysfs);
-  find_gpu(sysfs);
+  find_gpus(sysfs, gpu_address);
 }
 
 void Counters::find_energy(const fs::path& sysfs) {
@@ -111,26 +124,32 @@ void Counters::find_npu(const fs::path& sysfs) {
   npu_memory_ = devices.front() / "npu_memory_utilization";
 }
 
-void Counters::find_gpu(const fs::path& sysfs) {
-  const auto take = [&](const fs::path& idle, const fs::path& frequency) {
-    if (!read_count(idle) && !read_count(frequency)) return false;
-    gpu_idle_ = idle;
-    gpu_frequency_ = frequency;
-    return true;
+std::optional<Counters::Gpu> Counters::find_gpu(const fs::path& card) {
+  const auto works = [](const Gpu& gpu) {
+    return read_count(gpu.idle) || read_count(gpu.frequency);
   };
-  for (const fs::path& card : numbered(sysfs / "class" / "drm", "card")) {
-    // i915 lists the render GT first; xe's ends in "-rc", and its media GT in "-mc".
-    for (const fs::path& gt : numbered(card / "gt", "gt")) {
-      if (take(gt / "rc6_residency_ms", gt / "rps_act_freq_mhz")) return;
+  // i915 lists the render GT first; xe's ends in "-rc", and its media GT in "-mc".
+  for (const fs::path& gt : numbered(card / "gt", "gt")) {
+    if (Gpu gpu{gt / "rc6_residency_ms", gt / "rps_act_freq_mhz"}; works(gpu)) return gpu;
+  }
+  for (const fs::path& tile : numbered(card / "device", "tile")) {
+    for (const fs::path& gt : numbered(tile, "gt")) {
+      Gpu gpu{gt / "gtidle/idle_residency_ms", gt / "freq0/act_freq"};
+      if (read_line(gt / "gtidle/name").ends_with("-rc") && works(gpu)) return gpu;
     }
-    for (const fs::path& tile : numbered(card / "device", "tile")) {
-      for (const fs::path& gt : numbered(tile, "gt")) {
-        if (read_line(gt / "gtidle/name").ends_with("-rc") &&
-            take(gt / "gtidle/idle_residency_ms", gt / "freq0/act_freq")) {
-          return;
-        }
-      }
-    }
+  }
+  return std::nullopt;
+}
+
+void Counters::find_gpus(const fs::path& sysfs, const std::string& address) {
+  std::vector<fs::path> cards = numbered(sysfs / "class" / "drm", "card");
+  const auto named = std::ranges::find_if(cards, [&](const fs::path& card) {
+    std::error_code ignored;
+    return !address.empty() && fs::read_symlink(card / "device", ignored).filename() == address;
+  });
+  if (named != cards.end()) cards = {*named};
+  for (const fs::path& card : cards) {
+    if (std::optional<Gpu> gpu = find_gpu(card)) gpus_.push_back(std::move(*gpu));
   }
 }
 
@@ -146,14 +165,19 @@ Reading Counters::read() const {
   reading.npu_memory_bytes = read_count(npu_memory_);
   reading.npu_busy_us = read_count(npu_busy_);
   reading.gpu_mhz = gpu_mhz();
-  reading.gpu_idle_ms = read_count(gpu_idle_);
+  for (const Gpu& gpu : gpus_) reading.gpu_idle_ms.push_back(read_count(gpu.idle));
   for (const EnergyDomain& domain : energy_)
     reading.energy_uj.push_back(read_count(domain.counter));
   reading.time = std::chrono::steady_clock::now();
   return reading;
 }
 
-Count Counters::gpu_mhz() const { return read_count(gpu_frequency_); }
+GpuCounts Counters::gpu_mhz() const {
+  GpuCounts all;
+  all.reserve(gpus_.size());
+  for (const Gpu& gpu : gpus_) all.push_back(read_count(gpu.frequency));
+  return all;
+}
 
 Usage Counters::between(const Reading& before, const Reading& after) const {
   Usage usage;
@@ -173,14 +197,13 @@ Usage Counters::between(const Reading& before, const Reading& after) const {
 
   usage.npu_busy_us = increase(before.npu_busy_us, after.npu_busy_us);
 
-  // i915 counts idle time in 32 bits and xe in 64. A step back that no wrap explains, as after a
-  // reset of the driver, would be days of idleness.
-  const Count idle_ms = increase(before.gpu_idle_ms, after.gpu_idle_ms, std::uint64_t{1} << 32);
-  if (idle_ms && usage.seconds > 0) {
-    const double idle_seconds = static_cast<double>(*idle_ms) / 1e3;
-    if (idle_seconds < usage.seconds * 2 + 1) {
-      usage.gpu_active_fraction = std::max(0.0, 1 - idle_seconds / usage.seconds);
-    }
+  if (gpus_.size() == 1) usage.gpu = 0;
+  for (std::size_t i = 0; i < gpus_.size(); ++i) {
+    const std::optional<double> active =
+        active_fraction(before.gpu_idle_ms.at(i), after.gpu_idle_ms.at(i), usage.seconds);
+    if (active <= usage.gpu_active_fraction) continue;  // an unset one is the least
+    usage.gpu = i;
+    usage.gpu_active_fraction = active;
   }
   return usage;
 }

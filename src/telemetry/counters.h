@@ -11,14 +11,20 @@
 // process. What cannot be measured is unset, never 0.
 namespace nybble::telemetry {
 
+// $NYBBLE_SYSFS, or else /sys.
+std::filesystem::path sysfs_folder();
+
+// One count for each GPU.
+using GpuCounts = std::vector<std::optional<std::uint64_t>>;
+
 // The raw counters at one moment.
 struct Reading {
   std::chrono::steady_clock::time_point time;
   std::vector<std::optional<std::uint64_t>> energy_uj;  // as Counters::energy_domains()
   std::optional<std::uint64_t> npu_busy_us;
   std::optional<std::uint64_t> npu_memory_bytes;
-  std::optional<std::uint64_t> gpu_idle_ms;
-  std::optional<std::uint64_t> gpu_mhz;
+  GpuCounts gpu_idle_ms;
+  GpuCounts gpu_mhz;
 };
 
 // What was spent between two readings.
@@ -29,13 +35,17 @@ struct Usage {
   // Of all processor packages, which hold an integrated GPU and the NPU as well as the cores.
   std::optional<double> package_joules;
   std::optional<std::uint64_t> npu_busy_us;
+  // The GPU that did the work, as an index of GpuCounts: the only one, or else the most active.
+  std::optional<std::size_t> gpu;
   std::optional<double> gpu_active_fraction;
 };
 
 // Never throws for a counter that is absent, unreadable or garbled.
 class Counters {
  public:
-  explicit Counters(const std::filesystem::path& sysfs = "/sys");
+  // If a GPU lies at the PCI address `gpu_address`, such as 0000:03:00.0, no other GPU is read.
+  explicit Counters(const std::filesystem::path& sysfs = sysfs_folder(),
+                    const std::string& gpu_address = "");
 
   // Those that can be read, such as "package-0", "core", "dram" and "psys".
   std::vector<std::string> energy_domains() const;
@@ -44,8 +54,8 @@ class Counters {
 
   // Opens a file for each counter. Frequent reads slow the NPU: read between phases.
   Reading read() const;
-  // Cheap enough to sample during a phase; 0 while the GPU sleeps.
-  std::optional<std::uint64_t> gpu_mhz() const;
+  // Cheap enough to sample during a phase; 0 while a GPU sleeps.
+  GpuCounts gpu_mhz() const;
 
   // Right as long as no counter wraps twice, which takes tens of minutes at full power.
   Usage between(const Reading& before, const Reading& after) const;
@@ -58,17 +68,23 @@ class Counters {
     bool is_package = false;
   };
 
+  struct Gpu {
+    std::filesystem::path idle;
+    std::filesystem::path frequency;
+  };
+
+  static std::optional<Gpu> find_gpu(const std::filesystem::path& card);
+
   void find_energy(const std::filesystem::path& sysfs);
   void find_npu(const std::filesystem::path& sysfs);
-  void find_gpu(const std::filesystem::path& sysfs);
+  void find_gpus(const std::filesystem::path& sysfs, const std::string& address);
 
   std::vector<EnergyDomain> energy_;
   std::string energy_problem_;
   // Empty where there is no such device.
   std::filesystem::path npu_busy_;
   std::filesystem::path npu_memory_;
-  std::filesystem::path gpu_idle_;
-  std::filesystem::path gpu_frequency_;
+  std::vector<Gpu> gpus_;
 };
 
 }  // namespace nybble::telemetry

@@ -72,7 +72,8 @@ TEST_F(Sysfs, AMachineWithoutCountersMeasuresNothing) {
   EXPECT_TRUE(usage.joules.empty());
   EXPECT_FALSE(usage.package_joules || usage.npu_busy_us || usage.gpu_active_fraction);
   const Counters counters(root_);
-  EXPECT_FALSE(counters.read().npu_memory_bytes || counters.gpu_mhz());
+  EXPECT_FALSE(counters.read().npu_memory_bytes);
+  EXPECT_TRUE(counters.gpu_mhz().empty());
   EXPECT_THAT(counters.energy_problem(), HasSubstr("no RAPL"));
 }
 
@@ -171,7 +172,7 @@ TEST_F(Sysfs, I915IdleTimeWrapsAt32Bits) {
   put("class/drm/card1/gt/gt1/rps_act_freq_mhz", 100);
   put("class/drm/card1/gt/gt0/rps_act_freq_mhz", 1950);
   put(idle, 4294967296 - 200);
-  EXPECT_EQ(Counters(root_).gpu_mhz(), 1950U);
+  EXPECT_THAT(Counters(root_).gpu_mhz(), ElementsAre(1950U));
   EXPECT_EQ(during([&] { put(idle, 300); }).gpu_active_fraction, 0.75);
   EXPECT_EQ(during([&] { put(idle, 2301); }).gpu_active_fraction, 0.0);  // rounded past the time
   EXPECT_EQ(during([&] { put(idle, 0); }).gpu_active_fraction, std::nullopt);  // a reset
@@ -185,9 +186,30 @@ TEST_F(Sysfs, XeUsesTheRenderGt) {
   put(tile + "gt1/gtidle/name", "gt1-rc");
   put(tile + "gt1/gtidle/idle_residency_ms", 6000000000);
   put(tile + "gt1/freq0/act_freq", 2050);
-  EXPECT_EQ(Counters(root_).read().gpu_mhz, 2050U);
+  EXPECT_THAT(Counters(root_).read().gpu_mhz, ElementsAre(2050U));
   const Usage usage = during([&] { put(tile + "gt1/gtidle/idle_residency_ms", 6000001500); });
   EXPECT_EQ(usage.gpu_active_fraction, 0.25);
+}
+
+TEST_F(Sysfs, OfTwoGpusTheAddressedOrElseTheMoreActiveOneCounts) {
+  const auto gt = [](int card) { return "class/drm/card" + std::to_string(card) + "/gt/gt0/"; };
+  for (const auto& [card, address] : {std::pair(0, "0000:00:02.0"), {1, "0000:03:00.0"}}) {
+    put(gt(card) + "rc6_residency_ms", 0);
+    put(gt(card) + "rps_act_freq_mhz", 100 + card);
+    fs::create_directory_symlink(fs::path("../../..") / address, root_ / gt(card) / "../../device");
+  }
+  for (const int active : {0, 1}) {
+    for (const int card : {0, 1}) put(gt(card) + "rc6_residency_ms", 0);
+    const Usage usage = during([&] {
+      put(gt(active) + "rc6_residency_ms", 500);
+      put(gt(1 - active) + "rc6_residency_ms", 1900);
+    });
+    EXPECT_EQ(usage.gpu, static_cast<std::size_t>(active));
+    EXPECT_EQ(usage.gpu_active_fraction, 0.75);
+  }
+  EXPECT_THAT(Counters(root_, "0000:00:02.0").gpu_mhz(), ElementsAre(100U));
+  EXPECT_THAT(Counters(root_, "0000:03:00.0").gpu_mhz(), ElementsAre(101U));
+  EXPECT_THAT(Counters(root_, "0000:04:00.0").gpu_mhz(), ElementsAre(100U, 101U));
 }
 
 }  // namespace
