@@ -1,14 +1,19 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <string>
 
 #include "api/load_plan.h"
 #include "engine/placement/auto_placer.h"
 
 namespace nybble {
 
+// The plan's wishes, with what its graph and context mean for these devices.
+placement::Wishes wishes_for(const LoadPlan& plan, std::span<const std::string> devices);
+
 // What `auto` will do, as far as is known without loading OpenVINO. Takes away the plan's
-// candidates if they cannot be measured.
+// candidates if they cannot be measured, or would give coarser results.
 placement::Choice expect_placement(LoadPlan& plan);
 
 // Null if the plan has no candidates.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "api/callbacks.h"
 #include "api/devices.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/openvino/openvino_backend.h"
@@ -49,7 +50,8 @@ placement::Accelerator open_accelerator(const std::string& name, const std::stri
 
   openvino::BackendOptions settings{
       .cache_folder = cache_folder("openvino"), .model_identity = identity, .cancel = cancel};
-  if (options.on_warning) settings.on_warning = options.on_warning;
+  settings.on_warning = [listener = LoadOptions{.on_warning = options.on_warning}](
+                            const std::string& message) { warn(listener, message); };
   if (options.on_progress) {
     settings.on_progress = [name, report = options.on_progress](int done, int total) {
       report({.stage = Progress::Stage::compile,
@@ -62,9 +64,7 @@ placement::Accelerator open_accelerator(const std::string& name, const std::stri
   const auto without_cache = [name, target = *target, pool, settings] {
     openvino::BackendOptions afresh = settings;
     afresh.cache_folder.clear();
-    if (settings.on_warning) {
-      settings.on_warning(name + " failed its check, so it is compiled again without the cache");
-    }
+    settings.on_warning(name + " failed its check, so it is compiled again without the cache");
     return openvino::make_openvino_backend(target, pool, afresh);
   };
   return {.name = name,

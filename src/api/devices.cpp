@@ -69,7 +69,7 @@ void find_candidates(DeviceRequest& request, const LoadOptions& options) {
     request.reason = "the phase that has no named device runs on the CPU";
     return;
   }
-  const IntelDevices present = find_intel_devices();
+  const IntelDevices present = find_intel_devices("/", telemetry::sysfs_folder());
   if (!present.gpu && !present.npu) {
     request.reason = "this machine has no Intel GPU or NPU";
     return;

@@ -76,16 +76,15 @@ void place_on_device(LoadPlan& plan, const LoadOptions& options) {
   plan.draft = plan_draft(plan, options);
   if (plan.draft) plan.info.draft = plan.draft->name;
   DeviceRequest& device = plan.device;
-  const bool only_cpu =
-      device.prefill == "cpu" && device.decode == "cpu" && device.candidates.empty();
-  if (!only_cpu) {
+  const bool starts_on_cpu = device.prefill == "cpu" && device.decode == "cpu";
+  if (!starts_on_cpu || !device.candidates.empty()) {
     plan.identity =
         model_identity(plan.info.folder, graph, plan.adapter) + recipe_identity(options);
   }
   plan.backend = std::make_unique<PlacedBackend>(device, plan.identity, options);
   Capacity wanted = choose_capacity(graph, plan.network.trained_context, options);
   if (device.needs_f16_cache()) wanted.cache = CacheType::f16;
-  if (!only_cpu) wanted.may_grow_to = 0;
+  if (!starts_on_cpu) wanted.may_grow_to = 0;
   const MemoryBudget budget = MemoryBudget::of(options);
   const MemoryFit fit = fit_memory(
       *plan.backend, graph, wanted, budget,

@@ -105,6 +105,14 @@ CompileOptions Capacity::compile_options() const {
   return {.limits = limits, .cache = cache};
 }
 
+CompileOptions for_accelerator(CompileOptions cpu) {
+  Limits& limits = cpu.limits;
+  const int contexts = divide_up(limits.pages, divide_up(limits.context, kPageTokens));
+  limits.context = std::min(limits.context, kUsualContext);
+  limits.pages = std::min(limits.pages, contexts * divide_up(limits.context, kPageTokens));
+  return cpu;
+}
+
 void check_capacity_options(const LoadOptions& options) {
   check_tokens("context", options.context);
   check_tokens("cache_tokens", options.cache_tokens);

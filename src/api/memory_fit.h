@@ -22,6 +22,10 @@ struct Capacity {
   CompileOptions compile_options() const;
 };
 
+// What an accelerator beside the CPU is compiled for. It pays for its context up front, so it gets
+// no more than the usual one, and as many of those as the CPU's cache has room for of its own.
+CompileOptions for_accelerator(CompileOptions cpu);
+
 // Throws if the options' context, cache_tokens or kv_cache cannot be right for any model.
 void check_capacity_options(const LoadOptions& options);
 

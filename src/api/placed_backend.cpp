@@ -16,9 +16,9 @@ PlacedBackend::PlacedBackend(const DeviceRequest& request, const std::string& id
     devices_.push_back(open_device(request.decode, identity, pool_, options));
 }
 
-// OpenVINO's devices have no window pool, and a hand-over needs the same pages on both sides.
+// OpenVINO's devices have no window pool, and two named devices need the same pages.
 CompileOptions PlacedBackend::with_windows(const Graph& graph, CompileOptions options) const {
-  if (!hands_over_ && is_our_device(devices_.front().name)) {
+  if (devices_.size() == 1 && is_our_device(devices_.front().name)) {
     options.limits = with_window_pool(options.limits, graph.states);
   }
   return options;

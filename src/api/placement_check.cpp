@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "api/auto_placement.h"
 #include "api/callbacks.h"
 #include "api/device_context.h"
 #include "api/load_plan.h"
+#include "api/memory_fit.h"
 #include "api/model_identity.h"
 #include "api/recipe.h"
 #include "base/error.h"
@@ -76,21 +78,27 @@ PlacementCheck check_placement(const std::string& model, const LoadOptions& opti
   for (const std::string& name : names) {
     devices.push_back(open_accelerator(name, identity, plan.device.pool, options));
   }
+  // As a load would compile it: a named device gets the whole of a context that is given.
+  const CompileOptions compile =
+      !for_auto && options.context > 0 ? plan.compile : for_accelerator(plan.compile);
   const placement::Survey survey = placement::take_survey(
-      make_testbed(graph, plan.compile, plan.device.pool), devices, plan.device.wishes.spare_bytes,
+      make_testbed(graph, compile, plan.device.pool), devices, plan.device.wishes.spare_bytes,
       machine_meter(), [](const placement::Measurement& measure) { return measure([] {}); });
 
   PlacementCheck check{.devices = {public_form({.device = "cpu", .speed = survey.cpu}, true)},
                        .energy_problem = telemetry::Counters().energy_problem()};
   placement::Survey present{.cpu = survey.cpu};
+  std::vector<std::string> present_names;
   for (std::size_t index = 0; index < devices.size(); ++index) {
     const bool opened = devices[index].backend != nullptr;
     check.devices.push_back(public_form(survey.findings[index], opened));
-    if (opened) present.findings.push_back(survey.findings[index]);
+    if (!opened) continue;
+    present.findings.push_back(survey.findings[index]);
+    present_names.push_back(names[index]);
   }
   if (!for_auto) return check;
 
-  const placement::Choice choice = placement::choose(present, plan.device.wishes);
+  const placement::Choice choice = placement::choose(present, wishes_for(plan, present_names));
   check.choice = {choice.prefill, choice.decode,
                   present.findings.empty() ? "the only device that can be used" : choice.reason};
   const placement::SurveyFile file = survey_file(identity, context, plan.device.pool->threads());

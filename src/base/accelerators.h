@@ -13,7 +13,9 @@ struct IntelDevices {
 };
 
 // What the kernel has a driver for. Under WSL, whose GPU shows no vendor, there may always be one.
-IntelDevices find_intel_devices(const std::filesystem::path& root = "/");
+// A relative `sysfs` lies in `root`.
+IntelDevices find_intel_devices(const std::filesystem::path& root = "/",
+                                const std::filesystem::path& sysfs = "sys");
 
 struct DeviceTrouble {
   bool has_hardware = false;

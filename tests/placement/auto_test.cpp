@@ -61,8 +61,7 @@ class Auto : public ::testing::Test {
       return placement::Accelerator{
           .name = name,
           .driver = driver,
-          .backend = std::make_shared<FakeBackend>(devices.at(name), clock),
-          .requantized = [this, name](const Executor&) { return name == coarse_device; }};
+          .backend = std::make_shared<FakeBackend>(devices.at(name), clock)};
     };
     setup.make_testbed = [this, options] {
       return placement::Testbed{graph, options, std::make_shared<ThreadPool>(1),
@@ -100,7 +99,6 @@ class Auto : public ::testing::Test {
   placement::Wishes wishes{.spare_bytes = 10'000'000};
   std::string driver = "1.0";
   bool reads_energy = true;
-  std::string coarse_device;
 };
 
 TEST_F(Auto, AnNpuThatOnlyPrefillsFasterOnlyPrefills) {
@@ -156,6 +154,7 @@ TEST_F(Auto, ADeviceThatFailsOrComputesGarbageIsLeftOut) {
       {Fault::garbage_in_prefill, "wrongly: for a prompt"},
       {Fault::garbage_in_decode, "wrongly: in decoding"},
       {Fault::not_finite, "are not finite"},
+      {Fault::overflows, "layer 0 overflowed"},
       {Fault::ignores_handover, "wrongly: in decoding"},
       {Fault::hands_over_zeros, "wrongly: after it hands its cache over"}};
   add("gpu", 2, 0.5);
@@ -197,13 +196,18 @@ TEST_F(Auto, ADeviceWithoutItsDriverIsExplained) {
   EXPECT_EQ(phases(expected()), "cpu/cpu");
 }
 
-TEST_F(Auto, CoarserWeightsAreMentionedIfTheyAreUsed) {
-  coarse_device = "npu";
-  add("npu", 10, 0.5);
-  EXPECT_TRUE(says(decide(), "coarser"));
-  EXPECT_TRUE(says(decide(), "coarser")) << "from the record";
-  add("gpu", 20, 2);
-  EXPECT_FALSE(says(decide(), "coarser"));
+TEST_F(Auto, ACoarserDeviceGetsNoPhaseHoweverFastItIs) {
+  add("npu", 10, 10).watts = 1;
+  EXPECT_EQ(phases(decide()), "npu/npu");
+  wishes.coarser = {{"npu", "it rounds more"}};
+  for (const Goal goal : {Goal::speed, Goal::energy}) {
+    wishes.goal = goal;
+    const Choice choice = decide();
+    EXPECT_EQ(phases(choice), "cpu/cpu");
+    EXPECT_TRUE(says(choice, "npu is left out (it rounds more)"));
+  }
+  add("gpu", 2, 2);
+  EXPECT_EQ(phases(decide()), "gpu/gpu");
 }
 
 TEST_F(Auto, ACompileThatKeepsCrashingIsGivenUp) {

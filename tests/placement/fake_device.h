@@ -9,6 +9,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
+#include "graph/row_error.h"
 
 // Devices of set speeds and faults. They compute on the CPU, and only move a clock.
 namespace nybble::testing {
@@ -25,6 +26,7 @@ enum class Fault : std::uint8_t {
   garbage_in_prefill,
   garbage_in_decode,
   not_finite,
+  overflows,
   ignores_handover,
   hands_over_zeros,
 };
@@ -55,6 +57,7 @@ class FakeExecutor final : public Executor {
   void run(const Batch& batch, std::span<float> logits) override {
     const Fault fault = device_->fault;
     if (fault == Fault::fails_to_run) fail(ErrorKind::device, "the device was lost");
+    if (fault == Fault::overflows) throw RowError(0, "layer 0 overflowed");
     if (device_->on_step) device_->on_step();
     real_->run(batch, logits);
     const auto rows = static_cast<int>(batch.tokens.size());

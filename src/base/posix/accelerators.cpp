@@ -12,9 +12,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // The device files of Intel's hardware of that kind, sorted.
-std::vector<fs::path> intel_nodes(bool gpu, const fs::path& root) {
+std::vector<fs::path> intel_nodes(bool gpu, const fs::path& root, const fs::path& sysfs = "sys") {
   std::vector<fs::path> nodes;
-  const fs::path devices = root / "sys/class" / (gpu ? "drm" : "accel");
+  const fs::path devices = root / sysfs / "class" / (gpu ? "drm" : "accel");
   for (const fs::path& entry : entries_of(devices, gpu ? "renderD" : "accel")) {
     std::string vendor;
     std::ifstream(entry / "device/vendor") >> vendor;
@@ -26,10 +26,10 @@ std::vector<fs::path> intel_nodes(bool gpu, const fs::path& root) {
 
 }  // namespace
 
-IntelDevices find_intel_devices(const fs::path& root) {
+IntelDevices find_intel_devices(const fs::path& root, const fs::path& sysfs) {
   std::error_code ignored;
-  return {.gpu = !intel_nodes(true, root).empty() || fs::exists(root / "dev/dxg", ignored),
-          .npu = !intel_nodes(false, root).empty()};
+  return {.gpu = !intel_nodes(true, root, sysfs).empty() || fs::exists(root / "dev/dxg", ignored),
+          .npu = !intel_nodes(false, root, sysfs).empty()};
 }
 
 DeviceTrouble diagnose_intel_device(bool gpu, const fs::path& root) {

@@ -35,7 +35,8 @@ bool has_intel_device(const GUID& device_class) {
 
 }  // namespace
 
-IntelDevices find_intel_devices(const std::filesystem::path& /*root*/) {
+IntelDevices find_intel_devices(const std::filesystem::path& /*root*/,
+                                const std::filesystem::path& /*sysfs*/) {
   return {.gpu = has_intel_device(kDisplayClass),
           .npu = has_intel_device(kComputeAcceleratorClass)};
 }

@@ -32,10 +32,10 @@ struct Pairing {
   const Option* prefill = nullptr;
   const Option* decode = nullptr;
 
+  // The prompt's cache goes to the CPU, and from there to a second accelerator.
   double handover_seconds() const {
-    if (prefill == decode) return 0;
-    return kTypicalPrompt *
-           std::max(prefill->speed.handover_seconds, decode->speed.handover_seconds);
+    return kTypicalPrompt * (prefill->speed.handover_seconds +
+                             (prefill == decode ? 0 : decode->speed.handover_seconds));
   }
 
   Cost seconds() const {
@@ -117,10 +117,19 @@ std::string describe(const Finding& finding, const Speed& cpu, const Wishes& wis
 
 }  // namespace
 
+std::string describe_coarser(const Wishes& wishes) {
+  std::string text;
+  for (const auto& [device, why] : wishes.coarser) {
+    text += fmt::format("; {} is left out ({})", device, why);
+  }
+  return text;
+}
+
 Choice choose(const Survey& survey, const Wishes& wishes) {
   std::vector<Option> options{{"cpu", survey.cpu, {}}};
   for (const Finding& finding : survey.findings) {
-    if (finding.speed) options.push_back({finding.device, *finding.speed, finding.memory});
+    if (!finding.speed || wishes.coarser.contains(finding.device)) continue;
+    options.push_back({finding.device, *finding.speed, finding.memory});
   }
   const bool by_energy =
       wishes.goal == Goal::energy && std::ranges::all_of(options, [](const Option& option) {
@@ -149,13 +158,13 @@ Choice choose(const Survey& survey, const Wishes& wishes) {
   if (wishes.goal == Goal::energy && !by_energy) choice.reason += " (energy could not be read)";
   if (options.size() == 1) choice.reason = "the only device that can be used";
   for (const Finding& finding : survey.findings) {
+    if (wishes.coarser.contains(finding.device)) continue;
     choice.reason += "; " + describe(finding, survey.cpu, wishes, by_energy);
-    if (finding.requantized &&
-        (finding.device == choice.prefill || finding.device == choice.decode)) {
-      choice.reason +=
-          ", on weights that are quantized again, so its results are coarser than the CPU's (name "
-          "the device cpu to avoid that)";
-    }
+  }
+  choice.reason += describe_coarser(wishes);
+  if (!choice.is_cpu_alone() && wishes.device_context > 0) {
+    choice.reason += fmt::format("; past its first {} tokens, a sequence runs on the CPU",
+                                 wishes.device_context);
   }
   return choice;
 }

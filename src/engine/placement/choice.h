@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "engine/placement/survey.h"
@@ -15,6 +16,10 @@ struct Wishes {
   bool prefill_on_cpu = false;  // the user named it
   bool decode_on_cpu = false;
   std::size_t spare_bytes = 0;  // once the CPU has its weights and cache
+  // Devices that would give coarser results than the CPU, each with why. No speed makes up for
+  // that.
+  std::map<std::string, std::string> coarser;
+  int device_context = 0;  // that of the other devices, if it is shorter than the CPU's
 };
 
 struct Choice {
@@ -25,6 +30,9 @@ struct Choice {
 
   bool is_cpu_alone() const { return prefill == "cpu" && decode == "cpu"; }
 };
+
+// A clause for each coarser device, to end a reason with.
+std::string describe_coarser(const Wishes& wishes);
 
 // The pairing that answers a typical request in the least time or energy, among those that fit in
 // memory and are no slower than the CPU in either phase or, with the hand-over, in all. Without

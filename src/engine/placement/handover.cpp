@@ -24,23 +24,44 @@ std::size_t HandOver::bytes(const std::vector<StateSpec>& states, int threads) {
   return widest * kPageTokens * 2 * sizeof(std::uint16_t) * threads;
 }
 
-void HandOver::copy(const Executor& from, Executor& to, std::span<const Slice> slices) {
+void HandOver::copy(const Executor& from, Executor& to, std::span<const Transfer> transfers) {
+  if (transfers.empty()) return;
+  const Limits pooled{.window = std::max(from.limits().window, to.limits().window)};
   const std::size_t per_thread = rows_.size() / sizeof(std::uint16_t) / pool_->threads();
+  const auto copy_state = [&](int state, int thread) {
+    std::uint16_t* keys = rows_.as<std::uint16_t>() + thread * per_thread;
+    for (const auto& [source, target, window_pool] : transfers) {
+      if (window_pool != in_window_pool(states_[state], pooled)) continue;
+      const std::size_t size = source.count * slot_width(states_[state]);
+      from.read_state(state, source, {{keys, size}, {keys + size, size}});
+      to.write_state(state, {target, source.first, source.count},
+                     {{keys, size}, {keys + size, size}});
+    }
+  };
+
+  const auto states = static_cast<int>(states_.size());
+  // Waking the threads for each token that an accelerator decodes would keep them spinning.
+  if (transfers.size() <= 2 && transfers.front().source.count == 1) {
+    for (int state = 0; state < states; ++state) copy_state(state, 0);
+    return;
+  }
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  pool_->for_each(static_cast<int>(states_.size()), [&](int state, int thread) {
-    std::uint16_t* keys = rows_.as<std::uint16_t>() + thread * per_thread;
+  pool_->for_each(states, [&](int state, int thread) {
     try {
-      for (const Slice& slice : slices) {
-        const std::size_t size = slice.count * slot_width(states_[state]);
-        from.read_state(state, slice, {{keys, size}, {keys + size, size}});
-        to.write_state(state, slice, {{keys, size}, {keys + size, size}});
-      }
+      copy_state(state, thread);
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   });
   if (failure) std::rethrow_exception(failure);
+}
+
+void HandOver::copy(const Executor& from, Executor& to, std::span<const Slice> slices) {
+  std::vector<Transfer> transfers;
+  transfers.reserve(slices.size());
+  for (const Slice& slice : slices) transfers.push_back({slice, slice.page});
+  copy(from, to, transfers);
 }
 
 }  // namespace nybble::placement

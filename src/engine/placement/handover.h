@@ -11,8 +11,15 @@
 
 namespace nybble::placement {
 
-// Copies cached slots from one executor to the same slots of another. The pool's threads share the
-// states, and each passes one page at a time through a buffer that stays in its core's cache.
+// Slots that go to the same place in a page of another number.
+struct Transfer {
+  Slice source;
+  PageId target = 0;
+  bool window_pool = false;  // for the states that either end has in that pool, or for the others
+};
+
+// Copies cached slots from one executor to another. The pool's threads share the states, and each
+// passes one page at a time through a buffer that stays in its core's cache.
 class HandOver {
  public:
   HandOver(std::vector<StateSpec> states, std::shared_ptr<ThreadPool> pool);
@@ -20,6 +27,8 @@ class HandOver {
   static std::size_t bytes(const std::vector<StateSpec>& states, int threads);
 
   // Allocates nothing.
+  void copy(const Executor& from, Executor& to, std::span<const Transfer> transfers);
+  // To the same pages, between executors that have no window pool.
   void copy(const Executor& from, Executor& to, std::span<const Slice> slices);
 
  private:

@@ -9,13 +9,14 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/placement/cache_mirror.h"
 #include "engine/placement/handover.h"
 #include "engine/placement/speed.h"
 #include "graph/backend.h"
 
 namespace nybble::placement {
 
-// One graph on one device. All the stages of a model have the same limits.
+// One graph on one device.
 struct Stage {
   std::string device;
   std::unique_ptr<Executor> executor;
@@ -26,22 +27,27 @@ inline constexpr int kMostStages = 3;  // the CPU, and another device for each p
 struct Route {
   int prefill = 0;  // an index of a stage
   int decode = 0;
-  // Empty, or one for each stage. With them, stage 0 is the CPU, which takes any work that it would
-  // finish sooner, and all work once another stage has failed.
+  // Empty, or one for each stage. With them, stage 0 is the CPU. It takes any work that it would
+  // finish sooner or that is beyond another stage's limits, and all work once another has failed.
   std::vector<Speed> speeds;
 };
 
 // A follow-up of at most this many rows stays where its longer conversation is being decoded.
 inline constexpr int kShortFollowUp = 64;
 
-// Runs each sequence of a step on the device for its phase. Every stage has its own copy of each
-// page, and is handed only the slots that it lacks, when a step needs them. Allocates nothing.
+// Runs each sequence of a step on the device for its phase. A stage is handed only the slots that
+// it lacks, when a step needs them. Allocates nothing.
+//
+// Stages that the user named are peers: they have the same limits and pages, and a slot may be on
+// either alone. In a route with speeds, the CPU gets every new slot at once, and the other stages
+// mirror as much of its cache as they have room for.
 class StagedExecutor final : public Executor {
  public:
   // `handover` may be left out if there will never be a second stage.
   StagedExecutor(std::vector<Stage> stages, Route route, std::optional<HandOver> handover);
 
-  // Appends stages and changes the route, from the next step on. At most once; from any thread.
+  // Appends stages to the CPU's, and changes to a route with speeds, from the next step on. At most
+  // once; from any thread.
   void offer(std::vector<Stage> stages, Route route);
 
   // From any thread. Odd during a step, and different after it.
@@ -73,26 +79,32 @@ class StagedExecutor final : public Executor {
 
  private:
   struct Side : Stage {
-    std::vector<int> held;  // per page: how many of its first slots are up to date here
+    std::vector<int> held;  // of a peer, per page: how many of its first slots are up to date here
+    std::unique_ptr<CacheMirror> mirror;  // of an accelerator beside the CPU
   };
 
-  std::vector<Side> make_sides(std::vector<Stage> stages) const;
+  Side mirror_side(Stage stage) const;
   void accept_offer();
 
   bool is_decoding(const BatchSequence& sequence) const;
   int choose_side(const BatchSequence& sequence, int decoding) const;
   double estimate_prompt(int side, const BatchSequence& sequence, int rows) const;
   int missing_slots(int side, const BatchSequence& sequence) const;
+  int held(int side, PageId page) const;
   int holder(PageId page) const;
 
   void run_sides(const Batch& batch, std::span<float> logits);
   double fetch_missing(int side, const BatchSequence& sequence);
+  double hand_over(int from, int to, std::span<const Transfer> transfers);
+  void run_or_fall_back(const Batch& batch, std::size_t begin, std::size_t end,
+                        std::span<float> logits);
+  void fall_back();
   void run_part(const Batch& batch, std::size_t begin, std::size_t end, std::span<float> logits);
   void note_written(int side, const Slice& slice);
 
   const Limits limits_;
-  // Only a model that starts on one device has a window pool or compacts. If stages join it, the
-  // first keeps the compacted sequences.
+  const bool has_peers_;
+  // Peers have no window pool, and do not compact. The CPU keeps the compacted sequences to itself.
   const bool compacts_;
   std::vector<Side> sides_;
   Route route_;
@@ -107,7 +119,7 @@ class StagedExecutor final : public Executor {
   // The running step's.
   std::vector<int> chosen_;  // per sequence: its side
   std::vector<Work> work_;
-  std::vector<Slice> slices_;
+  std::vector<Transfer> transfers_;
   std::vector<BatchSequence> sequences_;
   std::vector<std::int32_t> picked_;
 };

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "engine/placement/agreement.h"
 #include "engine/placement/compile_marker.h"
+#include "graph/row_error.h"
 
 namespace nybble::placement {
 namespace {
@@ -29,13 +30,15 @@ CheckedExecutor compile_checked(const Testbed& testbed, const Accelerator& devic
     const bool requantized = device.requantized && device.requantized(*executor);
     const double distance = check_agreement(graph, device.name, *executor, *cpu, handover,
                                             requantized ? kRequantizedDistance : kRoundingDistance);
-    return CheckedExecutor{std::move(executor), distance, requantized};
+    return CheckedExecutor{std::move(executor), distance};
   };
 
   const CompileMarker marker(device.marker);
   std::unique_ptr<Executor> executor = device.backend->compile(graph, testbed.options);
   try {
     return check(std::move(executor));
+  } catch (const RowError&) {
+    if (!device.without_cache) throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::device || !device.without_cache) throw;
   }
@@ -70,7 +73,6 @@ Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
       const CheckedExecutor checked = compile_checked(testbed, device);
       finding.compile_seconds = meter.seconds() - start;
       finding.distance = checked.distance;
-      finding.requantized = checked.requantized;
       finding.speed = measure(*checked.executor);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::cancelled) throw;
@@ -83,8 +85,10 @@ Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
 }
 
 std::string describe_shortage(std::size_t needed, std::size_t spare) {
-  return fmt::format("its own copy of the weights and cache needs {} MB, and {} MB are free",
-                     divide_up<std::size_t>(needed, 1'000'000), spare / 1'000'000);
+  return fmt::format(
+      "its own copy of the weights and cache needs {} MB, and {} MB are free beside the CPU's, "
+      "which a shorter context makes smaller",
+      divide_up<std::size_t>(needed, 1'000'000), spare / 1'000'000);
 }
 
 }  // namespace nybble::placement

@@ -42,8 +42,7 @@ struct Finding {
   bool lacked_memory = false;  // the problem may pass
   MemoryPlan memory;           // on top of the CPU's
   double compile_seconds = 0;
-  double distance = 0;       // see agreement.h
-  bool requantized = false;  // its weights are coarser than the CPU's
+  double distance = 0;  // see agreement.h
 };
 
 struct Survey {
@@ -62,7 +61,6 @@ struct Testbed {
 struct CheckedExecutor {
   std::unique_ptr<Executor> executor;
   double distance = 0;
-  bool requantized = false;
 };
 
 // Throws if the device fails to compile the model, or computes it wrongly.

@@ -69,8 +69,7 @@ Json finding_json(const Finding& finding) {
           {"cache_bytes", finding.memory.cache},
           {"scratch_bytes", finding.memory.scratch},
           {"compile_seconds", finding.compile_seconds},
-          {"distance", finding.distance},
-          {"requantized", finding.requantized}};
+          {"distance", finding.distance}};
 }
 
 Finding read_finding(const Json& json) {
@@ -83,8 +82,7 @@ Finding read_finding(const Json& json) {
           .lacked_memory = json.at("lacked_memory").get<bool>(),
           .memory = {bytes("weight_bytes"), bytes("cache_bytes"), bytes("scratch_bytes")},
           .compile_seconds = amount(json, "compile_seconds"),
-          .distance = amount(json, "distance"),
-          .requantized = json.value("requantized", false)};
+          .distance = amount(json, "distance")};
 }
 
 }  // namespace
