@@ -26,9 +26,13 @@ struct Sampling {
   // Taken from the logit of a token that the reply has had: once, and for each time.
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
-  // The repetition penalty looks at only so many of the latest tokens. 0 looks at all of them.
+  // The repetition penalty looks at only so many of the latest tokens. 0 looks at all of them, and
+  // so does a penalty that is set here without a window.
   std::optional<int> repetition_window;
 };
+
+// Throws, naming the field, if one is out of its range. Submitting a request does this too.
+void check_sampling(const Sampling& sampling);
 
 // A token, and a bias for its logit or its log-probability.
 struct TokenScore {
@@ -78,7 +82,7 @@ struct Request {
   bool split_reasoning = false;     // a model's thinking comes as Event::reasoning
 
   // The prompt did not come from the chat template, so unset sampling fields come from
-  // ModelInfo::sampling and not from ModelInfo::chat_sampling.
+  // ModelInfo::sampling and not from ModelInfo::chat_sampling. They also do at temperature 0.
   bool raw_prompt = false;
   // Requests reuse each other's cached tokens only if this text is the same in both.
   std::string cache_scope;
@@ -153,7 +157,7 @@ class Channel;
 }
 
 // The events of one request, in order. Dropping the stream cancels the request. A stream that is
-// not read holds up no other request.
+// not read holds up no other request, and its own waits once 32 MB of events are unread.
 class Stream {
  public:
   explicit Stream(std::shared_ptr<detail::Channel> channel);

@@ -15,11 +15,18 @@
 namespace nybble {
 namespace {
 
-Sampling read_sampling(const Config& settings) {
+// Greedy decoding sends small chat models into loops that never end. These are Ollama's defaults.
+constexpr Sampling kChatSampling{.temperature = 0.8F,
+                                 .top_k = 40,
+                                 .top_p = 0.9F,
+                                 .min_p = 0.0F,
+                                 .repetition_penalty = 1.1F,
+                                 .repetition_window = 64};
+
+Sampling read_sampling(const Config& settings, bool samples) {
   const auto number = [&](std::string_view key, Range<double> range, double fallback) {
     return static_cast<float>(settings.number(key, range).value_or(fallback));
   };
-  const bool samples = settings.flag("do_sample").value_or(false);
   // Files written for other engines say -1 for "keep all".
   const int top_k = settings.integer("top_k", {.low = -1}).value_or(samples ? 50 : 0);
   const float top_p = number("top_p", {0, 1}, 1);
@@ -28,7 +35,25 @@ Sampling read_sampling(const Config& settings) {
           .top_k = top_p == 0 ? 1 : std::max(top_k, 0),
           .top_p = top_p == 0 ? 1 : top_p,
           .min_p = number("min_p", {0, 1}, 0),
-          .repetition_penalty = number("repetition_penalty", {1e-6, 1e6}, 1)};
+          .repetition_penalty = number("repetition_penalty", {1e-6, 1e6}, 1),
+          .repetition_window = settings.integer("repetition_window", {.low = 0}).value_or(0)};
+}
+
+Sampling read_chat_sampling(const Config& settings) {
+  if (const std::optional<bool> samples = settings.flag("do_sample")) {
+    return read_sampling(settings, *samples);
+  }
+  // Files written for other engines name a temperature or a cutoff, and mean it without do_sample.
+  const Sampling stated = read_sampling(settings, true);
+  for (const std::string_view key : {"temperature", "top_k", "top_p", "min_p"}) {
+    if (settings.has(key)) return stated;
+  }
+  Sampling sampling = kChatSampling;
+  if (settings.has("repetition_penalty")) {
+    sampling.repetition_penalty = stated.repetition_penalty;
+    sampling.repetition_window = stated.repetition_window;
+  }
+  return sampling;
 }
 
 // Those that would change which tokens transformers or llama.cpp picks.
@@ -72,7 +97,9 @@ Config read_settings(const std::filesystem::path& folder, const Config& config) 
 GenerationSettings read_generation_settings(const std::filesystem::path& folder,
                                             const Config& config, const LoadOptions& options) {
   const Config settings = read_settings(folder, config);
-  GenerationSettings result{.sampling = read_sampling(settings)};
+  GenerationSettings result{
+      .sampling = read_sampling(settings, settings.flag("do_sample").value_or(false)),
+      .chat_sampling = read_chat_sampling(settings)};
   for (const Config& source : {config, config.section("text_config"), settings}) {
     for (const int token : source.integers("eos_token_id")) result.stop_tokens.push_back(token);
   }

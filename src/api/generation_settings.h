@@ -9,7 +9,8 @@
 namespace nybble {
 
 struct GenerationSettings {
-  Sampling sampling;  // all set but the seed
+  Sampling sampling;       // all set but the seed
+  Sampling chat_sampling;  // likewise; for a model that has a chat template
   std::vector<TokenId> stop_tokens;
 };
 

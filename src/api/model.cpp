@@ -8,6 +8,7 @@
 
 #include "api/auto_placement.h"
 #include "api/callbacks.h"
+#include "api/generation_settings.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
 #include "api/recipe.h"
@@ -46,10 +47,22 @@ void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
   }
 }
 
+void finish_info(LoadPlan& plan, const OptionalTokenizer& tokenizer, const LoadOptions& options) {
+  plan.finish(tokenizer, options);
+  const bool chats = tokenizer.state && (tokenizer.state->chat_template ||
+                                         (plan.vision && plan.vision->tower->has_llava_format));
+  const LoadOptions warned{.on_warning = [](std::string_view) {}};
+  plan.info.chat_sampling =
+      chats ? read_generation_settings(plan.info.folder, plan.checkpoint.config(), warned)
+                  .chat_sampling
+            : plan.info.sampling;
+}
+
 EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
   EngineSpec spec = engine_spec(state.graph);
   if (plan.draft) spec.costs = speculation::Costs::of(state.graph, &plan.draft->graph);
   spec.sampling = state.info.sampling;
+  spec.chat_sampling = state.info.chat_sampling;
   spec.stop_tokens = state.info.stop_tokens;
   if (const auto tokenizer = state.tokenizer.state) {
     // Heads are often padded to a round size, with rows that no token has.
@@ -98,7 +111,7 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
   if (options.calibrate) calibrate(plan, tokenizer.get(), options);
   pack_weights(plan, tokenizer, options);
   auto executor = plan.backend->compile_staged(plan.network.decoder, plan.compile);
-  plan.finish(tokenizer.get(), options);
+  finish_info(plan, tokenizer.get(), options);
   placement::StagedExecutor& staged = *executor;
 
   auto state = std::make_shared<State>(State{.info = plan.info,
@@ -120,7 +133,7 @@ ModelInfo Model::inspect(const std::string& model, const LoadOptions& options) {
   for (const std::string& note : {plan.memory_refusal, plan.memory_warning}) {
     if (!note.empty()) warn(options, note);
   }
-  plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
+  finish_info(plan, OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
   return std::move(plan.info);
 }
 

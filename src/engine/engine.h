@@ -33,7 +33,8 @@ struct EngineSpec {
   int emitted_tokens = 0;   // only tokens below this are ever sampled
   std::vector<Rotary> rotaries;
   std::optional<BlankFilling> blank_filling;
-  Sampling sampling;  // defaults; an unset one is greedy, with no adjustment
+  Sampling sampling;                      // defaults; an unset one is greedy, with no adjustment
+  std::optional<Sampling> chat_sampling;  // in their place for a chat; see default_sampling()
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;

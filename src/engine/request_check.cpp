@@ -10,6 +10,7 @@ namespace nybble {
 namespace {
 
 constexpr int kMostTopLogprobs = 100;
+constexpr auto kNotNegative = [](auto x) { return x >= 0; };
 
 template <typename T, typename Test>
 void check(const std::optional<T>& value, std::string_view name, std::string_view wanted,
@@ -56,6 +57,20 @@ void check_bias(std::span<const TokenScore> biases, int tokens) {
 
 }  // namespace
 
+void check_sampling(const Sampling& sampling) {
+  const auto fraction = [](float x) { return x >= 0 && x <= 1; };
+  check(sampling.temperature, "temperature", "0 or more", kNotNegative);
+  check(sampling.top_k, "top_k", "0 or more", kNotNegative);
+  check(sampling.top_p, "top_p", "from 0 to 1", fraction);
+  check(sampling.min_p, "min_p", "from 0 to 1", fraction);
+  check(sampling.repetition_penalty, "repetition_penalty", "above 0",
+        [](float x) { return x > 0; });
+  check(sampling.repetition_window, "repetition_window", "0 or more", kNotNegative);
+  const auto within_two = [](float x) { return std::abs(x) <= 2; };
+  check(sampling.presence_penalty, "presence_penalty", "from -2 to 2", within_two);
+  check(sampling.frequency_penalty, "frequency_penalty", "from -2 to 2", within_two);
+}
+
 void check_request(const Request& request, const EngineSpec& spec, int context) {
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
   if (std::ssize(request.prompt) > context) {
@@ -67,25 +82,14 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
   check_tokens(request.stop_tokens, "stop_tokens", spec.logits_width);
   check_splices(request, spec.embedding_width);
 
-  const auto not_negative = [](auto x) { return x >= 0; };
-  const auto fraction = [](float x) { return x >= 0 && x <= 1; };
-  const Sampling& sampling = request.sampling;
-  check(request.max_tokens, "max_tokens", "0 or more", not_negative);
-  check(request.logits_from, "logits_from", "0 or more", not_negative);
+  check(request.max_tokens, "max_tokens", "0 or more", kNotNegative);
+  check(request.logits_from, "logits_from", "0 or more", kNotNegative);
   check(std::optional(request.compress_cache), "compress_cache",
         fmt::format("above the last {} tokens, which always stay, or 0 to keep all", kObservedRows),
         [](int x) { return x == 0 || x > kObservedRows; });
-  check(request.lookahead, "lookahead", "0 or more", not_negative);
+  check(request.lookahead, "lookahead", "0 or more", kNotNegative);
   check(request.lookup_ngram, "lookup_ngram", "1 or more", [](int x) { return x > 0; });
-  check(sampling.temperature, "temperature", "0 or more", not_negative);
-  check(sampling.top_k, "top_k", "0 or more", not_negative);
-  check(sampling.top_p, "top_p", "from 0 to 1", fraction);
-  check(sampling.min_p, "min_p", "from 0 to 1", fraction);
-  check(sampling.repetition_penalty, "repetition_penalty", "above 0",
-        [](float x) { return x > 0; });
-  const auto within_two = [](float x) { return std::abs(x) <= 2; };
-  check(sampling.presence_penalty, "presence_penalty", "from -2 to 2", within_two);
-  check(sampling.frequency_penalty, "frequency_penalty", "from -2 to 2", within_two);
+  check_sampling(request.sampling);
   check_bias(request.logit_bias, spec.logits_width);
   check(std::optional(request.top_logprobs), "top_logprobs",
         fmt::format("from 0 to {}", kMostTopLogprobs),
@@ -146,15 +150,23 @@ text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec) {
   return plan;
 }
 
+Sampling default_sampling(const Request& request, const EngineSpec& spec) {
+  const Sampling& asked = request.sampling;
+  const bool greedy = asked.temperature == 0 || asked.top_k == 1 || asked.top_p == 0;
+  return request.raw_prompt || greedy ? spec.sampling : spec.chat_sampling.value_or(spec.sampling);
+}
+
 SamplingRule resolve_sampling(const Sampling& asked, const Sampling& defaults) {
   float temperature = defaults.temperature.value_or(0);
   if (temperature == 0 && (asked.top_k || asked.top_p || asked.min_p)) temperature = 1;
+  const int window = asked.repetition_penalty ? 0 : defaults.repetition_window.value_or(0);
   return {.temperature = asked.temperature.value_or(temperature),
           .top_k = asked.top_k.value_or(defaults.top_k.value_or(0)),
           .top_p = asked.top_p.value_or(defaults.top_p.value_or(1)),
           .min_p = asked.min_p.value_or(defaults.min_p.value_or(0)),
           .repetition_penalty =
-              asked.repetition_penalty.value_or(defaults.repetition_penalty.value_or(1))};
+              asked.repetition_penalty.value_or(defaults.repetition_penalty.value_or(1)),
+          .repetition_window = asked.repetition_window.value_or(window)};
 }
 
 }  // namespace nybble

@@ -61,7 +61,7 @@ Sampler::Sampler(int vocabulary) : weights_(round_up(vocabulary, kBlock)), penal
 
 TokenId Sampler::pick(std::span<float> logits, const SamplingRule& rule,
                       std::span<const TokenId> history, std::mt19937_64& random) {
-  if (rule.repetition_penalty != 1) penalize(logits, history, rule.repetition_penalty);
+  penalize(logits, history, rule);
   const float top = find_block_maxima(logits);
   if (rule.temperature == 0 || rule.top_k == 1) {
     const auto block = std::ranges::find(block_maxima_, top) - block_maxima_.begin();
@@ -100,7 +100,13 @@ std::vector<TokenScore> Sampler::likeliest(std::span<const float> logits, int co
   return best;
 }
 
-void Sampler::penalize(std::span<float> logits, std::span<const TokenId> history, float penalty) {
+void Sampler::penalize(std::span<float> logits, std::span<const TokenId> history,
+                       const SamplingRule& rule) {
+  const float penalty = rule.repetition_penalty;
+  if (penalty == 1) return;
+  if (rule.repetition_window > 0 && rule.repetition_window < std::ssize(history)) {
+    history = history.last(rule.repetition_window);
+  }
   constexpr float kLargest = std::numeric_limits<float>::max();
   for (const TokenId token : history) {
     if (token >= std::ssize(logits) || penalized_[token] != 0) continue;

@@ -16,6 +16,7 @@ struct SamplingRule {
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;
+  int repetition_window = 0;  // the latest tokens that the penalty looks at; 0 means all
 };
 
 // Picks tokens as Hugging Face defines it: penalty, temperature, top-k, top-p, min-p. It takes
@@ -35,7 +36,8 @@ class Sampler {
   std::vector<TokenScore> likeliest(std::span<const float> logits, int count);
 
   // The repetition penalty alone.
-  void penalize(std::span<float> logits, std::span<const TokenId> history, float penalty);
+  void penalize(std::span<float> logits, std::span<const TokenId> history,
+                const SamplingRule& rule);
 
  private:
   float find_block_maxima(std::span<const float> logits);

@@ -12,7 +12,7 @@ TokenPicker::TokenPicker(const Request& request, const EngineSpec& spec,
     : emitted_tokens_(spec.emitted_tokens),
       logprobs_(request.logprobs),
       top_logprobs_(request.top_logprobs),
-      rule_(resolve_sampling(request.sampling, spec.sampling)),
+      rule_(resolve_sampling(request.sampling, default_sampling(request, spec))),
       presence_penalty_(request.sampling.presence_penalty.value_or(0)),
       frequency_penalty_(request.sampling.frequency_penalty.value_or(0)),
       bias_(request.logit_bias),
@@ -49,7 +49,7 @@ Event TokenPicker::pick(std::span<float> logits, std::span<const TokenId> histor
 void TokenPicker::adjust(std::span<float> logits, std::span<const TokenId> history,
                          Sampler& sampler) const {
   for (const auto& [token, bias] : bias_) logits[token] += bias;
-  if (rule_.repetition_penalty != 1) sampler.penalize(logits, history, rule_.repetition_penalty);
+  sampler.penalize(logits, history, rule_);
   for (const auto& [token, penalty] : penalties_) logits[token] -= penalty;
 }
 

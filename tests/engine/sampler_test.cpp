@@ -73,6 +73,13 @@ TEST(Sampler, PenalizesEachSeenTokenOnce) {
   EXPECT_EQ(logits, (std::vector<float>{2, -2, 3}));
 }
 
+TEST(Sampler, PenalizesOnlyTheLatestTokensOfAWindow) {
+  std::vector<float> logits = {4, -1, 3};
+  const std::vector<TokenId> history = {0, 1, 2};
+  Sampler(3).penalize(logits, history, {.repetition_penalty = 2, .repetition_window = 2});
+  EXPECT_EQ(logits, (std::vector<float>{4, -2, 1.5F}));
+}
+
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {
   std::vector<float> logits(70, std::nanf(""));
   std::mt19937_64 random(0);

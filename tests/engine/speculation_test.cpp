@@ -75,7 +75,8 @@ class Speculation : public ::testing::Test {
                     .max_tokens = random.between(1, 120),
                     .sampling = {.temperature = random.coin() ? 0.0F : 0.8F,
                                  .repetition_penalty = random.coin() ? 1.0F : 1.3F,
-                                 .seed = random.between(0, 1000)},
+                                 .seed = random.between(0, 1000),
+                                 .repetition_window = random.between(0, 3)},
                     .logprobs = true,
                     .lookahead = random.between(1, 12)};
     request.prompt.resize(std::min<std::size_t>(request.prompt.size(), random.between(60, 240)));

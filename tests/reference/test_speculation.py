@@ -39,6 +39,7 @@ def test_a_copy_sees_the_image(nybble, tmp_path):
     Image.linear_gradient("L").save(tmp_path / "grey.png")
     flags = (nybble, "HuggingFaceTB/SmolVLM-256M-Instruct", "Describe this image in detail.")
     flags += ("--image", tmp_path / "grey.png", "--image-tokens", 64, "--low-bit", "bf16")
+    flags += ("--temperature", 0)
     assert_same_with_fewer_steps(answer(*flags, "--speculative"), answer(*flags, "--lookahead", 0))
 
 

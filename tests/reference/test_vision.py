@@ -220,6 +220,7 @@ def test_run_and_chat_take_images(nybble, tiny, tmp_path):
         image.save(file)
     expected = load(folder).chat("What?", images=IMAGES, max_tokens=3, **GREEDY)
     common = [folder, "--low-bit", "f32", "--threads", 1, "-n", 3, "--ignore-eos", "--json"]
+    common += ["--temperature", 0]
     result = nybble("run", *common, "-p", "What?", "--image", files[0], "--image", files[1])
     output = json.loads(result.stdout)
     assert output["token_ids"] == expected.token_ids
@@ -248,7 +249,7 @@ def test_smolvlm_describes_a_picture_in_4_bits(nybble, tmp_path):
     drawing.save(tmp_path / "drawing.jpg")
     reply = nybble.json(
         *("run", SMOLVLM, "--low-bit", "sym_int4", "--image-tokens", 64, "--json", "-n", 24),
-        *("--image", tmp_path / "drawing.jpg", "-p", "Describe this image."),
+        *("--image", tmp_path / "drawing.jpg", "-p", "Describe this image.", "--temperature", 0),
     )
     assert "red" in reply["text"].lower()
     assert "circle" in reply["text"].lower()
