@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -164,3 +165,19 @@ def test_a_damaged_folder_is_named(nybble, folder, tmp_path, name, content, mess
     if content:
         file.write_text(content)
     assert message in nybble("bench", "--baseline", file.parent, *LENGTHS, status=1, env=ENV).stderr
+
+
+def test_every_loading_option_but_the_devices_is_refused(nybble):
+    def options(command):
+        """Each with the name of its value, which is empty for a flag."""
+        return dict(re.findall(r"^  (--[\w-]+)(?: ([A-Z]+))?", nybble(command, "-h").stdout, re.M))
+
+    of_bench = options("bench")
+    loading = options("info").keys() & of_bench.keys()
+    loading -= {"--json", "--device", "--prefill-device", "--decode-device"}
+    assert loading > {"--lora", "--imatrix", "--group-size", "--keep-float"}
+    for option in sorted(loading):
+        value = {"": [], "SIZE": ["1G"]}.get(of_bench[option], [32])
+        message = nybble("bench", "./absent", "--baseline", option, *value, status=2).stderr
+        assert "--baseline" in message
+        assert option in message
