@@ -139,7 +139,7 @@ void append_repr(Text& out, const Value& value) {
       out.append(std::to_string(value.as_integer()));
       break;
     case Type::wide_integer:
-      out.append(std::to_string(value.bits()));
+      out.append(value.wide_digits());
       break;
     case Type::real:
       out.append(real_text(value.as_real()));

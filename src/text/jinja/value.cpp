@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <limits>
 #include <set>
 
@@ -57,8 +58,17 @@ Value Value::integer(std::int64_t value) {
 
 Value Value::count(std::uint64_t value) {
   const bool fits = std::cmp_less_equal(value, std::numeric_limits<std::int64_t>::max());
-  return {fits ? Type::integer : Type::wide_integer, value};
+  return fits ? Value(Type::integer, value) : wide_integer(std::to_string(value));
 }
+
+Value Value::wide_integer(std::string_view digits) {
+  double nearest = std::numeric_limits<double>::max();  // it stays so if there are too many
+  if (digits.starts_with('-')) nearest = -nearest;
+  std::from_chars(digits.data(), digits.data() + digits.size(), nearest);
+  return {Type::wide_integer, std::bit_cast<std::uint64_t>(nearest), box(Text(digits), 0)};
+}
+
+std::string_view Value::wide_digits() const { return unbox<Text>(object_).content.view(); }
 
 Value Value::real(double value) { return {Type::real, std::bit_cast<std::uint64_t>(value)}; }
 
@@ -122,8 +132,7 @@ std::int64_t Value::as_integer() const {
 }
 
 double Value::as_real() const {
-  if (is(Type::real)) return std::bit_cast<double>(bits_);
-  if (is(Type::wide_integer)) return static_cast<double>(bits_);
+  if (is(Type::real) || is(Type::wide_integer)) return std::bit_cast<double>(bits_);
   if (!is_integer()) reject_as("a number");
   return static_cast<double>(as_integer());
 }

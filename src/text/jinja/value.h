@@ -25,7 +25,7 @@ enum class Type : std::uint8_t {
   none,
   boolean,
   integer,
-  wide_integer,  // 2^63 to 2^64 - 1, from JSON: prints exactly, computes as a float
+  wide_integer,  // from JSON, beyond 64 signed bits: prints exactly, compares as a float
   real,
   string,
   markup,  // a string from `safe` or `escape`, which escapes what is added to it
@@ -56,6 +56,7 @@ class Value {
   static Value boolean(bool value);
   static Value integer(std::int64_t value);
   static Value count(std::uint64_t value);
+  static Value wide_integer(std::string_view digits);
   static Value real(double value);
   static Value string(Text text, Type type = Type::string);
   static Value string(std::string_view text) { return string(Text(text)); }
@@ -87,6 +88,7 @@ class Value {
   Value call(const Arguments& arguments) const;
 
   std::uint64_t bits() const { return bits_; }
+  std::string_view wide_digits() const;
   Entries& namespace_entries() const;
   const Loop& as_loop() const;
 
