@@ -1,15 +1,19 @@
 #include "api/gguf_text.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/gguf_names.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
+#include "text/built_in_templates.h"
 #include "text/gguf_vocabulary.h"
 
 namespace nybble {
@@ -25,6 +29,18 @@ To converted(const Values& values) {
   result.reserve(values.size());
   for (const auto& value : values) result.push_back(static_cast<typename To::value_type>(value));
   return result;
+}
+
+// As in "Meta-Llama-3-8B-Instruct" or "Gemma 3 4b It".
+bool is_named_as_chat_model(const Config& metadata) {
+  std::string words = " ";
+  for (const char* name : {"general.finetune", "general.name"}) {
+    words += lowercased(metadata.text(name).value_or("")) + ' ';
+  }
+  std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, ' ');
+  return std::ranges::any_of(std::array{" instruct ", " chat ", " it "}, [&](const char* word) {
+    return words.find(word) != std::string::npos;
+  });
 }
 
 }  // namespace
@@ -87,6 +103,13 @@ text::EmbeddedTemplates read_gguf_templates(const gguf::File& file) {
     if (token && std::cmp_less(*token, tokens.size())) templates.tokens[name] = tokens[*token];
   }
   return templates;
+}
+
+std::string gguf_family_template(const gguf::File& file, const text::Tokenizer& vocabulary) {
+  // Not eot_token_id, which converters find by its spelling, in base models too.
+  std::vector<int> end_tokens = file.metadata.integers(key("eos_token_ids"));
+  if (const std::optional<int> end = gguf::special_token(file, "eos")) end_tokens.push_back(*end);
+  return text::template_for_markers(vocabulary, end_tokens, is_named_as_chat_model(file.metadata));
 }
 
 Files gguf_companions(const fs::path& path) {

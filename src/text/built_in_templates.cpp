@@ -1,5 +1,7 @@
 #include "text/built_in_templates.h"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -27,10 +29,12 @@ constexpr std::string_view kChecks = R"jinja(
   {%- endif -%}
 {%- endmacro -%})jinja";
 
-constexpr std::string_view kQwen = R"jinja(
+constexpr std::string_view kQwenSystem = R"jinja(
 {%- if messages[0].role != 'system' -%}
   {{- '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' -}}
-{%- endif -%}
+{%- endif -%})jinja";
+
+constexpr std::string_view kChatMl = R"jinja(
 {%- for message in messages -%}
   {{- '<|im_start|>' ~ message.role ~ '\n' ~ text(message) ~ '<|im_end|>\n' -}}
 {%- endfor -%}
@@ -106,6 +110,59 @@ constexpr std::string_view kMiniCpm = R"jinja(
   {{- '<\u7528\u6237>' ~ content ~ '<AI>' if message.role == 'user' else content -}}
 {%- endfor -%})jinja";
 
+constexpr std::string_view kLlama3 = R"jinja(
+{{- bos_token -}}
+{%- for message in messages -%}
+  {{- '<|start_header_id|>' ~ message.role ~ '<|end_header_id|>\n\n' -}}
+  {{- text(message) | trim ~ '<|eot_id|>' -}}
+{%- endfor -%}
+{{- '<|start_header_id|>assistant<|end_header_id|>\n\n' if add_generation_prompt -}})jinja";
+
+// Gemma has no system role: such a message opens the user's turn.
+constexpr std::string_view kGemma = R"jinja(
+{{- bos_token -}}
+{%- for message in messages -%}
+  {%- if loop.first or loop.previtem.role != 'system' or message.role == 'assistant' -%}
+    {{- '<start_of_turn>' ~ ('model' if message.role == 'assistant' else 'user') ~ '\n' -}}
+  {%- endif -%}
+  {%- if message.role == 'system' and not loop.last and loop.nextitem.role != 'assistant' -%}
+    {{- text(message) ~ '\n\n' -}}
+  {%- else -%}
+    {{- text(message) | trim ~ '<end_of_turn>\n' -}}
+  {%- endif -%}
+{%- endfor -%}
+{{- '<start_of_turn>model\n' if add_generation_prompt -}})jinja";
+
+constexpr std::string_view kPhi3 = R"jinja(
+{%- for message in messages -%}
+  {{- '<|' ~ message.role ~ '|>' ~ gap ~ text(message) ~ '<|end|>' ~ gap -}}
+{%- endfor -%}
+{{- '<|assistant|>' ~ gap if add_generation_prompt -}})jinja";
+
+constexpr std::string_view kPhi4 = R"jinja(
+{%- for message in messages -%}
+  {{- '<|im_start|>' ~ message.role ~ '<|im_sep|>' ~ text(message) ~ '<|im_end|>' -}}
+{%- endfor -%}
+{{- '<|im_start|>assistant<|im_sep|>' if add_generation_prompt -}})jinja";
+
+// A chat format that is known by its tokens.
+struct MarkedFormat {
+  std::string_view turn_end;
+  std::string_view telltale;  // another of its tokens
+  std::string_view settings;
+  std::string_view body;
+};
+
+// Of those with one `turn_end`, the first whose tokens are there counts.
+constexpr auto kMarkedFormats = std::to_array<MarkedFormat>({
+    {"<|im_end|>", "<|im_sep|>", "", kPhi4},
+    {"<|im_end|>", "<|im_start|>", "", kChatMl},
+    {"<|eot_id|>", "<|start_header_id|>", "", kLlama3},
+    {"<end_of_turn>", "<start_of_turn>", "", kGemma},
+    {"<|end|>", "<|tool|>", "{% set gap = '' %}", kPhi3},  // Phi-4-mini
+    {"<|end|>", "<|assistant|>", R"({% set gap = '\n' %})", kPhi3},
+});
+
 std::string assemble(std::string_view settings, std::string_view body,
                      std::string_view more_roles = "") {
   return fmt::format("{{%- set roles = ['system', 'user', 'assistant', {}] -%}}{}{}{}", more_roles,
@@ -118,7 +175,7 @@ std::string built_in_template(Family family) {
   constexpr std::string_view kToolRoles = "'observation', 'tool'";
   switch (family) {
     case Family::qwen1:
-      return assemble("", kQwen);
+      return assemble(kQwenSystem, kChatMl);
     case Family::chatglm1:
       return assemble(R"({% set first_round, gap, before, after = 0, '\n', '', '[gMASK]<sop>' %})",
                       kRounds);
@@ -136,6 +193,20 @@ std::string built_in_template(Family family) {
     default:
       return {};
   }
+}
+
+std::string template_for_markers(const Tokenizer& vocabulary, std::span<const int> end_tokens,
+                                 bool is_chat_model) {
+  const MarkedFormat* only = nullptr;
+  for (const MarkedFormat& format : kMarkedFormats) {
+    const std::optional<std::int32_t> turn_end = vocabulary.find(format.turn_end);
+    if (!turn_end || !vocabulary.find(format.telltale)) continue;
+    if (std::ranges::count(end_tokens, *turn_end) > 0)
+      return assemble(format.settings, format.body);
+    if (only == nullptr) only = &format;
+    if (only->turn_end != format.turn_end) is_chat_model = false;  // it might be either
+  }
+  return is_chat_model && only != nullptr ? assemble(only->settings, only->body) : "";
 }
 
 std::string baichuan_template(const std::string& user_marker, const std::string& assistant_marker) {
