@@ -56,12 +56,15 @@ class Tokenizer {
   bool has_chat_template() const;
 
   // Renders the conversation with the generation prompt. A special token that a message quotes
-  // stays plain text. Each image leaves one kImageToken among the ids.
+  // stays plain text. Each image leaves one kImageToken among the ids. Messages that the template
+  // would refuse or drop are merged or folded into others.
   ChatPrompt chat(std::span<const Message> messages) const;
 
-  // The same for {"messages": [...], "tools": [...]}. "add_generation_prompt" may be false, and
-  // any other key becomes a variable of the template. A part of type "image" or "image_url" only
-  // marks a place: the caller gives the request its images.
+  // The same for {"messages": [...], "tools": [...]}, but it merges and folds only with
+  // "adapt_messages": true. What the template would drop is refused, unless that key is false.
+  // "add_generation_prompt" may be false, "continue_final_message" leaves the last message open,
+  // and any other key becomes a variable of the template. A part of type "image" or "image_url"
+  // only marks a place: the caller gives the request its images.
   ChatPrompt chat_json(std::string_view conversation) const;
 
   struct State;

@@ -6,6 +6,7 @@
 
 #include "api/model_state.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "text/conversation.h"
 
 namespace nybble {
@@ -94,7 +95,7 @@ class ChatCutter {
 
   // JSON's punctuation costs about as much as a template's markers.
   int estimate(const nlohmann::ordered_json& part, int begin, int end) const try {
-    const auto tokens = tokenizer_.vocabulary.encode(part.dump(), /*add_special=*/false).size();
+    const auto tokens = tokenizer_.vocabulary.encode(dump_json(part), /*add_special=*/false).size();
     return static_cast<int>(tokens) + image_tokens(begin, end);
   } catch (const ContextOverflow&) {
     return model_.info().context;

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "text/tools/tool_prompt.h"
+#include "text/chat_prompt.h"
+#include "text/conversation.h"
 
 namespace nybble {
 namespace {
@@ -84,7 +85,7 @@ std::string join_parts(const Json& parts, const std::string& mark) {
     if (&part != &parts.front()) text += '\n';
     if (is_image_part(part)) {
       text += mark;
-    } else if (has_text(part, "type", "text") && part.value("text", Json()).is_string()) {
+    } else if (text::is_text_part(part)) {
       text += part["text"].get_ref<const std::string&>();
     } else {
       fail(ErrorKind::invalid_argument, "a message has a part that is neither text nor an image");
@@ -183,10 +184,10 @@ ChatPrompt render_chat(const text::ChatTemplate& chat_template, const TemplateHa
     for (Json* content : contents) {
       if (content->is_array()) *content = join_parts(*content, mark);
     }
-    prompt = split_at_marks(text::render_with_tools(chat_template, std::move(conversation)), mark,
+    prompt = split_at_marks(text::render_prompt(chat_template, std::move(conversation)), mark,
                             vocabulary);
   } else {
-    text::MarkedText rendered = text::render_with_tools(chat_template, std::move(conversation));
+    text::MarkedText rendered = text::render_prompt(chat_template, std::move(conversation));
     prompt.ids = vocabulary.encode(rendered);
     prompt.text = std::move(rendered.text);
   }

@@ -31,17 +31,22 @@ Tokenizer::State read_state(const std::filesystem::path& folder,
   const std::filesystem::path saved = folder / "chat_template.jinja";
   std::error_code error;
   const bool replaced = template_file.empty() && std::filesystem::exists(saved, error);
+  const text::Tokenizer vocabulary = read_gguf_tokenizer(file);
+  text::EmbeddedTemplates templates = read_gguf_templates(file);
+  if (std::string& own = templates.sources["default"];
+      own.empty() && vocabulary.built_in_template().empty()) {
+    own = gguf_family_template(file, vocabulary);
+  }
   return {.folder = folder,
-          .vocabulary = read_gguf_tokenizer(file),
-          .chat_template = text::ChatTemplate::from(read_gguf_templates(file),
-                                                    replaced ? saved : template_file)};
+          .vocabulary = vocabulary,
+          .chat_template = text::ChatTemplate::from(templates, replaced ? saved : template_file)};
 }
 
 }  // namespace
 
 ordered_json parse_conversation(std::string_view text) {
   try {
-    return parse_ordered_json(text, "the conversation");
+    return parse_exact_json(text, "the conversation");
   } catch (const Error& error) {
     throw Error(ErrorKind::invalid_argument, error.what());
   }
@@ -118,7 +123,7 @@ bool Tokenizer::has_chat_template() const { return state_->chat_template.has_val
 
 ChatPrompt Tokenizer::chat(std::span<const Message> messages) const {
   std::vector<Image> images;
-  ordered_json conversation;
+  ordered_json conversation = {{"adapt_messages", true}};
   ordered_json& list = conversation["messages"] = ordered_json::array();
   for (const Message& message : messages) {
     for (const std::string* field : {&message.role, &message.content}) {

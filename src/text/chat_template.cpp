@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/paths.h"
 #include "base/text_file.h"
+#include "text/continuation.h"
 #include "text/conversation.h"
 #include "text/huggingface/settings.h"
 #include "text/jinja/template.h"
@@ -206,14 +207,18 @@ MarkedText ChatTemplate::render(const nlohmann::ordered_json& conversation) cons
     throw Error(error->kind(), error->what());
   }
   check_conversation(conversation);
-  return choose(state_->templates, conversation).render([&] {
-    jinja::Entries variables = conversation_variables(conversation);
-    for (const auto& [name, token] : state_->special_tokens) {
-      if (jinja::find_entry(variables, name) != nullptr) continue;
-      variables.emplace_back(jinja::Value::string(name), jinja::Value::string(token));
-    }
-    return variables;
-  });
+  const auto render_whole = [&](const nlohmann::ordered_json& whole) {
+    return choose(state_->templates, whole).render([&] {
+      jinja::Entries variables = conversation_variables(whole);
+      for (const auto& [name, token] : state_->special_tokens) {
+        if (jinja::find_entry(variables, name) != nullptr) continue;
+        variables.emplace_back(jinja::Value::string(name), jinja::Value::string(token));
+      }
+      return variables;
+    });
+  };
+  return continues_final_message(conversation) ? render_continued(conversation, render_whole)
+                                               : render_whole(conversation);
 }
 
 }  // namespace nybble::text

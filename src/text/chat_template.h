@@ -37,8 +37,8 @@ class ChatTemplate {
                                                    const Tokenizer& tokenizer);
 
   // `conversation` has "messages", and may have "tools", "add_generation_prompt" (true unless
-  // given) and "chat_template" (a template's name); any other key becomes a variable of the
-  // template. Safe from any number of threads.
+  // given), "continue_final_message" and "chat_template" (a template's name); any other key becomes
+  // a variable of the template. Safe from any number of threads.
   MarkedText render(const nlohmann::ordered_json& conversation) const;
 
  private:

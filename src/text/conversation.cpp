@@ -49,6 +49,7 @@ Value to_value(const Json& given, std::string_view where, int depth = 0) {
   }
   if (given.is_string()) return quoted(given.get_ref<const std::string&>(), where);
   if (given.is_boolean()) return Value::boolean(given.get<bool>());
+  if (const auto digits = long_integer_digits(given)) return Value::wide_integer(*digits);
   if (given.is_number_unsigned()) return Value::count(given.get<std::uint64_t>());
   if (given.is_number_integer()) return Value::integer(given.get<std::int64_t>());
   if (given.is_number()) return Value::real(given.get<double>());
@@ -105,7 +106,7 @@ void check_conversation(const Json& conversation) {
     }
     // Some templates take a tool's result as any JSON value.
     if (const Json* content = field(message, "content");
-        content != nullptr && (content->is_number() || content->is_boolean()) &&
+        content != nullptr && content->is_primitive() && !content->is_string() &&
         jinja::is_one_of(message.at("role").get_ref<const std::string&>(),
                          "system user assistant")) {
       reject_field(fmt::format("messages[{}].content", i), "a string or a list of parts", content);
@@ -114,15 +115,19 @@ void check_conversation(const Json& conversation) {
   }
   check_list_of_objects(field(conversation, "tools"), "tools");
   check_list_of_objects(field(conversation, "documents"), "documents");
-  if (const Json* flag = field(conversation, "add_generation_prompt");
-      flag != nullptr && !flag->is_boolean()) {
-    reject_field("add_generation_prompt", "true or false", flag);
+  for (const char* name : {"add_generation_prompt", "adapt_messages", "adapt_tools"}) {
+    if (const Json* flag = field(conversation, name); flag != nullptr && !flag->is_boolean()) {
+      reject_field(name, "true or false", flag);
+    }
   }
-  // An option of transformers' that no template reads: as a variable it would do nothing.
   if (const Json* flag = field(conversation, "continue_final_message");
-      flag != nullptr && *flag != false) {
-    fail(ErrorKind::unsupported, "continue_final_message is not supported");
+      flag != nullptr && !flag->is_boolean() && !flag->is_string()) {
+    reject_field("continue_final_message", "true, false or the name of a message's field", flag);
   }
+}
+
+bool is_text_part(const Json& part) {
+  return part.contains("text") && part["text"].is_string() && part.value("type", Json()) == "text";
 }
 
 bool has_tools(const Json& conversation) { return field(conversation, "tools") != nullptr; }

@@ -11,6 +11,9 @@ namespace nybble::text {
 // Checks a conversation's shape; errors name the field.
 void check_conversation(const nlohmann::ordered_json& conversation);
 
+// {"type": "text", "text": a string}, in a message's list of parts.
+bool is_text_part(const nlohmann::ordered_json& part);
+
 bool has_tools(const nlohmann::ordered_json& conversation);
 
 // What "chat_template" asks for.

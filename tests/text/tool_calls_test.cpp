@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "support/random_reply.h"
 #include "text/built_in_templates.h"
+#include "text/chat_prompt.h"
 #include "text/schema/validation.h"
-#include "text/tools/tool_prompt.h"
 
 namespace nybble::testing {
 namespace {
@@ -219,7 +219,7 @@ TEST_P(ToolCalls, GoBackIntoThePrompt) {
     {"role": "tool", "tool_call_id": "call_1", "content": [{"type": "text", "text": "sunny"}]}]})");
   conversation["tools"] = Json::parse(kTwoTools);
   conversation["adapt_tools"] = true;
-  const text::MarkedText prompt = text::render_with_tools(template_, conversation);
+  const text::MarkedText prompt = text::render_prompt(template_, conversation);
   for (const char* word : {"get_time", "earlier", "sunny"})
     EXPECT_THAT(prompt.text, ::testing::HasSubstr(word));
   if (const std::size_t at = prompt.text.find("<|tool_call|>"); at != std::string::npos) {
@@ -236,10 +236,10 @@ TEST(ATemplateWithoutTools, DropsThemAndRefusesOnlyARequestForCalls) {
       template_of("{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}");
   Json conversation = Json::parse(R"({"messages": [{"role": "user", "content": "Hi"},
     {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "get"}}]},
-    {"role": "tool", "content": "dry"}], "adapt_tools": true})");
-  EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
+    {"role": "tool", "content": "dry"}], "adapt_tools": true, "adapt_messages": false})");
+  EXPECT_EQ(text::render_prompt(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
   conversation["tools"] = Json::parse(kTwoTools);
-  EXPECT_EQ(text::render_with_tools(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
+  EXPECT_EQ(text::render_prompt(plain, conversation).text, "(user)Hi(assistant)(tool)dry");
 
   const text::ReplyPlanner planner(straddling_tokenizer(), plain, 1);
   EXPECT_THAT([&] { planner.plan({.tools = kTwoTools}, {}); },

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 
 namespace nybble::text {
 namespace {
@@ -167,7 +168,7 @@ void ToolHabits::put_tools(ordered_json& conversation) const {
     for (ordered_json& tool : tools) {
       if (tool.contains("function")) tool = ordered_json(tool["function"]);
     }
-    tools = tools.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
+    tools = dump_json(tools);
   }
   messages.front()["tools"] = std::move(tools);
 }

@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "text/conversation.h"
-#include "text/tools/tool_habits.h"
 
 namespace nybble::text {
 namespace {
@@ -27,8 +26,7 @@ bool is_tool_result(const ordered_json& message) { return message["role"] == "to
 
 // With a space after each colon and comma, as templates and models write it.
 std::string spaced_json(const ordered_json& value) {
-  if (!value.is_structured())
-    return value.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
+  if (!value.is_structured()) return dump_json(value);
   std::string text;
   for (const auto& item : value.items()) {
     if (!text.empty()) text += ", ";
@@ -38,7 +36,8 @@ std::string spaced_json(const ordered_json& value) {
   return value.is_object() ? "{" + text + "}" : "[" + text + "]";
 }
 
-// Gives the call a "function", whose arguments are an object if they can be.
+// Gives the call a "function", whose arguments are an object, as many templates need. Any others,
+// such as JSON that was cut off, become that object's one member.
 void normalize_call(ordered_json& call) {
   if (!call.contains("function")) call["function"] = ordered_json(call);
   call.emplace("type", "function");
@@ -50,10 +49,11 @@ void normalize_call(ordered_json& call) {
   if (arguments.is_null() || arguments == "") arguments = ordered_json::object();
   if (arguments.is_string()) {
     try {
-      arguments = parse_ordered_json(arguments.get_ref<const std::string&>(), "arguments");
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another model's slip stays as it was
+      arguments = parse_exact_json(arguments.get_ref<const std::string&>(), "arguments");
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it stays the text that it was
     }
   }
+  if (!arguments.is_object()) arguments = {{"arguments", std::move(arguments)}};
   function = {{"name", function["name"]}, {"arguments", std::move(arguments)}};
 }
 
@@ -64,9 +64,7 @@ void normalize_content(ordered_json& message) {
   if (!is_tool_result(message) || !content.is_array() || content.empty()) return;
   std::string text;
   for (const ordered_json& part : content) {
-    if (!part.contains("text") || !part["text"].is_string() ||
-        part.value("type", ordered_json()) != "text")
-      return;
+    if (!is_text_part(part)) return;
     text += (text.empty() ? "" : "\n") + part["text"].get<std::string>();
   }
   content = text;
@@ -181,8 +179,7 @@ class HistoryWriter {
     } else {
       for (ordered_json& call : calls) {
         ordered_json& arguments = call["function"]["arguments"];
-        if (habits_.calls == Calls::strings && !arguments.is_string())
-          arguments = spaced_json(arguments);
+        if (habits_.calls == Calls::strings) arguments = spaced_json(arguments);
       }
       message["tool_calls"] = std::move(calls);
     }
@@ -230,23 +227,28 @@ class HistoryWriter {
 
 }  // namespace
 
-MarkedText render_with_tools(const ChatTemplate& chat_template, ordered_json conversation) {
-  check_conversation(conversation);
-  const bool offers = has_items(conversation, "tools");
+ToolPrompt::ToolPrompt(const ChatTemplate& chat_template, const ordered_json& conversation)
+    : template_(chat_template) {
+  ordered_json adapts = conversation.value("adapt_tools", ordered_json());
+  if (adapts.is_null()) adapts = conversation.value("adapt_messages", ordered_json());
+  if (adapts != true || template_name(conversation)) return;
   const auto lists_calls = [](const ordered_json& message) {
     return message.contains("tool_calls");
   };
   const ordered_json& messages = conversation["messages"];
-  if (conversation.value("adapt_tools", ordered_json()) != true || template_name(conversation) ||
-      !(offers || std::any_of(messages.begin(), messages.end(), lists_calls))) {
-    return chat_template.render(conversation);
+  if (has_items(conversation, "tools") ||
+      std::any_of(messages.begin(), messages.end(), lists_calls)) {
+    habits_ = ToolHabits::of(chat_template);
+    if (!habits_->format && habits_->calls == ToolHabits::Calls::content) habits_.reset();
   }
-  const ToolHabits habits = ToolHabits::of(chat_template);
-  if (!habits.format) return chat_template.render(conversation);
-  HistoryWriter writer(habits);
+}
+
+MarkedText ToolPrompt::render(ordered_json conversation) const {
+  if (!habits_) return template_.render(conversation);
+  HistoryWriter writer(*habits_);
   conversation["messages"] = writer.rewrite(std::move(conversation["messages"]));
-  if (offers) habits.put_tools(conversation);
-  MarkedText prompt = chat_template.render(conversation);
+  if (has_items(conversation, "tools")) habits_->put_tools(conversation);
+  MarkedText prompt = template_.render(conversation);
   writer.restore_markers(prompt);
   return prompt;
 }
