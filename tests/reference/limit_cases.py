@@ -541,12 +541,14 @@ CASES = [
     Case(
         "a text to embed or rerank",
         "too many tokens.*512",
-        lambda s: s.command("embed", s.encoder, stdin=s.file("text", "word " * 6_000_000)),
+        lambda s: s.command(
+            "embed", s.encoder, "--no-truncate", stdin=s.file("text", "word " * 6_000_000)
+        ),
     ),
     Case(
         "a text to embed or rerank",
         "513 tokens.*512",
-        lambda s: s.command("embed", s.encoder, stdin=s.file("text", "a" * 513)),
+        lambda s: s.command("embed", s.encoder, "--no-truncate", stdin=s.file("text", "a" * 513)),
     ),
     Case("`top_logprobs`", "top.logprobs.*100", options("--json", "--top-logprobs", 101)),
     Case("a schema, or the list of tools", "limit is 1048576", schema({"title": "a" * MIB})),

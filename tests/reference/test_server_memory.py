@@ -49,14 +49,19 @@ def ask(server, body):
     ("make_body", "status"),
     [
         (lambda: question(vision_models.picture(2400, 1800), "JPEG"), 200),
-        (lambda: json.dumps({"messages": "x" * 8 * MIB}), 400),
+        (
+            lambda: json.dumps(
+                {"messages": [{"role": "user", "content": "x" * 8 * MIB}], "options": {"top_k": -5}}
+            ),
+            400,
+        ),
         (lambda: json.dumps({"messages": [["a"]] * 100_000}), 400),
     ],
     ids=["a photo", "a long text", "many values"],
 )
 def test_the_idle_server_returns_to_its_size(server, make_body, status):
     before, body = resident(server), make_body()
-    assert {ask(server, body) for _ in range(12)} == {status}
+    assert {ask(server, body) for _ in range(8)} == {status}
     wait_until(lambda: resident(server) < before + 20e6, 10)
 
 

@@ -30,8 +30,8 @@ std::size_t budget_of(const RouteOptions& options) {
 }  // namespace
 
 std::size_t bytes_to_read(std::string_view body) {
-  constexpr std::size_t kCopiesOfText = 5;  // in the parser, the template and the tokenizer
-  constexpr std::size_t kBytesPerValue = 128;
+  constexpr std::size_t kCopiesOfText = 5;     // in the parser, the template and the tokenizer
+  constexpr std::size_t kBytesPerValue = 448;  // a message is built three times on its way
   const std::size_t values =
       std::ranges::count_if(body, [](char c) { return c == ',' || c == '[' || c == '{'; });
   return kCopiesOfText * body.size() + kBytesPerValue * std::min(values, kMaxBodyValues);

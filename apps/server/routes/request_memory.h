@@ -7,8 +7,7 @@
 #include "server/routes/routes.h"
 
 // One budget for the memory that requests take besides the models' plan: their bodies, what is made
-// of those, and the replies that wait to be sent. The sizes are estimates, and err on the high
-// side.
+// of those, and the replies that wait to be sent. The sizes are estimates.
 namespace nybble::server {
 
 // A body is held once as text, with room to grow, and later as JSON and as decoded images.

@@ -276,7 +276,7 @@ def test_a_prefix_default_sampling_and_a_full_replica(cluster, saved_smollm2):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
 
 
-def test_a_proxy_for_other_machines_gets_a_key(cluster, saved_smollm2, capfd):
+def test_a_proxy_for_other_machines_gets_a_key(cluster, saved_smollm2):
     script = """if True:
         import sys, ray, ray.serve, nybble.ray_serve
         ray.init(address=sys.argv[1])
@@ -286,7 +286,8 @@ def test_a_proxy_for_other_machines_gets_a_key(cluster, saved_smollm2, capfd):
     (cluster.home / "narrow").touch()
     cluster.run_driver(script % cluster.port, saved_smollm2)
     test_it_has_only_loopback_sockets(cluster)
-    key = re.search(r"API key: (\w+)", capfd.readouterr().err)[1]
+    logs = "".join(log.read_text() for log in cluster.home.rglob("worker-*.err"))
+    key = re.search(r"API key: (\w+)", logs)[1]
     assert cluster.http.get("/v1/models").status_code == 401
     assert cluster.http.get("/v1/models", headers={"Authorization": f"Bearer {key}"}).is_success
 
