@@ -80,9 +80,13 @@ void check_same_tokens(const LoadPlan& plan, const LoadPlan& draft) {
 DraftPlan plan_other_model(LoadPlan& plan, const LoadOptions& options) {
   try {
     const auto before = std::chrono::steady_clock::now();
-    LoadPlan draft = plan_load(options.draft,
-                               {.device = "cpu", .threads = 1, .on_progress = options.on_progress},
-                               Use::generate);
+    const auto pass_on = [&](std::string_view message) {
+      warn(options, fmt::format("for the draft model, {}", message));
+    };
+    LoadPlan draft = plan_load(
+        options.draft,
+        {.device = "cpu", .threads = 1, .on_progress = options.on_progress, .on_warning = pass_on},
+        Use::generate);
     plan.started += draft.started - before;  // its download
     check_same_tokens(plan, draft);
     if (draft.network.decoder.blank_filling) {
@@ -123,9 +127,14 @@ CompileOptions DraftPlan::options(const Limits& decoder) const {
 }
 
 DraftModel DraftPlan::compile(const Limits& decoder) const {
-  return {.executor = backend->compile(graph, options(decoder)),
-          .spec = engine_spec(graph),
-          .is_copy = is_copy};
+  return {
+      .executor = backend->compile(graph, options(decoder)),
+      .spec = engine_spec(graph),
+      .is_copy = is_copy,
+      // on_warning is only for the load, and the engine's thread runs no caller's code.
+      .on_dropped = [name = name](std::string_view reason) {
+        print_warning(fmt::format("{} no longer guesses ahead, since it failed: {}", name, reason));
+      }};
 }
 
 std::optional<DraftPlan> plan_draft(LoadPlan& plan, const LoadOptions& options) {

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/spliced_rows.h"
@@ -14,19 +15,21 @@ namespace nybble {
 // An image's rows, tile by tile.
 using EncodedImage = std::vector<std::shared_ptr<const KeyedRows>>;
 
-// The encoded images that were used last, by content. One caller at a time.
+// The encoded images that were used last, by content and Request::cache_scope. One caller at a
+// time.
 class ImageCache {
  public:
   // With room for a context's rows, no image of a conversation pushes out another.
   explicit ImageCache(std::size_t most_rows) : most_rows_(most_rows) {}
 
   // Counts as a use.
-  std::optional<EncodedImage> find(const media::Digest& digest);
+  std::optional<EncodedImage> find(const std::string& scope, const media::Digest& digest);
 
-  void add(const media::Digest& digest, EncodedImage image);
+  void add(const std::string& scope, const media::Digest& digest, EncodedImage image);
 
  private:
   struct Entry {
+    std::string scope;
     media::Digest digest;
     EncodedImage image;
     std::size_t rows = 0;

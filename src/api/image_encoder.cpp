@@ -28,9 +28,10 @@ media::Bitmap pixels_of(const Image::State& image) {
 
 }  // namespace
 
-ImageEncoder::ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decoder)
+ImageEncoder::ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decoder, FileWatch files)
     : plan_(std::move(plan)),
       engine_(engine),
+      files_(std::move(files)),
       cache_(VisionPlan::cached_rows(decoder)),
       thread_([this] { run(); }) {}
 
@@ -46,7 +47,7 @@ ImageEncoder::~ImageEncoder() {
 void ImageEncoder::load() {
   const std::scoped_lock lock(tower_mutex_);
   if (!executors_.empty()) return;
-  executors_ = plan_.compile();
+  files_.reading([&] { executors_ = plan_.compile(); });
 }
 
 Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images, Supplement supplement,
@@ -71,9 +72,7 @@ Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images, Su
 
 std::shared_ptr<const KeyedRows> ImageEncoder::encode_now(const Image& tile) {
   Job job{.images = {{.image = tile}}, .encoded = {std::nullopt}};
-  return (find_cached(job) ? job.encoded.front() : encode(job.images.front(), nullptr))
-      .value()
-      .front();
+  return (find_cached(job) ? job.encoded.front() : encode(job, 0)).value().front();
 }
 
 void ImageEncoder::run() {
@@ -87,7 +86,7 @@ void ImageEncoder::run() {
     try {
       while (!job.channel->closed() && !find_cached(job)) {
         const auto missing = std::ranges::find_if(job.encoded, std::logical_not());
-        *missing = encode(job.images[missing - job.encoded.begin()], job.channel.get());
+        *missing = encode(job, missing - job.encoded.begin());
         ++job.supplement.encoded_images;
       }
       if (!job.channel->closed()) start(job);
@@ -101,14 +100,15 @@ void ImageEncoder::run() {
 bool ImageEncoder::find_cached(Job& job) {
   const std::scoped_lock lock(mutex_);
   for (std::size_t index = 0; index < job.images.size(); ++index) {
-    if (!job.encoded[index]) job.encoded[index] = cache_.find(digest_of(job.images[index]));
+    if (!job.encoded[index])
+      job.encoded[index] = cache_.find(job.request.cache_scope, digest_of(job.images[index]));
   }
   return std::ranges::none_of(job.encoded, std::logical_not());
 }
 
 // Empty if the reader left before the last tile.
-std::optional<EncodedImage> ImageEncoder::encode(const PlacedImage& placed,
-                                                 const detail::Channel* reader) {
+std::optional<EncodedImage> ImageEncoder::encode(const Job& job, std::size_t index) {
+  const PlacedImage& placed = job.images[index];
   const Image::State& image = Image::State::of(placed.image);
   const auto* prepared = std::get_if<media::Planes>(&image.content);
   std::vector<media::Bitmap> tiles;
@@ -121,7 +121,7 @@ std::optional<EncodedImage> ImageEncoder::encode(const PlacedImage& placed,
     const int width = tower().stages.back().graph.output_width();
     std::vector<float> rows(static_cast<std::size_t>(tower().token_grid(tile.size).area()) * width);
     const std::scoped_lock lock(tower_mutex_);
-    tower().encode(tile, executors_, rows);
+    files_.reading([&] { tower().encode(tile, executors_, rows); });
     if (!std::ranges::all_of(rows, [](float x) { return std::isfinite(x); })) {
       fail(ErrorKind::device,
            "the vision tower gives values that are not finite on {}; check the pixels, or use the "
@@ -132,11 +132,11 @@ std::optional<EncodedImage> ImageEncoder::encode(const PlacedImage& placed,
   };
   if (prepared != nullptr) add_tile(*prepared);
   for (const media::Bitmap& tile : tiles) {
-    if (reader != nullptr && reader->closed()) return std::nullopt;
+    if (job.channel && job.channel->closed()) return std::nullopt;
     add_tile(media::normalize(tile, tower().normalization));
   }
   const std::scoped_lock lock(mutex_);
-  cache_.add(image.digest, encoded);
+  cache_.add(job.request.cache_scope, image.digest, encoded);
   return encoded;
 }
 

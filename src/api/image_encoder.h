@@ -19,8 +19,8 @@ namespace nybble {
 // hands each request to the engine once its images are rows. Safe from several threads.
 class ImageEncoder {
  public:
-  // `engine` must outlive it.
-  ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decoder);
+  // `engine` must outlive it. `files` are those that the tower is read from.
+  ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decoder, FileWatch files);
   ImageEncoder(const ImageEncoder&) = delete;
   ImageEncoder& operator=(const ImageEncoder&) = delete;
   // Waits for the tile that is being encoded.
@@ -49,11 +49,12 @@ class ImageEncoder {
 
   void run();
   bool find_cached(Job& job);
-  std::optional<EncodedImage> encode(const PlacedImage& image, const detail::Channel* reader);
+  std::optional<EncodedImage> encode(const Job& job, std::size_t index);
   void start(Job& job);
 
   VisionPlan plan_;
   Engine& engine_;
+  FileWatch files_;
 
   std::mutex tower_mutex_;  // guards the tower's weights and executors
   std::vector<std::unique_ptr<Executor>> executors_;

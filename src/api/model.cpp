@@ -24,10 +24,21 @@ std::size_t packed_size(const Weight& weight) {
   return packed_bytes(weight.encoding(), weight.rows(), weight.columns());
 }
 
-void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
-                  const LoadOptions& options) {
+std::vector<Weight> engine_weights(const LoadPlan& plan) {
   std::vector<Weight> weights = plan.network.decoder.weights();
   if (plan.draft) std::ranges::copy(plan.draft->graph.weights(), std::back_inserter(weights));
+  return weights;
+}
+
+// A vision tower is read at the first image, and another device's graphs may be compiled later.
+bool goes_on_reading_files(const LoadPlan& plan) {
+  return plan.vision || !plan.identity.empty() ||
+         std::ranges::any_of(engine_weights(plan), &Weight::is_mapped);
+}
+
+void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
+                  const LoadOptions& options) {
+  const std::vector<Weight> weights = engine_weights(plan);
   Progress progress{.stage = Progress::Stage::quantize};
   // A matrix that is stored as it is wanted is only mapped, which is not worth reporting.
   const auto work = [](const Weight& weight) {
@@ -63,6 +74,7 @@ EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
   if (plan.draft) spec.costs = speculation::Costs::of(state.graph, &plan.draft->graph);
   spec.sampling = state.info.sampling;
   spec.chat_sampling = state.info.chat_sampling;
+  spec.files = state.files;
   spec.stop_tokens = state.info.stop_tokens;
   if (const auto tokenizer = state.tokenizer.state) {
     // Heads are often padded to a round size, with rows that no token has.
@@ -78,7 +90,8 @@ EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
 }
 
 void start_vision(Model::State& state, const VisionPlan& plan, bool borrowed) {
-  state.vision = std::make_unique<ImageEncoder>(plan, *state.engine, state.compile.limits);
+  state.vision =
+      std::make_unique<ImageEncoder>(plan, *state.engine, state.compile.limits, state.files);
   if (borrowed || !plan.loads_on_demand()) state.vision->load();
   if (borrowed) {
     for (const Weight& weight : plan.tower->weights()) {
@@ -97,10 +110,15 @@ void start_vision(Model::State& state, const VisionPlan& plan, bool borrowed) {
 Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Model Model::load(const std::string& model, const LoadOptions& options) {
-  return State::load(plan_load(model, options, Use::generate), options);
+  const FileWatch files;
+  std::shared_ptr<State> state;
+  files.mapping([&] {
+    state = State::load(plan_load(model, options, Use::generate), options, files).state_;
+  });
+  return Model(std::move(state));
 }
 
-Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
+Model Model::State::load(LoadPlan plan, const LoadOptions& options, const FileWatch& files) {
   if (!plan.memory_refusal.empty()) throw Error(ErrorKind::out_of_memory, plan.memory_refusal);
   if (!plan.memory_warning.empty()) warn(options, plan.memory_warning);
 
@@ -114,11 +132,13 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options) {
   finish_info(plan, tokenizer.get(), options);
   placement::StagedExecutor& staged = *executor;
 
-  auto state = std::make_shared<State>(State{.info = plan.info,
-                                             .graph = plan.network.decoder,
-                                             .compile = plan.compile,
-                                             .tokenizer = tokenizer.get(),
-                                             .save_source = std::move(save_source)});
+  auto state =
+      std::make_shared<State>(State{.info = plan.info,
+                                    .graph = plan.network.decoder,
+                                    .compile = plan.compile,
+                                    .tokenizer = tokenizer.get(),
+                                    .save_source = std::move(save_source),
+                                    .files = goes_on_reading_files(plan) ? files : FileWatch()});
   state->engine = std::make_unique<Engine>(
       std::move(executor), model_engine_spec(*state, plan),
       plan.draft ? plan.draft->compile(plan.compile.limits) : DraftModel());

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -28,7 +27,7 @@ struct SaveSource {
 };
 
 struct Model::State {
-  static Model load(LoadPlan plan, const LoadOptions& options);
+  static Model load(LoadPlan plan, const LoadOptions& options, const FileWatch& files = {});
   static State& of(const Model& model) { return *model.state_; }
 
   ModelInfo info;
@@ -36,12 +35,12 @@ struct Model::State {
   CompileOptions compile;
   OptionalTokenizer tokenizer;
   SaveSource save_source;
+  FileWatch files;  // for whatever reads weights; of no file if the model has copied them all
   std::unique_ptr<Engine> engine;
   std::unique_ptr<placement::AutoPlacer> placer;  // mostly null; must end before the engine does
   std::unique_ptr<ImageEncoder> vision;           // null for a text model; likewise
 
   struct Fingerprint {
-    std::once_flag once;
     std::string text;
   };
   std::unique_ptr<Fingerprint> fingerprint = std::make_unique<Fingerprint>();

@@ -69,7 +69,8 @@ void dump_cache(const CacheOwners& owners, const Sequence& sequence, const Piece
       });
 }
 
-int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name) {
+int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name,
+                  std::int64_t scope) {
   const auto fill = [&]<typename Value>(std::span<Value> target, std::string_view piece) {
     if (piece.size() != target.size_bytes()) {
       fail(ErrorKind::bad_file, "{} is damaged: a part of its cache has {} bytes, not {}", name,
@@ -85,7 +86,8 @@ int restore_cache(const CacheOwners& owners, const PieceSource& source, const st
 
   Sequence sequence{.tokens = std::vector<std::int32_t>(length),
                     .keys = std::vector<RowKey>(length),
-                    .prompt_length = static_cast<int>(length)};
+                    .prompt_length = static_cast<int>(length),
+                    .scope = scope};
   fill(std::span(sequence.keys), keys);
   const bool restored = owners.scheduler.insert(sequence, [&] {
     for_cache_pieces(

@@ -25,8 +25,9 @@ struct CacheOwners {
 // All the rows of `sequence` must be computed, and none compacted.
 void dump_cache(const CacheOwners& owners, const Sequence& sequence, const PieceSink& sink);
 
-// Offers the rows to later sequences, and returns their count. That is 0 if they were laid out
-// otherwise, or the context or the unused pages cannot hold them. `name` is for errors.
-int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name);
+// Offers the rows to later sequences of that scope, and returns their count. That is 0 if they were
+// laid out otherwise, or the context or the unused pages cannot hold them. `name` is for errors.
+int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name,
+                  std::int64_t scope);
 
 }  // namespace nybble

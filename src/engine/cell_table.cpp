@@ -19,9 +19,11 @@ std::uint64_t mix(std::uint64_t hash, std::int64_t value) {
 
 CellTable::CellTable(int cells) : cells_(cells), seed_(draw_seed()) { by_length_.reserve(cells); }
 
-CellId CellTable::acquire(std::span<const RowKey> keys, std::int64_t regime) {
-  const CellId cell = find(keys, regime).longest;
-  if (cell != kNoCell) ++cells_[cell].users;
+CellId CellTable::acquire(std::span<const RowKey> keys, std::int64_t root) {
+  const CellId cell = find(keys, root).longest;
+  if (cell == kNoCell) return cell;
+  ++cells_[cell].users;
+  cells_[cell].reply_to = 0;
   return cell;
 }
 
@@ -34,17 +36,30 @@ CellId CellTable::take() {
     }
   }
   if (best == kNoCell) return best;
-  for (Cell& later : cells_) {
-    if (later.earlier == best) later.earlier = cells_[best].earlier;
-  }
-  std::erase(by_length_, best);
-  cells_[best] = {.users = 1};
+  empty(best);
+  cells_[best].users = 1;
   return best;
 }
 
-void CellTable::publish(CellId cell, std::span<const RowKey> keys, std::int64_t regime,
-                        Demand demand) {
-  const Found found = find(keys, regime);
+// Of a cell that nobody uses.
+void CellTable::empty(CellId cell) {
+  for (Cell& later : cells_) {
+    if (later.earlier == cell) later.earlier = cells_[cell].earlier;
+  }
+  std::erase(by_length_, cell);
+  cells_[cell] = {};
+}
+
+void CellTable::drop_replies_to(std::span<const RowKey> prompt, std::int64_t root) {
+  const std::uint64_t hash = find(prompt, root).hash;
+  for (CellId id = 0; id < std::ssize(cells_); ++id) {
+    if (cells_[id].users == 0 && cells_[id].reply_to == hash) empty(id);
+  }
+}
+
+void CellTable::publish(CellId cell, std::span<const RowKey> keys, std::int64_t root, Demand demand,
+                        int prompt_length) {
+  const Found found = find(keys, root);
   const int rows = static_cast<int>(keys.size());
   if (length(found.longest) == rows) {
     cell = found.longest;  // a twin serves, and ours stays empty
@@ -52,9 +67,11 @@ void CellTable::publish(CellId cell, std::span<const RowKey> keys, std::int64_t 
     cells_[cell].length = rows;
     cells_[cell].hash = found.hash;
     cells_[cell].earlier = found.longest;
+    if (rows > prompt_length) cells_[cell].reply_to = find(keys.first(prompt_length), root).hash;
     const auto length_of = [&](CellId id) { return length(id); };
     by_length_.insert(std::ranges::upper_bound(by_length_, rows, {}, length_of), cell);
   }
+  if (rows <= prompt_length) cells_[cell].reply_to = 0;
   if (demand == Demand::likely) ++clock_;
   cells_[cell].demand = std::max(cells_[cell].demand, demand);
   renew(cell);
@@ -73,8 +90,8 @@ int CellTable::unused_cells() const {
   return static_cast<int>(std::ranges::count(cells_, 0, &Cell::users));
 }
 
-CellTable::Found CellTable::find(std::span<const RowKey> keys, std::int64_t regime) const {
-  Found found{.hash = mix(seed_, regime)};
+CellTable::Found CellTable::find(std::span<const RowKey> keys, std::int64_t root) const {
+  Found found{.hash = mix(seed_, root)};
   auto next = by_length_.begin();
   for (int row = 0; row < std::ssize(keys); ++row) {
     found.hash = mix(found.hash, keys[row]);

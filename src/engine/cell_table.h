@@ -21,14 +21,19 @@ class CellTable {
 
   explicit CellTable(int cells);
 
-  // Takes, for reading, the longest snapshot of a prefix of `keys` under the rotary `regime`.
-  CellId acquire(std::span<const RowKey> keys, std::int64_t regime);
+  // Takes, for reading, the longest snapshot of a prefix of `keys` under the `root`.
+  CellId acquire(std::span<const RowKey> keys, std::int64_t root);
 
   // Takes a cell for writing, or gives kNoCell if all are in use.
   CellId take();
 
-  // Offers a taken cell, now holding the state after `keys`, to later sequences.
-  void publish(CellId cell, std::span<const RowKey> keys, std::int64_t regime, Demand demand);
+  // Offers a taken cell, now holding the state after `keys`, to later sequences. The keys past
+  // `prompt_length` are a reply.
+  void publish(CellId cell, std::span<const RowKey> keys, std::int64_t root, Demand demand,
+               int prompt_length);
+
+  // Empties the snapshots of earlier replies to this prompt that no sequence has gone on from.
+  void drop_replies_to(std::span<const RowKey> prompt, std::int64_t root);
 
   // Makes a snapshot count as new.
   void renew(CellId cell) { cells_[cell].born = clock_; }
@@ -50,6 +55,7 @@ class CellTable {
     CellId earlier = kNoCell;  // the snapshot that would serve in its place
     std::uint64_t born = 0;
     Demand demand = Demand::possible;
+    std::uint64_t reply_to = 0;  // the prompt's hash, if it lies in a reply and was never acquired
   };
 
   struct Found {
@@ -57,7 +63,8 @@ class CellTable {
     std::uint64_t hash = 0;  // of all the keys
   };
 
-  Found find(std::span<const RowKey> keys, std::int64_t regime) const;
+  Found find(std::span<const RowKey> keys, std::int64_t root) const;
+  void empty(CellId cell);
   double worth(const Cell& cell) const;
 
   std::vector<Cell> cells_;

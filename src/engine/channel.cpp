@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "nybble/error.h"
@@ -13,8 +14,17 @@ namespace detail {
 constexpr std::size_t kTextBytesPerToken = 16;
 constexpr int kReservedTokens = 4096;  // 160 kB, however long the reply may get
 
-Channel::Channel(int max_tokens, std::shared_ptr<void> keep_alive)
-    : keep_alive_(std::move(keep_alive)) {
+namespace {
+
+std::size_t event_bytes(const Event& event) {
+  return sizeof event + std::span(event.logits).size_bytes() +
+         std::span(event.top_logprobs).size_bytes();
+}
+
+}  // namespace
+
+Channel::Channel(int max_tokens, std::shared_ptr<void> keep_alive, std::shared_ptr<Wakeup> engine)
+    : keep_alive_(std::move(keep_alive)), engine_(std::move(engine)) {
   const auto tokens = static_cast<std::size_t>(std::min(max_tokens, kReservedTokens));
   entries_.reserve(tokens + 1);
   text_.reserve(1024 + kTextBytesPerToken * tokens);
@@ -35,7 +45,7 @@ void Channel::send(Event event, std::string_view text) {
     const std::scoped_lock lock(mutex_);
     if (ended_) return;
     const bool last = event.kind == Event::Kind::finished;
-    if (!entry.plain) larger_.push_back(std::move(event));
+    if (!entry.plain) unread_bytes_ += event_bytes(larger_.emplace_back(std::move(event)));
     text_ += text;
     entries_.push_back(entry);
     ended_ = last;
@@ -61,9 +71,11 @@ std::optional<Event> Channel::receive() {
   }
   const Entry entry = entries_[read_entries_++];
   Event event{.token = entry.token, .logprob = entry.logprob};
+  const bool was_full = full();
   if (!entry.plain) {
     event = std::move(larger_.front());
     larger_.pop_front();
+    unread_bytes_ -= event_bytes(event);
   }
   event.seconds = entry.seconds;
   event.text.assign(text_, read_bytes_, entry.text_bytes);
@@ -73,7 +85,16 @@ std::optional<Event> Channel::receive() {
     text_.clear();
     read_entries_ = read_bytes_ = 0;
   }
+  const bool has_room_again = was_full && !full();
+  lock.unlock();
+  if (has_room_again) wake_engine();
   return event;
+}
+
+// With the lock, so that the engine is not between looking at this channel and falling asleep.
+void Channel::wake_engine() {
+  const std::scoped_lock lock(engine_->mutex);
+  engine_->posted.notify_one();
 }
 
 bool Channel::wait(double seconds) {
@@ -86,12 +107,14 @@ bool Channel::wait(double seconds) {
 // The model is let go here, on the reader's thread: the engine's thread cannot join itself.
 void Channel::close() {
   closed_ = true;
+  wake_engine();
   keep_alive_.reset();
 }
 
 void Channel::cancel() {
   closed_ = true;
   fail(std::make_exception_ptr(Error(ErrorKind::cancelled, "the request was cancelled")));
+  wake_engine();
 }
 
 }  // namespace detail

@@ -17,18 +17,25 @@
 
 namespace nybble::detail {
 
-// Carries one request's events from the engine's thread to its reader. The engine never waits for a
-// slow reader, and allocates for a plain token only when the reader is thousands behind. Unread
-// events are all kept: one with logits holds a float for each row of the head.
+// What the engine's thread sleeps on. Channels share it, since a stream may outlive its engine.
+struct Wakeup {
+  std::mutex mutex;
+  std::condition_variable posted;
+};
+
+// Carries one request's events from the engine's thread to its reader. Sending never blocks, and
+// allocates for a plain token only when the reader is thousands behind. The engine leaves the
+// request out of its steps while the channel is full.
 class Channel {
  public:
-  Channel(int max_tokens, std::shared_ptr<void> keep_alive);
+  Channel(int max_tokens, std::shared_ptr<void> keep_alive, std::shared_ptr<Wakeup> engine);
 
   // The engine's side.
   double seconds() const;
   void send(Event event, std::string_view text = {});
   void fail(std::exception_ptr error);
   bool closed() const { return closed_; }
+  bool full() const { return unread_bytes_ >= kMostUnreadBytes; }
 
   // The reader's side.
   std::optional<Event> receive();
@@ -37,6 +44,9 @@ class Channel {
   void cancel();  // from any thread
 
  private:
+  // More than one step's logits, so that a reader that keeps up never makes its request wait.
+  static constexpr std::size_t kMostUnreadBytes = 32'000'000;
+
   // A plain token's whole event, with its text in text_. Any other has the rest in larger_.
   struct Entry {
     double seconds = 0;
@@ -47,10 +57,13 @@ class Channel {
   };
 
   bool ready() const { return read_entries_ < entries_.size() || ended_; }
+  void wake_engine();
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::atomic<bool> closed_ = false;
+  std::atomic<std::size_t> unread_bytes_ = 0;  // of larger_
   std::shared_ptr<void> keep_alive_;
+  std::shared_ptr<Wakeup> engine_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

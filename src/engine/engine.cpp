@@ -1,7 +1,6 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <future>
 #include <list>
 #include <mutex>
@@ -43,11 +42,12 @@ class Engine::Loop {
 
   std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive) {
     check_request(request, spec_, limits_.context);
+    spec_.files.check();
     if (request.compress_cache > 0 && !compression_obstacle_.empty()) {
       fail(ErrorKind::unsupported, "compress_cache cannot be used: {}", compression_obstacle_);
     }
     return std::make_shared<detail::Channel>(reply_limit(request, limits_.context),
-                                             std::move(keep_alive));
+                                             std::move(keep_alive), wakeup_);
   }
 
   void start(Request request, std::shared_ptr<detail::Channel> channel, Supplement supplement,
@@ -71,12 +71,12 @@ class Engine::Loop {
     return between_steps([&] { return executor_->take_profile(); });
   }
 
-  int restore(const PieceSource& source, const std::string& name) {
-    return between_steps([&] { return restore_cache(cache_owners(), source, name); });
+  int restore(const PieceSource& source, const std::string& name, std::int64_t scope) {
+    return between_steps([&] { return restore_cache(cache_owners(), source, name, scope); });
   }
 
   Activity activity() {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(wakeup_->mutex);
     Activity now = activity_;
     now.waiting_requests += static_cast<int>(arrived_.size());
     return now;
@@ -90,10 +90,10 @@ class Engine::Loop {
   template <typename Change>
   void post(const Change& change) {
     {
-      const std::scoped_lock lock(mutex_);
+      const std::scoped_lock lock(wakeup_->mutex);
       change();
     }
-    posted_.notify_one();
+    wakeup_->posted.notify_one();
   }
 
   // Gives what `chore` returns or throws on the engine's thread.
@@ -112,6 +112,7 @@ class Engine::Loop {
       try {
         if (!collect()) break;
         drop_ended();
+        for (Generation& generation : active_) generation.paused = generation.awaits_reader();
         if (!scheduler_.idle()) step();
         drop_ended();
       } catch (const std::exception&) {
@@ -123,10 +124,11 @@ class Engine::Loop {
 
   // Sleeps until there is work, and takes in what was posted. False when it is time to stop.
   bool collect() {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(wakeup_->mutex);
     note_activity();
-    posted_.wait(lock, [&] {
-      return stopping_ || !active_.empty() || !arrived_.empty() || !chores_.empty();
+    wakeup_->posted.wait(lock, [&] {
+      return stopping_ || !arrived_.empty() || !chores_.empty() ||
+             !std::ranges::all_of(active_, &Generation::awaits_reader);
     });
     if (std::exchange(forgetting_, false) && active_.empty()) start_afresh();
     while (!arrived_.empty()) {
@@ -148,13 +150,14 @@ class Engine::Loop {
   }
 
   void step() {
+    spec_.files.check();  // before the draft model reads them
     // Only the CPU's costs are known. An NPU runs two rows, or 64, as it would 256.
     speculator_.guess(active_, executor_->decode_device() == "cpu");
     const Scheduler::Step step = scheduler_.plan(executor_->prefill_device() == "cpu");
     const auto width = static_cast<std::size_t>(spec_.logits_width);
     const std::span logits(logits_.as<float>(), step.owners.size() * width);
     try {
-      step.run(*executor_, logits);
+      spec_.files.reading([&] { step.run(*executor_, logits); });
     } catch (const RowError& error) {
       return fail_alone(step, error.row());
     }
@@ -233,13 +236,13 @@ class Engine::Loop {
   Buffer logits_;  // picked rows x logits_width
   std::list<Generation> active_;
 
-  std::mutex mutex_;  // guards all below but the thread
+  // Its mutex guards all below but the thread.
+  const std::shared_ptr<detail::Wakeup> wakeup_ = std::make_shared<detail::Wakeup>();
   Activity activity_;
   std::list<Generation> arrived_;
   std::vector<std::function<void()>> chores_;
   bool forgetting_ = false;
   bool stopping_ = false;
-  std::condition_variable posted_;
   std::thread thread_;
 };
 
@@ -275,8 +278,9 @@ Stream Engine::resume(Request request, int generated) {
 
 std::vector<OpTime> Engine::take_profile() { return loop_->take_profile(); }
 
-int Engine::restore(const std::function<std::string_view()>& source, const std::string& name) {
-  return loop_->restore(source, name);
+int Engine::restore(const std::function<std::string_view()>& source, const std::string& name,
+                    std::string_view cache_scope) {
+  return loop_->restore(source, name, scope_of(cache_scope));
 }
 
 Activity Engine::activity() const { return loop_->activity(); }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file_watch.h"
 #include "engine/speculation/bet.h"
 #include "engine/spliced_rows.h"
 #include "graph/backend.h"
@@ -42,6 +43,7 @@ struct EngineSpec {
   speculation::Costs costs;
   std::vector<StateSpec> states;
   bool has_slopes = false;  // ALiBi
+  FileWatch files;          // that the executors read; once one has changed, every request fails
 };
 
 // A model that guesses the tokens of another. Its executor runs on the engine's thread.
@@ -49,6 +51,8 @@ struct DraftModel {
   std::unique_ptr<Executor> executor;  // null if there is none
   EngineSpec spec;
   bool is_copy = false;  // of the same weights, so it can read the same spliced rows
+  // Hears, on the engine's thread, the error for which it is no longer used.
+  std::function<void(std::string_view)> on_dropped;
 };
 
 // The fields that follow from the graph, with every row of the head emitted.
@@ -87,7 +91,8 @@ class Engine {
   Stream resume(Request request, int generated);
 
   // restore_cache(), between two steps.
-  int restore(const std::function<std::string_view()>& source, const std::string& name);
+  int restore(const std::function<std::string_view()>& source, const std::string& name,
+              std::string_view cache_scope = {});
 
   Activity activity() const;
 

@@ -27,7 +27,9 @@ Generation::Generation(Request request, Supplement supplement, const EngineSpec&
   prompt_length = length();
   logits_from = request.logits_from.value_or(INT_MAX);
   shares_prefix = request.reuse_prefix;
+  scope = scope_of(request.cache_scope);
   compress_cache = request.compress_cache;
+  extra_choice = request.extra_choice;
   splice_rows(std::move(request.splices), spec.embedding_width);
   if (spec.blank_filling) layout = blank_filling_layout(*spec.blank_filling, tokens);
   // The first row depends on all that it sees, so such rows are reused all together or not at all.

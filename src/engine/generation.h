@@ -43,6 +43,9 @@ class Generation : public Sequence {
   // It has ended, or its reader has left.
   bool over() const { return ended_ || channel_->closed(); }
 
+  // Its reader is so far behind that it must make no more events for now.
+  bool awaits_reader() const { return channel_->full() && !over(); }
+
  private:
   void splice_rows(std::vector<Splice> splices, int width);
   void emit_token(std::span<float> logits, Sampler& sampler);

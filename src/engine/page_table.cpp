@@ -1,24 +1,24 @@
 #include "engine/page_table.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace nybble {
 
 PageTable::PageTable(const Limits& limits) : pages_(limits.pages), windows_(limits) {}
 
-std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys,
-                                                    std::int64_t regime, int count,
-                                                    std::vector<PageId>& pages,
+std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys, std::int64_t root,
+                                                    int count, std::vector<PageId>& pages,
                                                     HeldWindow& window) {
   if (windows_.exists()) {
-    const Cached cached = find(keys, regime);
+    const Cached cached = find(keys, root);
     keys = keys.first(cached.with_window);
     window.branch = cached.in_pages;
   }
   Prefix prefix;
   Match match;
   while (true) {
-    match = best_child(parent_of(pages, pages.size(), regime), keys.subspan(prefix.rows));
+    match = best_child(parent_of(pages, pages.size(), root), keys.subspan(prefix.rows));
     if (match.rows < kPageTokens) break;
     ++pages_[match.page].users;
     pages.push_back(match.page);
@@ -42,7 +42,7 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
     } else {
       grow(pages);  // in a full cache this may take the source itself, whose bytes then stay
       if (pages.back() != match.page) prefix.copy = {match.page, pages.back(), match.rows};
-      publish(pages, window, keys.first(prefix.rows + match.rows), prefix.rows, regime);
+      publish(pages, window, keys.first(prefix.rows + match.rows), prefix.rows, root);
     }
     prefix.rows += match.rows;
   }
@@ -50,20 +50,20 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
   return prefix;
 }
 
-int PageTable::cached_rows(std::span<const RowKey> keys, std::int64_t regime) const {
-  return find(keys, regime).with_window;
+int PageTable::cached_rows(std::span<const RowKey> keys, std::int64_t root) const {
+  return find(keys, root).with_window;
 }
 
-PageTable::Cached PageTable::find(std::span<const RowKey> keys, std::int64_t regime) const {
+PageTable::Cached PageTable::find(std::span<const RowKey> keys, std::int64_t root) const {
   Cached cached;
   int unbroken_from = 0;  // the pages from this index on have their window pages
-  Match match = best_child(parent_of({}, 0, regime), keys);
+  Match match = best_child(parent_of({}, 0, root), keys);
   while (match.rows > 0) {
     if (!windows_.holds(match.page)) unbroken_from = cached.in_pages / kPageTokens + 1;
     cached.in_pages += match.rows;
     if (unbroken_from <= windows_.first_seen(cached.in_pages)) cached.with_window = cached.in_pages;
     if (match.rows < kPageTokens) break;
-    match = best_child(parent_of({&match.page, 1}, 1, regime), keys.subspan(cached.in_pages));
+    match = best_child(parent_of({&match.page, 1}, 1, root), keys.subspan(cached.in_pages));
   }
   return cached;
 }
@@ -84,9 +84,9 @@ bool PageTable::grow(std::vector<PageId>& pages) {
 void PageTable::take(PageId id, bool compacted) {
   Page& page = pages_[id];
   ++page.users;
-  page.filled = 0;
+  page.filled = page.prompt_rows = 0;
   page.compacted = compacted;
-  page.serial = ++counter_;
+  page.serial = page.taken_at = ++counter_;
   windows_.detach(id);
 }
 
@@ -104,12 +104,12 @@ bool PageTable::take_for_compaction(std::span<const PageId> pages, int count,
 }
 
 void PageTable::publish(std::span<const PageId> pages, const HeldWindow& window,
-                        std::span<const RowKey> keys, int first, std::int64_t regime) {
+                        std::span<const RowKey> keys, int first, std::int64_t root) {
   for (int row = first; row < std::ssize(keys); ++row) {
     Page& page = pages_[pages[row / kPageTokens]];
     if (page.compacted) return;
     windows_.attach(window, row / kPageTokens, pages[row / kPageTokens]);
-    page.parent = parent_of(pages, row / kPageTokens, regime);
+    page.parent = parent_of(pages, row / kPageTokens, root);
     page.keys[row % kPageTokens] = keys[row];
     page.filled = row % kPageTokens + 1;
     if (page.filled < kPageTokens) continue;
@@ -121,6 +121,54 @@ void PageTable::publish(std::span<const PageId> pages, const HeldWindow& window,
         page.serial = twin.serial;
       }
     }
+  }
+}
+
+void PageTable::drop_superseded(std::span<const PageId> pages, int prompt_length, int first) {
+  for (int index = 0; index < std::ssize(pages); ++index) {
+    Page& page = pages_[pages[index]];
+    page.prompt_rows =
+        std::max(page.prompt_rows, std::min(page.filled, prompt_length - index * kPageTokens));
+    if (index < first / kPageTokens) continue;
+    for (PageId id = 0; id < std::ssize(pages_) && page.filled > 0; ++id) {
+      const Page& other = pages_[id];
+      if (other.users == 0 && other.filled > 0 && other.parent == page.parent) {
+        keep_needed_sibling(pages[index], id);
+      }
+    }
+  }
+}
+
+// Of an ending sequence's page and an unused one with the same parent, empties one or neither.
+void PageTable::keep_needed_sibling(PageId own, PageId other) {
+  Page& ours = pages_[own];
+  Page& theirs = pages_[other];
+  const auto held = std::span(ours.keys).first(std::min(ours.filled, theirs.filled));
+  const auto common = std::ranges::mismatch(held, theirs.keys).in1 - held.begin();
+  if (common == theirs.filled) {
+    if (windows_.holds(other) && !windows_.holds(own)) return;
+    ours.prompt_rows = std::max(ours.prompt_rows, theirs.prompt_rows);
+    empty(other);
+  } else if (common == ours.filled) {
+    if (windows_.holds(own) && !windows_.holds(other)) return;
+    theirs.prompt_rows = std::max(theirs.prompt_rows, ours.prompt_rows);
+    theirs.released_at = ++counter_;
+    empty(own);
+  } else if (common >= theirs.prompt_rows && theirs.released_at < ours.taken_at) {
+    empty(other);  // but replies that ran side by side are choices, and any may be continued
+  }
+}
+
+// With the unused pages that only this one led to.
+void PageTable::empty(PageId id) {
+  const bool was_full = std::exchange(pages_[id].filled, 0) == kPageTokens;
+  windows_.detach(id);
+  const std::uint64_t serial = pages_[id].serial;
+  const auto is_twin = [&](const Page& page) { return page.filled > 0 && page.serial == serial; };
+  if (!was_full || std::ranges::any_of(pages_, is_twin)) return;
+  for (PageId child = 0; child < std::ssize(pages_); ++child) {
+    const Page& page = pages_[child];
+    if (page.users == 0 && page.filled > 0 && std::cmp_equal(page.parent, serial)) empty(child);
   }
 }
 
@@ -156,8 +204,8 @@ PageTable::Match PageTable::best_child(std::int64_t parent, std::span<const RowK
 }
 
 std::int64_t PageTable::parent_of(std::span<const PageId> pages, std::size_t index,
-                                  std::int64_t regime) const {
-  return index == 0 ? -1 - regime : static_cast<std::int64_t>(pages_[pages[index - 1]].serial);
+                                  std::int64_t root) const {
+  return index == 0 ? -1 - root : static_cast<std::int64_t>(pages_[pages[index - 1]].serial);
 }
 
 }  // namespace nybble

@@ -121,8 +121,7 @@ std::string compression_obstacle(const EngineSpec& spec,
   const Limits limits = executor.limits();
   for (const StateSpec& state : spec.states) {
     if (state.window > 0 && state.window < limits.context && !in_window_pool(state, limits)) {
-      return "this model has sliding windows and may move to another device; load it on the device "
-             "cpu";
+      return "this model's sliding windows have no pool of their own";
     }
   }
   return {};

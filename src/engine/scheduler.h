@@ -1,74 +1,16 @@
 #pragma once
 
-#include <climits>
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <vector>
 
 #include "engine/cell_table.h"
-#include "engine/layout.h"
 #include "engine/page_table.h"
+#include "engine/sequence.h"
 #include "graph/backend.h"
 
 namespace nybble {
-
-// A recurrent state gets a snapshot where a sequence ends, where it leaves a cached one, and:
-// this many rows before the end of a prompt, since a chat's next turn may spell those otherwise;
-inline constexpr int kPromptTail = 16;
-// and every so many rows, which bounds what a rewind or a preemption computes again.
-inline constexpr int kSnapshotInterval = 512;
-
-// Tokens that may follow a sequence's own. They are run as further rows, and only those that prove
-// right are kept.
-struct Guesses {
-  int first = 0;  // the position of the first
-  std::vector<std::int32_t> tokens;
-  std::vector<CellId> cells;  // the recurrent state after each
-
-  // How many agree, from the first on, with the tokens that `text` has gained since.
-  int right(std::span<const std::int32_t> text) const;
-};
-
-// A list of tokens and a count already computed: prefill and decode differ only in the rows left.
-struct Sequence {
-  std::vector<std::int32_t> tokens;
-  std::vector<RowKey> keys;           // one per token
-  std::vector<const float*> spliced;  // empty, or one per token of the prompt
-  int prompt_length = 0;
-  RowLayout layout;
-  int logits_from = INT_MAX;  // rows from here on are picked, and so is the last
-  bool shares_prefix = true;
-  int resumed = 0;  // of the prompt's last tokens, those that an earlier request generated
-  // Compaction::kept, for the prompt before those. A step must then have room for kObservedRows
-  // rows, and for the logits of as many.
-  int compress_cache = 0;
-
-  // The scheduler's.
-  int computed = 0;      // with the rows of guesses, until those are settled
-  bool repeats = false;  // its rows of the planned step will be run again
-  int restarted_at = 0;  // its length when its frequencies switched and it began again
-  int reused = -1;       // rows found in the cache when it first ran
-  std::vector<PageId> pages;
-  HeldWindow window;
-  std::vector<PageId> compacted_pages;  // taken for the compaction, until it has run
-  int dropped = 0;                      // by the compaction
-  CellId cell = kNoCell;                // its own recurrent state
-  CellId start_cell = kNoCell;          // the snapshot that it goes on from, until it has run
-  int branch = 0;                       // where it left a cached sequence that had no snapshot near
-  Guesses guesses;
-  int drafted = 0;   // the guesses that were settled
-  int accepted = 0;  // of those, the right ones
-
-  int length() const { return static_cast<int>(tokens.size()); }
-  int rows_left() const { return length() + static_cast<int>(guesses.tokens.size()) - computed; }
-
-  // The length at which it is still to be compacted, or 0.
-  int compacts_at() const {
-    const int prompt = prompt_length - resumed;
-    return compress_cache > 0 && prompt > compress_cache && dropped == 0 ? prompt : 0;
-  }
-};
 
 // Decides which rows each step computes. It has no threads, clocks, tensors or text, and only
 // add() allocates.
@@ -89,12 +31,13 @@ class Scheduler {
   // The sequence must fit the context, and stay where it is until it is removed.
   void add(Sequence& sequence);
   void remove(Sequence& sequence);
-  bool idle() const { return sequences_.empty(); }
+  bool idle() const { return unpaused() == 0; }
   int running() const { return running_; }
 
   // Decodes first, then prompt chunks, oldest first; but a long prompt leaves half of each step to
   // shorter ones. `short_steps` keeps the prompts' rows few while others decode. When pages run out
-  // the youngest sequence gives up its own and is computed again later. The result is valid until
+  // a sequence gives up its own and is computed again later: a paused one, else an extra choice,
+  // else the youngest. The first two also make way for one that waits. The result is valid until
   // the next call.
   Step plan(bool short_steps = true);
 
@@ -127,12 +70,16 @@ class Scheduler {
  private:
   bool restarts(const Sequence& sequence, int length) const;
   void restart_switched();
+  int unpaused() const;
   void make_room();
+  void admit_before_later_ranks();
+  bool start_running(int index);
   bool take_pages(Sequence& sequence);
   bool take_compacted_pages(Sequence& sequence);
   bool admit(Sequence& sequence);
   bool take_cells(Sequence& sequence, int reusable);
   void vacate(Sequence& sequence);
+  void leave_rows_cached(Sequence& sequence);
   void release_pages(Sequence& sequence);
   void release_cells(Sequence& sequence);
   bool may_admit() const;
@@ -145,13 +92,14 @@ class Scheduler {
   std::span<const Snapshot> plan_snapshots(const Sequence& sequence, int rows);
   void publish_rows(Sequence& sequence, int first);
   void publish_cell(const Sequence& sequence, CellId cell, int length, CellTable::Demand demand);
+  std::int64_t root_of(const Sequence& sequence) const;
   std::int64_t regime(int length) const;
 
   Limits limits_;
   std::vector<Rotary> rotaries_;
   PageTable table_;
   CellTable cells_;
-  std::vector<Sequence*> sequences_;  // oldest first
+  std::vector<Sequence*> sequences_;  // the running, then the waiting; each by rank, then age
   int running_ = 0;                   // the first so many hold pages
 
   // The planned step.

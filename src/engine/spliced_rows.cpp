@@ -16,6 +16,10 @@ RowKey key_of(std::span<const std::byte> bytes) {
   return -1 - static_cast<RowKey>(hash >> 1);
 }
 
+std::int64_t scope_of(std::string_view cache_scope) {
+  return static_cast<std::int64_t>(std::hash<std::string_view>()(cache_scope) >> 2);
+}
+
 KeyedRows::KeyedRows(std::vector<float> rows, int width) : values(std::move(rows)) {
   if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) {
     fail(ErrorKind::invalid_argument, "a splice holds a value that is not finite");

@@ -15,6 +15,9 @@ namespace nybble {
 // Negative, so that it is no token's.
 RowKey key_of(std::span<const std::byte> bytes);
 
+// Sequence::scope for a Request::cache_scope.
+std::int64_t scope_of(std::string_view cache_scope);
+
 // Embeddings that are checked and hashed once, however many requests use them.
 struct KeyedRows {
   // Throws if a value is not finite.

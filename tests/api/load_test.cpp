@@ -111,6 +111,16 @@ TEST_F(Load, TakesSamplingDefaultsAsTransformersDoes) {
                       {"generation_config.json", "top_p"}));
 }
 
+TEST_F(Load, WarnsOnStandardErrorUnlessACallbackListens) {
+  write_file(folder_ / "generation_config.json", R"({"num_beams": 4})");
+  ::testing::internal::CaptureStderr();
+  inspect();
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+  ::testing::internal::CaptureStderr();
+  load();
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "nybble: warning: " + warnings_);
+}
+
 TEST_F(Load, ReportsTheTrueSizes) {
   const ModelInfo info = inspect({.low_bit = "sym_int4"});
   const int matrix_weights = 2 * 50 * 40 + 2 * (2 * 40 * 40 + 2 * 20 * 40 + 3 * 72 * 40);

@@ -63,6 +63,7 @@ class RandomSchedule {
         submit();
         ++submitted;
       }
+      pause_some();
       for (Scripted& sequence : running_) guess(sequence);
       const int rows = advance(scheduler_, running_, [&](const auto& step) { check(step); });
       if (::testing::Test::HasFatalFailure()) return;
@@ -109,6 +110,7 @@ class RandomSchedule {
     const int prompt = std::max(1, kept + added - random_.between(0, 40));
     Scripted& sequence = running_.emplace_back(script, prompt);
     sequence.shares_prefix = random_.between(0, 9) > 0;
+    sequence.extra_choice = random_.between(0, 2) == 0;
     if (random_.between(0, 4) == 0) {
       sequence.logits_from = std::max(0, prompt - random_.between(1, 45));
     }
@@ -121,6 +123,14 @@ class RandomSchedule {
             : run_whole(*alone_, kWidth, script);
     seen_.push_back(script);
     scheduler_.add(sequence);
+  }
+
+  // Readers fall behind and catch up, but the step must have work.
+  void pause_some() {
+    for (Scripted& sequence : running_) {
+      if (random_.between(0, sequence.paused ? 5 : 40) == 0) sequence.paused = !sequence.paused;
+    }
+    if (scheduler_.idle()) running_.back().paused = false;
   }
 
   void guess(Scripted& sequence) {
@@ -153,6 +163,7 @@ class RandomSchedule {
   void tally(const Scheduler::Step& step) {
     met_.window_copies += static_cast<int>(step.window_copies.size());
     for (std::size_t i = 0; i < step.sequences.size(); ++i) {
+      EXPECT_FALSE(step.sequences[i]->paused);
       const BatchSequence& part = step.batch.sequences[i];
       if (part.cached > 0 && part.cached == step.sequences[i]->reused) {
         ++met_.reused;

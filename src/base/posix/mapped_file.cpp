@@ -11,6 +11,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/watched_file.h"
 
 namespace nybble {
 namespace {
@@ -33,14 +34,21 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   }
   size_ = static_cast<std::size_t>(status.st_size);
   void* address = size_ == 0 ? nullptr : mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file, 0);
-  const int code = errno;
+  try {
+    if (address == MAP_FAILED) fail_to_read(path, errno);
+    data_ = static_cast<std::byte*>(address);
+    MappingEvents::mapped(*this, file);
+  } catch (...) {
+    if (data_ != nullptr) munmap(data_, size_);
+    close(file);
+    throw;
+  }
   close(file);
-  if (address == MAP_FAILED) fail_to_read(path, code);
-  data_ = static_cast<std::byte*>(address);
   advise(bytes(), MADV_HUGEPAGE);
 }
 
 MappedFile::~MappedFile() {
+  MappingEvents::unmapping(*this);
   if (data_ != nullptr) munmap(data_, size_);
 }
 

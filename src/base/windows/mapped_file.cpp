@@ -1,6 +1,7 @@
 #include "base/mapped_file.h"
 
 #include "base/error.h"
+#include "base/watched_file.h"
 #include "base/windows/win32.h"
 
 namespace nybble {
@@ -30,9 +31,16 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   void* address = mapping ? MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, size_) : nullptr;
   if (address == nullptr) fail_to_read(path, win32::last_error());
   data_ = static_cast<std::byte*>(address);
+  try {
+    MappingEvents::mapped(*this, file.get());
+  } catch (...) {
+    UnmapViewOfFile(data_);
+    throw;
+  }
 }
 
 MappedFile::~MappedFile() {
+  MappingEvents::unmapping(*this);
   if (data_ != nullptr) UnmapViewOfFile(data_);
 }
 

@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <utility>
 
-#include "base/error.h"
-
 namespace nybble::speculation {
 
 Drafter::Drafter(DraftModel model)
@@ -20,7 +18,9 @@ bool Drafter::follow(Sequence& shadow, const Sequence& sequence, int most_tokens
   }
   const bool joins = shadow.tokens.empty();
   if (joins) {
-    shadow = {.prompt_length = sequence.prompt_length, .shares_prefix = sequence.shares_prefix};
+    shadow = {.prompt_length = sequence.prompt_length,
+              .shares_prefix = sequence.shares_prefix,
+              .scope = sequence.scope};
     shadow.tokens.reserve(most_tokens);
     shadow.keys.reserve(most_tokens);
     if (model_.is_copy) {
@@ -43,11 +43,7 @@ void Drafter::step() {
   const Scheduler::Step step = scheduler_.plan();
   owners_ = step.owners;
   if (step.sequences.empty()) return;
-  try {
-    step.run(*model_.executor, {logits_.as<float>(), owners_.size() * model_.spec.logits_width});
-  } catch (const Error& error) {
-    fail(error.kind(), "in the draft model, {}", error.what());
-  }
+  step.run(*model_.executor, {logits_.as<float>(), owners_.size() * model_.spec.logits_width});
   scheduler_.commit();
 }
 

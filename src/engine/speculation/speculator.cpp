@@ -6,11 +6,14 @@
 #include <cstddef>
 #include <utility>
 
+#include "nybble/error.h"
+
 namespace nybble::speculation {
 namespace {
 
 bool is_replying(const Generation& generation) {
-  return generation.length() > generation.prompt_length && generation.rows_left() == 1;
+  return !generation.paused && generation.length() > generation.prompt_length &&
+         generation.rows_left() == 1;
 }
 
 }  // namespace
@@ -20,7 +23,8 @@ Speculator::Speculator(Scheduler& scheduler, Sampler& sampler, const EngineSpec&
     : scheduler_(scheduler),
       sampler_(sampler),
       costs_(spec.costs),
-      emitted_tokens_(spec.emitted_tokens) {
+      emitted_tokens_(spec.emitted_tokens),
+      on_draft_dropped_(std::move(draft.on_dropped)) {
   if (!draft.executor) return;
   turns_.reserve(draft.executor->limits().picked_rows);
   drafter_.emplace(std::move(draft));
@@ -30,6 +34,8 @@ void Speculator::guess(std::list<Generation>& active, bool by_default) {
   const auto replying = static_cast<int>(std::ranges::count_if(active, is_replying));
   turns_.clear();
   for (Generation& generation : active) {
+    // One that gets no rows leaves the draft model's cache to the others.
+    generation.guesser().shadow.paused = generation.paused || generation.pages.empty();
     if (!is_replying(generation)) continue;
     const int asked = generation.guesser().lookahead.value_or(by_default || drafter_ ? INT_MAX : 0);
     // The last row gives a token too.
@@ -37,7 +43,18 @@ void Speculator::guess(std::list<Generation>& active, bool by_default) {
         std::min({asked, generation.tokens_left() - 1, scheduler_.guess_room(generation)});
     if (most > 0) plan_guesses(generation, most, Bet(costs_, replying));
   }
-  // The sequences share the draft model's steps.
+  try {
+    take_turns();
+  } catch (const Error& error) {
+    // No reply depends on the draft model. The guesses that it has made stay.
+    for (Generation& generation : active) leave(generation);
+    drafter_.reset();
+    if (on_draft_dropped_) on_draft_dropped_(error.what());
+  }
+}
+
+// The sequences share the draft model's steps.
+void Speculator::take_turns() {
   while (!turns_.empty()) {
     drafter_->step();
     for (std::size_t index = turns_.size(); index-- > 0;) {

@@ -23,7 +23,7 @@ class Speculator {
   Speculator(Scheduler& scheduler, Sampler& sampler, const EngineSpec& spec, DraftModel draft);
 
   // Before the scheduler plans. Unless `by_default` or there is a draft model, only the requests
-  // that name a lookahead guess.
+  // that name a lookahead guess. A draft model that fails is dropped.
   void guess(std::list<Generation>& active, bool by_default);
 
   // Before the generation goes.
@@ -42,12 +42,14 @@ class Speculator {
   };
 
   void plan_guesses(Generation& generation, int most, const Bet& plain);
+  void take_turns();
   bool take_draft(Turn& turn);
 
   Scheduler& scheduler_;
   Sampler& sampler_;
   Costs costs_;
   int emitted_tokens_;
+  decltype(DraftModel::on_dropped) on_draft_dropped_;
   std::optional<Drafter> drafter_;
   std::vector<Turn> turns_;  // of those that the draft model is guessing for
 };
