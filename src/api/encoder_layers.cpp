@@ -9,6 +9,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "models/bert.h"
+#include "quant/row_source.h"
 
 namespace nybble {
 
@@ -22,7 +23,8 @@ void EncoderLayers::apply(std::span<const float> in, int length, std::span<const
     tensors[name] = {
         .shape = {static_cast<std::size_t>(matrix.rows), static_cast<std::size_t>(matrix.columns)},
         .packed = matrix.encoding,
-        .bytes = layer.bytes()};
+        .bytes = layer.bytes(),
+        .source = rows_of(matrix, {})};  // with its input transform
   }
   Checkpoint checkpoint(Config::parse(config, "the model's config"), std::move(tensors),
                         "the model in memory");
