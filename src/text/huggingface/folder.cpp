@@ -89,6 +89,34 @@ class FolderReader {
     (is_roberta ? set_roberta_layout : set_bert_layout)(*cls, *sep, spec_);
   }
 
+  bool is_bert_kind() const {
+    return is_kind({"bert", "distilbert", "mobilebert", "electra", "mpnet"});
+  }
+
+  // transformers makes BERT's steps from the config, whatever a tokenizer.json lists.
+  void set_bert_steps() {
+    spec_.normalizer.clear();
+    spec_.pre_tokenizer.clear();
+    const bool lowercase = settings_.flag("do_lower_case", true);
+    set_word_piece({.pad_ideographs = settings_.flag("tokenize_chinese_chars", true),
+                    .strip_accents = settings_.flag("strip_accents", lowercase),
+                    .lowercase = lowercase},
+                   spec_);
+  }
+
+  // The settings that the tokenizer's class takes from the config, even beside a tokenizer.json.
+  void apply_class_settings() {
+    const bool byte_level = spec_.decoder.byte_level;
+    const bool stated = settings_.has("add_prefix_space");
+    if (spec_.model.kind == ModelKind::word_piece) {
+      if (is_bert_kind()) set_bert_steps();
+    } else if (byte_level ? is_kind({"roberta"}) || (stated && is_kind({"gpt2", "codegen"}))
+                          : is_kind({"xlmroberta"}) || (stated && is_kind({"llama"}))) {
+      set_prefix_space(settings_.flag("add_prefix_space", !byte_level),
+                       is_kind({"llama"}) && !settings_.flag("legacy", true), spec_);
+    }
+  }
+
   void read_tokenizer_json() {
     const std::string text = read_model_text(path_);
     Json root;
@@ -102,6 +130,7 @@ class FolderReader {
       if (error.kind() == ErrorKind::bad_file) check_json_syntax(text, path_.string());
       throw;
     }
+    apply_class_settings();
     // `tokenizers` numbers added tokens itself, whatever the files claim.
     AddedTokenList tokens(spec_, std::max(spec_.vocabulary.count(), spec_.model.scores.size()));
     blaming(path_, [&] {
@@ -131,16 +160,10 @@ class FolderReader {
   }
 
   void read_word_pieces() {
-    if (!is_kind({"", "pretrained", "bert", "distilbert", "mobilebert", "electra", "mpnet"})) {
-      refuse_class();
-    }
+    if (!is_kind({"", "pretrained"}) && !is_bert_kind()) refuse_class();
     const std::string text = read_model_text(path_);
     blaming(path_, [&] { read_vocab_txt(text, spec_.vocabulary); });
-    const bool lowercase = settings_.flag("do_lower_case", true);
-    set_word_piece({.pad_ideographs = settings_.flag("tokenize_chinese_chars", true),
-                    .strip_accents = settings_.flag("strip_accents", lowercase),
-                    .lowercase = lowercase},
-                   spec_);
+    set_bert_steps();
     AddedTokenList tokens(spec_, spec_.vocabulary.id_limit());
     for (const auto& [key, token] :
          {std::pair("unk_token", "[UNK]"), std::pair("sep_token", "[SEP]"),

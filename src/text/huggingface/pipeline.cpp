@@ -337,4 +337,32 @@ void read_pipeline(const Json& root, TokenizerSpec& spec) {
   spec.decoder = read_decoder(member(root, "decoder"));
 }
 
+void set_prefix_space(bool wanted, bool first_only, TokenizerSpec& spec) {
+  using pre_tokenize::EnsurePrefix;
+  using pre_tokenize::ReplaceSpaces;
+  const auto prepends = [](const auto& step) {
+    return std::holds_alternative<normalize::Prepend>(step);
+  };
+  const auto ensures = [](const auto& step) { return std::holds_alternative<EnsurePrefix>(step); };
+  std::vector<pre_tokenize::Step>& steps = spec.pre_tokenizer;
+  if (wanted ==
+      (std::ranges::any_of(spec.normalizer, prepends) || std::ranges::any_of(steps, ensures))) {
+    return;
+  }
+  if (wanted) {
+    const auto marks = std::ranges::find_if(
+        steps, [](const auto& step) { return std::holds_alternative<ReplaceSpaces>(step); });
+    steps.insert(marks == steps.end() ? steps.begin() : marks + 1,
+                 EnsurePrefix{std::string(spec.decoder.byte_level ? " " : kSpaceMark), first_only});
+  } else {
+    std::erase_if(spec.normalizer, prepends);
+    std::erase_if(steps, ensures);
+  }
+  if (spec.decoder.byte_level) return;  // whose decoder keeps the space
+  spec.decoder.strip_leading_space = wanted;
+  for (DecoderSpec::Replacement& each : spec.decoder.replacements) {
+    each.dropped_in_first_token = false;
+  }
+}
+
 }  // namespace nybble::text::huggingface
