@@ -54,6 +54,10 @@ void encode(const EncodeArguments& arguments) {
     note(fmt::format("{} of the texts were cut to {} tokens", result.truncated_texts,
                      encoder.info().context));
   }
+  if (result.windowed_texts > 0) {
+    note(fmt::format("{} of the texts were longer than {} tokens, and were read in windows",
+                     result.windowed_texts, encoder.info().context));
+  }
   note(
       fmt::format("{} texts, {} tokens in {:.3f} s", texts.size(), result.tokens, elapsed.count()));
 }

@@ -42,10 +42,11 @@ class Encoder {
   const ModelInfo& info() const;
 
   // Pooled and normalized as the folder's sentence-transformers files say; without them, the mean.
+  // A text that is read in windows gives the mean of theirs, weighted by their lengths.
   Encoded embed(std::span<const std::string> texts, const EncodeOptions& options = {}) const;
 
   // The classifier's logits for the query paired with each document. A reranker has one, and the
-  // higher, the more relevant.
+  // higher, the more relevant. A document that is read in windows gets the best one's score.
   Encoded rerank(std::string_view query, std::span<const std::string> documents,
                  const EncodeOptions& options = {}) const;
 

@@ -20,7 +20,7 @@ SharedEncoder load_encoder(const std::filesystem::path& model, const Options& gi
 }
 
 FloatArray encode(const SharedEncoder& shared, const std::optional<nb::str>& query,
-                  const std::vector<nb::str>& texts, bool truncate,
+                  const std::vector<nb::str>& texts, std::optional<bool> truncate,
                   const std::optional<std::string>& prefix) {
   const Encoder& encoder = shared.get();
   std::vector<std::string> bytes;
@@ -34,6 +34,11 @@ FloatArray encode(const SharedEncoder& shared, const std::optional<nb::str>& que
   Encoded result = unlocked([&] {
     return query ? encoder.rerank(asked, bytes, options) : encoder.embed(bytes, options);
   });
+  // The words have no count, so that Python shows them once and not for every batch.
+  if (result.windowed_texts > 0) {
+    warn("a text was longer than the context of " + std::to_string(encoder.info().context) +
+         " tokens, and was read in windows");
+  }
   return to_matrix(std::move(result.values), texts.size(), result.width);
 }
 
@@ -43,7 +48,7 @@ void bind_encoders(nb::module_& module) {
   nb::class_<SharedEncoder>(module, "Encoder")
       .def_static("load", load_encoder, nb::arg("model"), nb::arg("options"))
       .def_prop_ro("info", [](const SharedEncoder& self) { return self.even_if_forked().info(); })
-      .def("encode", encode, nb::arg("query").none(), nb::arg("texts"), nb::arg("truncate"),
+      .def("encode", encode, nb::arg("query").none(), nb::arg("texts"), nb::arg("truncate").none(),
            nb::arg("prefix").none());
 }
 

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 class Encoder:
     """A model such as BERT; `nybble.load_encoder` makes one. Calls from threads take turns.
 
-    A text that is longer than the context is an error unless `truncate` is set. `prefix` goes
-    before each text, or before the query; None takes the model's default prompt, if it has one.
+    A text that is longer than the context is read whole, in windows, with a NybbleWarning that
+    says so. `truncate=True` cuts it, and `truncate=False` refuses it. `prefix` goes before each
+    text, or before the query; None takes the model's default prompt, if it has one.
     """
 
     def __init__(self, core: _core.Encoder) -> None:
@@ -30,7 +31,7 @@ class Encoder:
         return self._core.info
 
     def embed(
-        self, texts: str | Iterable[str], *, truncate: bool = False, prefix: str | None = None
+        self, texts: str | Iterable[str], *, truncate: bool | None = None, prefix: str | None = None
     ) -> NDArray[np.float32]:
         """A row for each text; for a lone string, one vector."""
         rows = self._core.encode(None, _listed(texts), truncate, prefix)
@@ -41,7 +42,7 @@ class Encoder:
         query: str,
         documents: Iterable[str],
         *,
-        truncate: bool = False,
+        truncate: bool | None = None,
         prefix: str | None = None,
     ) -> NDArray[np.float32]:
         """A score for each document, highest for the most relevant; or a row, of several labels."""

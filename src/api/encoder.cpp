@@ -6,36 +6,65 @@
 #include <utility>
 
 #include "api/encoder_device.h"
+#include "api/encoder_windows.h"
 #include "api/load_plan.h"
 #include "base/error.h"
-#include "text/unicode_forms.h"
 
 namespace nybble {
 namespace {
 
-// Text that is not UTF-8 is left for the tokenizer to refuse.
-std::string lowercase(const std::string& bytes) {
-  if (find_invalid_utf8(bytes) != std::string::npos) return bytes;
-  text::TracedText traced;
-  traced.append(bytes, 0);
-  return text::to_lowercase(traced.view()).bytes;
-}
+// Joins the results of one text's windows.
+class WindowResults {
+ public:
+  void add(std::span<const float> values, std::size_t tokens) {
+    const auto weight = static_cast<double>(std::max<std::size_t>(tokens, 1));
+    sums_.resize(values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) sums_[i] += weight * values[i];
+    weights_ += weight;
+    best_ = count_++ == 0 ? values.front() : std::max(best_, values.front());
+  }
+
+  bool several() const { return count_ > 1; }
+  float best_first_value() const { return best_; }
+
+  // Each counts by its tokens. Doubles hold a lone window's product exactly, so it keeps its bits.
+  std::vector<float> mean() const {
+    std::vector<float> values(sums_.size());
+    std::ranges::transform(sums_, values.begin(),
+                           [&](double sum) { return static_cast<float>(sum / weights_); });
+    return values;
+  }
+
+ private:
+  std::vector<double> sums_;
+  double weights_ = 0;
+  float best_ = 0;
+  std::size_t count_ = 0;
+};
 
 }  // namespace
 
 struct Encoder::State {
-  // One step's worth of texts.
+  // One step's worth of windows.
   struct Step {
     std::vector<std::int32_t> tokens;
     std::vector<std::int32_t> positions;
     std::vector<std::int32_t> picked;
     std::vector<const float*> types;
     std::vector<BatchSequence> sequences;
+    std::vector<EncoderWindows::Window> windows;  // one for each sequence
   };
 
-  text::EncoderInput tokenize(std::string first, std::optional<std::string> second) const;
-  void append(const text::EncoderInput& input, Step& step) const;
-  void run(const Step& step, int skipped, std::vector<float>& values);
+  // What one call has computed so far.
+  struct Results {
+    int skipped = 0;  // of each window's first rows, those that pooling leaves out
+    WindowResults unfinished;
+    Encoded finished;
+  };
+
+  void append(EncoderWindows::Window window, Step& step) const;
+  void run(const Step& step, Results& results);
+  void finish_text(Results& results) const;
   Encoded encode(std::optional<std::string_view> query, std::span<const std::string> texts,
                  const EncodeOptions& options);
 
@@ -51,16 +80,8 @@ struct Encoder::State {
       std::vector<float>(static_cast<std::size_t>(executor->limits().picked_rows) * output_width);
 };
 
-text::EncoderInput Encoder::State::tokenize(std::string first,
-                                            std::optional<std::string> second) const {
-  if (modules.lowercases()) {
-    first = lowercase(first);
-    if (second) second = lowercase(*second);
-  }
-  return tokenizer.encode_input(first, second, info.context);
-}
-
-void Encoder::State::append(const text::EncoderInput& input, Step& step) const {
+void Encoder::State::append(EncoderWindows::Window window, Step& step) const {
+  const text::EncoderInput& input = step.windows.emplace_back(std::move(window)).input;
   const int first_row = static_cast<int>(step.tokens.size());
   const int rows = static_cast<int>(input.ids.size());
   const int types = static_cast<int>(traits.type_rows.size()) / info.hidden_size;
@@ -82,7 +103,7 @@ void Encoder::State::append(const text::EncoderInput& input, Step& step) const {
   }
 }
 
-void Encoder::State::run(const Step& step, int skipped, std::vector<float>& values) {
+void Encoder::State::run(const Step& step, Results& results) {
   const std::scoped_lock lock(mutex);
   std::span<float> rows = std::span(output).first(step.picked.size() * output_width);
   executor->run({.tokens = step.tokens,
@@ -91,56 +112,76 @@ void Encoder::State::run(const Step& step, int skipped, std::vector<float>& valu
                  .picked = step.picked,
                  .inputs = step.types},
                 rows);
-  for (const BatchSequence& sequence : step.sequences) {
-    const auto own =
-        rows.first(static_cast<std::size_t>(first_row_only ? 1 : sequence.rows) * output_width);
+  for (const EncoderWindows::Window& window : step.windows) {
+    const auto own = rows.first((first_row_only ? 1 : window.input.ids.size()) * output_width);
     const std::vector<float> result =
-        traits.scores ? std::vector(own.begin(), own.end()) : modules.pool(own, skipped);
+        traits.scores ? std::vector(own.begin(), own.end()) : modules.pool(own, results.skipped);
     if (!std::ranges::all_of(result, [](float value) { return std::isfinite(value); })) {
       fail(ErrorKind::bad_file,
            "the model computed values that are not finite; its weights or config are damaged");
     }
-    values.insert(values.end(), result.begin(), result.end());
+    results.unfinished.add(result, window.own_tokens);
+    if (window.is_last) finish_text(results);
     rows = rows.subspan(own.size());
   }
 }
 
+// A document is as relevant as its best part. Several labels have no best, so they take the mean.
+void Encoder::State::finish_text(Results& results) const {
+  const WindowResults windows = std::exchange(results.unfinished, {});
+  std::vector<float> values = windows.mean();
+  if (!traits.scores) {
+    modules.finish(values, windows.several());
+  } else if (output_width == 1) {
+    values.front() = windows.best_first_value();
+  }
+  Encoded& finished = results.finished;
+  finished.values.insert(finished.values.end(), values.begin(), values.end());
+  finished.windowed_texts += windows.several() ? 1 : 0;
+}
+
 Encoded Encoder::State::encode(std::optional<std::string_view> query,
                                std::span<const std::string> texts, const EncodeOptions& options) {
-  const std::string prefix = options.prefix.value_or(modules.default_prefix());
+  Results results{.finished = {.width = traits.scores ? output_width : modules.width()}};
+  if (texts.empty()) return results.finished;
+  const std::string& prefix = options.prefix ? *options.prefix : modules.default_prefix();
+  EncoderWindows windows(tokenizer, {.context = static_cast<std::size_t>(info.context),
+                                     .lowercases = modules.lowercases(),
+                                     .truncate = options.truncate,
+                                     .prefix = prefix,
+                                     .query = query});
   // The prefix's tokens, with those before it but not the one that ends a text.
-  const int skipped = prefix.empty() || modules.pools_prefix()
-                          ? 0
-                          : static_cast<int>(tokenize(prefix, {}).ids.size()) - 1;
-  Encoded result{.width = traits.scores ? output_width : modules.width()};
+  if (!prefix.empty() && !modules.pools_prefix()) {
+    results.skipped = static_cast<int>(windows.prefix_input().ids.size()) - 1;
+  }
+  const auto report = [&](std::size_t done) {
+    if (options.on_progress) options.on_progress(done, texts.size());
+  };
+
+  // Any text that is refused, is refused before the model runs.
+  constexpr std::size_t kCheckedBetweenReports = 64;
+  for (std::size_t index = 0; index < texts.size(); ++index) {
+    windows.open(texts[index], index + 1);
+    if ((index + 1) % kCheckedBetweenReports == 0) report(0);
+  }
+
   Step step;
   for (std::size_t index = 0; index < texts.size(); ++index) {
-    const auto refuse = [&](const auto& tokens) {
-      fail(ErrorKind::invalid_argument,
-           "text {} has {} tokens{}, but the context is {}; shorten it, or set truncate", index + 1,
-           tokens, query ? " with the query" : "", info.context);
-    };
-    if (options.truncate != true && (tokenizer.overflows(texts[index], info.context) ||
-                              tokenizer.overflows(query.value_or(""), info.context))) {
-      refuse("too many");
+    windows.open(texts[index], index + 1);
+    for (bool is_last = false; !is_last;) {
+      EncoderWindows::Window window = windows.next();
+      is_last = window.is_last;
+      if (std::ssize(step.tokens) + std::ssize(window.input.ids) > executor->limits().rows) {
+        run(std::exchange(step, {}), results);
+        report(index);
+      }
+      results.finished.tokens += static_cast<int>(window.input.ids.size());
+      results.finished.truncated_texts += window.input.truncated > 0 ? 1 : 0;
+      append(std::move(window), step);
     }
-    const text::EncoderInput input = query ? tokenize(prefix + std::string(*query), texts[index])
-                                           : tokenize(prefix + texts[index], {});
-    if (input.ids.empty()) {
-      fail(ErrorKind::invalid_argument, "text {} has no tokens, and this tokenizer adds none",
-           index + 1);
-    }
-    if (input.truncated > 0 && options.truncate != true) refuse(input.ids.size() + input.truncated);
-    if (std::ssize(step.tokens) + std::ssize(input.ids) > executor->limits().rows) {
-      run(std::exchange(step, {}), skipped, result.values);
-      if (options.on_progress) options.on_progress(index, texts.size());
-    }
-    append(input, step);
-    result.tokens += static_cast<int>(input.ids.size());
-    result.truncated_texts += input.truncated > 0 ? 1 : 0;
   }
-  if (!step.tokens.empty()) run(step, skipped, result.values);
-  return result;
+  run(step, results);
+  return std::move(results.finished);
 }
 
 Encoder::Encoder(std::shared_ptr<State> state) : state_(std::move(state)) {}

@@ -60,6 +60,12 @@ std::optional<int> read_longest_text(const fs::path& folder, const Config& netwo
   return static_cast<int>(*length);
 }
 
+void scale_to_unit_length(std::vector<float>& values) {
+  const float squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0F);
+  const float length = std::max(std::sqrt(squares), 1e-12F);
+  for (float& value : values) value /= length;
+}
+
 }  // namespace
 
 SentenceModules::SentenceModules(const fs::path& folder, const Config& config, int hidden_size)
@@ -177,24 +183,25 @@ std::vector<float> SentenceModules::pool(std::span<const float> rows, int skippe
     for (float& value : pooled) value /= total;
   }
 
-  const auto dot = [&](const float* other) {
-    return std::inner_product(values.begin(), values.end(), other, 0.0F);
-  };
   for (const Stage& stage : stages_) {
     if (stage.weights.empty()) {
-      const float length = std::max(std::sqrt(dot(values.data())), 1e-12F);
-      for (float& value : values) value /= length;
+      scale_to_unit_length(values);
       continue;
     }
     std::vector<float> next = stage.bias;
     for (std::size_t i = 0; i < next.size(); ++i) {
-      next[i] += dot(&stage.weights[i * values.size()]);
+      next[i] +=
+          std::inner_product(values.begin(), values.end(), &stage.weights[i * values.size()], 0.0F);
       if (stage.tanh) next[i] = std::tanh(next[i]);
     }
     values = std::move(next);
   }
-  values.resize(width());
   return values;
+}
+
+void SentenceModules::finish(std::vector<float>& values, bool is_mean) const {
+  if (is_mean && !stages_.empty() && stages_.back().weights.empty()) scale_to_unit_length(values);
+  values.resize(width());
 }
 
 }  // namespace nybble

@@ -25,8 +25,12 @@ class SentenceModules {
   bool pools_prefix() const { return pools_prefix_; }
   bool reads_first_row_only() const;
 
-  // `rows` are one text's hidden states, of which the first `skipped` are left out.
+  // `rows` are one input's hidden states, of which the first `skipped` are left out.
   std::vector<float> pool(std::span<const float> rows, int skipped) const;
+
+  // Makes the embedding of what pool() gave. A mean of several gets back the unit length that each
+  // of them had.
+  void finish(std::vector<float>& values, bool is_mean) const;
 
  private:
   enum class Pooling : std::uint8_t {

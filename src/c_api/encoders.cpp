@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/error.h"
 #include "c_api/boundary.h"
 #include "c_api/handles.h"
 #include "nybble/encoder.h"
@@ -25,12 +26,19 @@ nybble_encoded* make_encoded(Encoded value) {
                                           .values = kept.values.data(),
                                           .width = kept.width,
                                           .tokens = kept.tokens,
-                                          .truncated_texts = kept.truncated_texts};
+                                          .truncated_texts = kept.truncated_texts,
+                                          .windowed_texts = kept.windowed_texts};
   return owned;
 }
 
-EncodeOptions options_of(const char* prefix, bool truncate) {
-  return {.truncate = truncate,
+EncodeOptions options_of(const char* prefix, uint8_t long_texts) {
+  if (long_texts > NYBBLE_LONG_TEXTS_WHOLE) {
+    fail(ErrorKind::invalid_argument,
+         "long_texts is {}, but must be NYBBLE_LONG_TEXTS_WHOLE, _CUT or _REFUSE", long_texts);
+  }
+  return {.truncate = long_texts == NYBBLE_LONG_TEXTS_WHOLE
+                          ? std::nullopt
+                          : std::optional(long_texts == NYBBLE_LONG_TEXTS_CUT),
           .prefix = prefix ? std::optional<std::string>(prefix) : std::nullopt};
 }
 
@@ -50,22 +58,22 @@ const nybble_info* nybble_encoder_info(const nybble_encoder* encoder) {
 }
 
 nybble_status nybble_embed(const nybble_encoder* encoder, const char* const* texts, size_t count,
-                           const char* prefix, bool truncate, nybble_encoded** result) {
+                           const char* prefix, uint8_t long_texts, nybble_encoded** result) {
   return produce(result, [&] {
     return make_encoded(
         required(encoder, "encoder")
-            .encoder.embed(strings_of(texts, count, "texts"), options_of(prefix, truncate)));
+            .encoder.embed(strings_of(texts, count, "texts"), options_of(prefix, long_texts)));
   });
 }
 
 nybble_status nybble_rerank(const nybble_encoder* encoder, const char* query,
                             const char* const* documents, size_t count, const char* prefix,
-                            bool truncate, nybble_encoded** result) {
+                            uint8_t long_texts, nybble_encoded** result) {
   return produce(result, [&] {
     return make_encoded(required(encoder, "encoder")
                             .encoder.rerank(string_of(query, "query"),
                                             strings_of(documents, count, "documents"),
-                                            options_of(prefix, truncate)));
+                                            options_of(prefix, long_texts)));
   });
 }
 

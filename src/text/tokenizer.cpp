@@ -13,9 +13,6 @@
 #include "text/tokenizer_spec.h"
 
 namespace nybble::text {
-namespace {
-
-using Entry = AddedTokenSplitter::Entry;
 
 void check_utf8(std::string_view text) {
   if (const std::size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
@@ -24,6 +21,10 @@ void check_utf8(std::string_view text) {
          static_cast<unsigned char>(text[at]));
   }
 }
+
+namespace {
+
+using Entry = AddedTokenSplitter::Entry;
 
 TracedText trace(std::string_view text, std::span<const ByteRange> quoted, Origin origin = 0) {
   check_utf8(text);
@@ -246,29 +247,38 @@ std::vector<std::int32_t> Tokenizer::encode(const MarkedText& text) const {
   return ids;
 }
 
-EncoderInput Tokenizer::encode_input(std::string_view first, std::optional<std::string_view> second,
-                                     std::size_t max_length) const {
-  const Layout& layout = second ? parts_->pair : parts_->single;
+std::vector<std::int32_t> Tokenizer::encode_quoted(std::string_view text) const {
+  std::vector<std::int32_t> ids;
+  parts_->encode(trace(text, {}, kFromQuote).view(), ids);
+  return ids;
+}
+
+std::size_t Tokenizer::room_in_input(bool pair, std::size_t max_length) const {
+  const Layout& layout = pair ? parts_->pair : parts_->single;
   if (layout.empty()) {
     fail(ErrorKind::unsupported, "the tokenizer's post-processor cannot join a pair of texts");
   }
   parts_->check_ids(layout);
-  const std::size_t added = layout.size() - (second ? 2 : 1);
+  const std::size_t added = layout.size() - (pair ? 2 : 1);
   if (max_length < added) {
     fail(ErrorKind::invalid_argument, "a length of {} has no room for the {} special tokens",
          max_length, added);
   }
-  std::vector<std::int32_t> first_ids;
-  std::vector<std::int32_t> second_ids;
-  parts_->encode(trace(first, {}, kFromQuote).view(), first_ids);
-  parts_->encode(trace(second.value_or(""), {}, kFromQuote).view(), second_ids);
-  const std::size_t whole = first_ids.size() + second_ids.size();
-  truncate(first_ids, second_ids, max_length - added);
+  return max_length - added;
+}
 
-  EncoderInput input{.truncated = whole - first_ids.size() - second_ids.size()};
-  for (const LayoutItem item : layout) {
+EncoderInput Tokenizer::make_input(std::vector<std::int32_t> first,
+                                   std::optional<std::vector<std::int32_t>> second,
+                                   std::size_t max_length) const {
+  const bool pair = second.has_value();
+  std::vector<std::int32_t>& other = pair ? *second : second.emplace();
+  const std::size_t whole = first.size() + other.size();
+  truncate(first, other, room_in_input(pair, max_length));
+
+  EncoderInput input{.truncated = whole - first.size() - other.size()};
+  for (const LayoutItem item : pair ? parts_->pair : parts_->single) {
     if (item.id == kFirstText || item.id == kSecondText) {
-      const std::vector<std::int32_t>& ids = item.id == kFirstText ? first_ids : second_ids;
+      const std::vector<std::int32_t>& ids = item.id == kFirstText ? first : other;
       input.ids.insert(input.ids.end(), ids.begin(), ids.end());
     } else {
       input.ids.push_back(item.id);

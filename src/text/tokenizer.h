@@ -34,6 +34,9 @@ struct EncoderInput {
   std::size_t truncated = 0;           // how many of the texts' tokens did not fit
 };
 
+// Throws an Error that names the first byte which is not UTF-8.
+void check_utf8(std::string_view text);
+
 // Text to token ids and back. Immutable, so safe from several threads; copies share their tables.
 class Tokenizer {
  public:
@@ -55,10 +58,16 @@ class Tokenizer {
   // The same, but encode() throws ContextOverflow for a text that overflows() the context.
   Tokenizer within(std::size_t context) const;
 
-  // As tokenizer(first, second, truncation="longest_first", max_length=max_length), except that
-  // the texts stay text: "[SEP]" in one is no special token.
-  EncoderInput encode_input(std::string_view first, std::optional<std::string_view> second,
-                            std::size_t max_length) const;
+  // An encoder's text, which stays text: "[SEP]" in it is no special token. Adds none either.
+  std::vector<std::int32_t> encode_quoted(std::string_view text) const;
+
+  // How many tokens of one text, or of a pair, fit in an input beside its special tokens.
+  std::size_t room_in_input(bool pair, std::size_t max_length) const;
+
+  // From encode_quoted(), as tokenizer(first, second, truncation="longest_first", max_length=...).
+  EncoderInput make_input(std::vector<std::int32_t> first,
+                          std::optional<std::vector<std::int32_t>> second,
+                          std::size_t max_length) const;
 
   // Always valid UTF-8. An id that has no token gives no text.
   std::string decode(std::span<const std::int32_t> ids, bool skip_special) const;

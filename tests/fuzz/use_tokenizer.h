@@ -39,10 +39,12 @@ inline void use_tokenizer(const text::Tokenizer& tokenizer) {
   require(find_invalid_utf8(streamed + tokenizer.decode(ids, false)) == std::string::npos,
           "decoded text is UTF-8");
 
-  const text::EncoderInput input = tokenizer.encode_input(sample, std::nullopt, 12);
+  const std::vector<std::int32_t> quoted = tokenizer.encode_quoted(sample);
+  const text::EncoderInput input = tokenizer.make_input(quoted, std::nullopt, 12);
   require(input.ids.size() <= 12 && input.type_ids.size() == input.ids.size(), "an input fits");
   try {
-    require(tokenizer.encode_input(sample, "a b", 12).ids.size() <= 12, "a pair fits");
+    require(tokenizer.make_input(quoted, tokenizer.encode_quoted("a b"), 12).ids.size() <= 12,
+            "a pair fits");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;  // not every tokenizer joins pairs
   }

@@ -190,10 +190,10 @@ def test_the_c_api_gives_the_same_values(nybble, tiny, bin_dir):
         c.nybble_encoder_free(encoder)
 
 
-def test_a_long_text_is_refused_unless_truncation_is_asked_for(nybble, tiny):
+def test_a_long_text_is_refused_or_cut_on_request(nybble, tiny):
     _, folder = tiny("bert")
     lines = "a\n" + "word " * 20 + "\n"
-    refused = nybble("embed", folder, "--context", 8, input=lines, status=1)
+    refused = nybble("embed", folder, "--context", 8, "--no-truncate", input=lines, status=1)
     assert "text 2 has 22 tokens, but the context is 8" in refused.stderr
     assert refused.stdout == ""
     cut = encode(nybble, "embed", folder, "--context", 8, "--truncate", lines=lines)

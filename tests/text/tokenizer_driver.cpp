@@ -45,9 +45,11 @@ json answer(json& request) {
     result["marked"].push_back(tokenizer.encode(marked));
   }
   for (const json& item : request["input"]) {
-    const auto second =
-        item[1].is_null() ? std::nullopt : std::optional(item[1].get<std::string>());
-    const auto input = tokenizer.encode_input(item[0].get<std::string>(), second, item[2]);
+    const auto ids_of = [&](const json& text) {
+      return tokenizer.encode_quoted(text.get<std::string>());
+    };
+    const auto second = item[1].is_null() ? std::nullopt : std::optional(ids_of(item[1]));
+    const auto input = tokenizer.make_input(ids_of(item[0]), second, item[2]);
     result["input"].push_back(
         {{"ids", input.ids}, {"types", input.type_ids}, {"truncated", input.truncated}});
   }
