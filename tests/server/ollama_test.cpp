@@ -77,9 +77,6 @@ TEST_F(Ollama, GivesToolCallsWholeAndTakesThemBack) {
 TEST_F(Ollama, RefusesByNameWhatItCannotHonour) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"("options": {"mirostat": 2})", "options.mirostat"},
-      {R"("options": {"repeat_last_n": 64, "repeat_penalty": 1.1})", "options.repeat_last_n"},
-      {R"("options": {"num_gpu": 999})", "options.num_gpu"},
-      {R"("options": {"num_thread": 3})", "options.num_thread"},
       {R"("options": {"num_predict": -3})", "options.num_predict"},
       {R"("format": "yaml")", "format"},
       {R"("think": true)", "think"},
@@ -87,7 +84,8 @@ TEST_F(Ollama, RefusesByNameWhatItCannotHonour) {
       {R"("context": [1])", "context"},
       {R"("template": "{{ .Prompt }}")", "template"},
       {R"("raw": true, "system": "S")", "system"},
-      {R"("prompt": "", "keep_alive": 0)", "keep_alive"}};
+      {R"("n": 2)", "n"},
+      {R"("response_format": {"type": "json_object"})", "response_format"}};
   for (const auto& [fields, name] : cases) {
     const Answer answer = ask("/api/generate", fields);
     EXPECT_EQ(answer.status, 400) << fields;
@@ -101,6 +99,32 @@ TEST_F(Ollama, RefusesByNameWhatItCannotHonour) {
   const Answer unknown = ask("/api/chat", R"("model": "other")");
   EXPECT_EQ(unknown.status, 404);
   EXPECT_THAT(unknown.json()["error"], HasSubstr("\"other\" not found"));
+}
+
+TEST_F(Ollama, TakesLoadingOptionsAsHints) {
+  const std::string hints = R"("options": {"num_ctx": 32768, "num_thread": 7, "num_gpu": 999})";
+  EXPECT_EQ(ask("/api/chat", R"("stream": false, "keep_alive": 0, )" + hints)
+                .json()["message"]["content"],
+            engine_reply(kHi));
+  EXPECT_EQ(post("/api/embed", R"({"input": "a", )" + hints + "}").status, 200);
+  const std::string too_long = fmt::format(R"("prompt": "{:x>{}}", )", "", kChatContext);
+  EXPECT_THAT(ask("/api/generate", too_long + hints).json()["error"], HasSubstr("context length"));
+}
+
+TEST_F(Ollama, AnswersARequestToUnload) {
+  const auto reason = [&](const std::string& path, std::string_view model, std::string_view stay) {
+    return post(path, fmt::format(R"({{"model": "{}", "keep_alive": {}}})", model, stay))
+        .json()["done_reason"];
+  };
+  EXPECT_EQ(reason("/api/chat", "chat", "0"), "unload");
+  EXPECT_EQ(reason("/api/generate", "embedder", R"("0m")"), "unload");
+  EXPECT_EQ(reason("/api/generate", "chat", R"("10m")"), "load");
+  EXPECT_EQ(post("/api/generate", R"({"model": "other", "keep_alive": 0})").status, 404);
+}
+
+TEST_F(Ollama, ShowsAModelThatOnlyNameGives) {
+  const Answer shown = post("/api/show", R"({"model": "", "name": "embedder"})");
+  EXPECT_EQ(shown.json()["details"]["family"], "bert");
 }
 
 TEST_F(Ollama, EmbedsAndDescribesItsModels) {

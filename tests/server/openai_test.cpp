@@ -357,7 +357,9 @@ TEST_F(OpenAi, EmbedsAsFloatsOrBase64) {
   EXPECT_NEAR(cut[0], floats[0] / std::hypot(floats[0], floats[1]), 1e-5);
 
   const std::string too_long = fmt::format(R"("input": "{:x>33}")", "");
-  EXPECT_THAT(embed(too_long)["error"]["message"], HasSubstr("33 tokens, but the context is 32"));
+  EXPECT_EQ(embed(too_long)["nybble"]["windowed_texts"], 1);
+  EXPECT_THAT(embed(too_long + R"(, "truncate": false)")["error"]["message"],
+              HasSubstr("33 tokens, but the context is 32"));
   EXPECT_EQ(embed(too_long + R"(, "truncate": true)")["nybble"]["truncated_texts"], 1);
   EXPECT_EQ(embed(R"("dimensions": 33)")["error"]["param"], "dimensions");
   EXPECT_EQ(embed(R"("input": [[1, 2]])")["error"]["param"], "input");
@@ -366,6 +368,35 @@ TEST_F(OpenAi, EmbedsAsFloatsOrBase64) {
       "input");
   configure({.truncate_texts = true});
   EXPECT_EQ(embed(too_long)["nybble"]["truncated_texts"], 1);
+}
+
+TEST_F(OpenAi, EmbedsALongTextAsTheMeanOfItsWindows) {
+  const std::vector<std::string> windows = {"The first window has 32 letters.", "And more"};
+  const auto& encoder = std::get<Encoder>(served_models()[4].engine);
+  const std::vector<float> each = encoder.embed(windows).values;
+  const Json body = {{"input", {"a", windows[0] + windows[1]}},
+                     {"prompt", windows[0] + windows[1]}};
+  const Json whole = post("/api/embeddings", body.dump()).json();
+  for (int i = 0; i < 32; ++i) {
+    EXPECT_NEAR(whole["embedding"][i], (32 * each[i] + 8 * each[32 + i]) / 40, 1e-6);
+  }
+  for (const char* path : {"/v1/embeddings", "/api/embed", "/api/embeddings"}) {
+    EXPECT_EQ(post(path, body.dump()).json()["nybble"]["windowed_texts"], 1) << path;
+  }
+  const Json documents = {{"query", "q"}, {"documents", body["input"]}};
+  EXPECT_EQ(post("/v1/rerank", documents.dump()).json()["nybble"]["windowed_texts"], 1);
+}
+
+TEST_F(OpenAi, RefusesALongTextBeforeAnyWork) {
+  std::vector<std::string> texts(2000, std::string(32, 'x'));
+  texts.back() += 'x';
+  std::size_t most_done = 0;
+  const EncodeOptions options{.truncate = false, .on_progress = [&](std::size_t done, std::size_t) {
+                                most_done = std::max(most_done, done);
+                              }};
+  const auto& encoder = std::get<Encoder>(served_models()[4].engine);
+  EXPECT_THROW(encoder.embed(texts, options), Error);
+  EXPECT_EQ(most_done, 0);
 }
 
 TEST_F(OpenAi, ReranksBestFirst) {

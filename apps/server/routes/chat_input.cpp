@@ -133,11 +133,27 @@ ChatInput::ChatInput(const Call& call, Request& request) : offer_(*call.offer), 
                 "model", "invalid_value");
 }
 
-void ChatInput::read(const Fields& body) {
-  for (const Fields& message : body.objects("messages")) read_message(message);
-  if (messages_.empty()) body.reject("messages", "a list of at least one message");
+void ChatInput::read(const Fields& body, LastReply usual) {
+  const std::vector<Fields> messages = body.objects("messages");
+  if (messages.empty()) body.reject("messages", "a list of at least one message");
+  read_system(body);
+  for (const Fields& message : messages) read_message(message);
   read_tools(body);
+  read_variables(body);
+  read_thinking(body);
+  read_continuation(messages, usual);
+  body.refuse_unless("images", nullptr, "give them in a message");
+  body.refuse_unless("echo", false, "the reply holds only new text");
+  body.refuse_unless("add_special_tokens", false, "the chat template writes them");
+}
 
+void ChatInput::read_system(const Fields& body) {
+  if (std::string system = body.text("system").value_or(""); !system.empty()) {
+    add_message("system", std::move(system), {});
+  }
+}
+
+void ChatInput::read_variables(const Fields& body) {
   const Fields variables = body.object("chat_template_kwargs");
   for (const char* taken : {"messages", "tools"}) {
     variables.refuse_unless(taken, nullptr, "give it in the body itself");
@@ -148,7 +164,33 @@ void ChatInput::read(const Fields& body) {
   for (const char* name : {"documents", "add_generation_prompt", "continue_final_message"}) {
     if (const Json* value = body.find(name)) variables_[name] = *value;
   }
-  body.refuse_unless("chat_template", nullptr, "start the server with --chat-template");
+}
+
+void ChatInput::read_continuation(const std::vector<Fields>& messages, LastReply usual) {
+  const Json& last = messages_.back();
+  const bool is_open = last["role"] == "assistant" && !last.contains("tool_calls");
+  for (const Fields& message : messages) {
+    // Mistral and DeepSeek have the first name, Moonshot and Qwen the second.
+    for (const char* name : {"prefix", "partial"}) {
+      if (message.flag(name) != true) continue;
+      if (&message != &messages.back() || !is_open) {
+        message.refuse(name, "only the assistant's text in the last message can be continued");
+      }
+      variables_["continue_final_message"] = true;
+    }
+  }
+  if (usual == LastReply::continues && is_open && !variables_.contains("continue_final_message") &&
+      !variables_.contains("add_generation_prompt")) {
+    // To continue nothing is to begin a turn, which the template does in its own way.
+    if (last["content"] == "" && last.value("reasoning_content", "").empty()) {
+      if (messages_.size() > 1) messages_.erase(messages_.size() - 1);
+    } else {
+      variables_["continue_final_message"] = true;
+    }
+  }
+  if (variables_.value("continue_final_message", Json()) == true) {
+    variables_.emplace("add_generation_prompt", false);
+  }
 }
 
 void ChatInput::add_message(std::string_view role, std::string text, std::vector<Image> images) {
@@ -254,16 +296,46 @@ void ChatInput::read_tools(const Fields& body) {
   request_.parallel_tool_calls = parallel && !named;
 }
 
-void ChatInput::read_thinking(const Fields& body, std::string_view name) {
-  const Json* given = body.find(name);
+void ChatInput::read_thinking(const Fields& body) {
+  for (const char* name : {"reasoning", "thinking"}) {
+    if (const Json* given = body.find(name); given == nullptr || !given->is_object()) {
+      switch_thinking(body, name);
+      continue;
+    }
+    const Fields settings = body.object(name);
+    for (const char* key : {"enabled", "type", "effort"}) switch_thinking(settings, key);
+    for (const char* key : {"max_tokens", "budget_tokens"}) {
+      settings.refuse_unless(key, nullptr, "thinking is either on or off");
+    }
+    settings.refuse_unless("exclude", false, "thinking comes apart from the content");
+  }
+  for (const char* name : {"enable_thinking", "think", "reasoning_effort"}) {
+    switch_thinking(body, name);
+  }
+}
+
+void ChatInput::switch_thinking(const Fields& owner, std::string_view name) {
+  const Json* given = owner.find(name);
   if (given == nullptr) return;
-  if (!given->is_boolean() && !given->is_string()) body.reject(name, "true, false or a level");
-  const bool wanted = *given != false && *given != "none";
-  if (!offer_.switches_thinking && wanted != offer_.always_thinks) {
-    body.refuse(name, offer_.name + (wanted ? " does not think" : " always thinks"));
+  if (!given->is_boolean() && !given->is_string()) owner.reject(name, "true, false or a level");
+  const bool wanted = *given != false && *given != "none" && *given != "disabled";
+  if (wanted && !offer_.switches_thinking && !offer_.always_thinks) {
+    owner.refuse(name, offer_.name + " does not think");
   }
   variables_["enable_thinking"] = wanted;
-  if (wanted && given->is_string()) variables_["reasoning_effort"] = *given;
+  if (wanted && given->is_string() && name != "type") variables_["reasoning_effort"] = *given;
+}
+
+// A template with no switch opens the thinking whatever it is told, so the prompt closes it again.
+void ChatInput::skip_thinking(ChatPrompt& prompt) const {
+  const std::string_view text = prompt.text;
+  if (!offer_.always_thinks || variables_.value("enable_thinking", Json()) != false ||
+      !text.substr(0, text.find_last_not_of(" \n") + 1).ends_with("<think>")) {
+    return;
+  }
+  const std::vector<TokenId> ids =
+      offer_.model().tokenizer().encode("\n</think>\n\n", /*add_special=*/false);
+  prompt.ids.insert(prompt.ids.end(), ids.begin(), ids.end());
 }
 
 int ChatInput::render(bool drop_old_turns, const std::string& field) {
@@ -271,6 +343,7 @@ int ChatInput::render(bool drop_old_turns, const std::string& field) {
   try {
     check_bulk(messages_, drop_old_turns, offer_.model());
     variables_["adapt_tools"] = true;
+    variables_["adapt_messages"] = true;
     variables_["messages"] = std::move(messages_);  // last, as a growing object copies its values
     Conversation conversation{.json = dump(variables_), .images = std::move(images_)};
     if (drop_old_turns) {
@@ -284,6 +357,7 @@ int ChatInput::render(bool drop_old_turns, const std::string& field) {
   } catch (const Error& error) {
     throw Refusal(400, error.what(), field, "invalid_value");
   }
+  skip_thinking(chat.prompt);
   request_.prompt = std::move(chat.prompt.ids);
   request_.images = std::move(chat.prompt.images);
   request_.split_reasoning = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -9,6 +10,9 @@
 
 namespace nybble::server {
 
+// What it means that a chat ends with the assistant's text, where the request does not say.
+enum class LastReply : std::uint8_t { ends, continues };
+
 // Gathers a chat in either API's words, and makes the prompt of it. The two differ in ways that do
 // not clash, so one reader takes both.
 class ChatInput {
@@ -16,13 +20,16 @@ class ChatInput {
   // `request` gets the prompt, the images and the tools. Both must outlive this.
   ChatInput(const Call& call, Request& request);
 
-  // "messages", "tools", "tool_choice" and the template's variables.
-  void read(const Fields& body);
+  // All that a chat's route takes: the messages, tools, thinking and the template's variables.
+  void read(const Fields& body, LastReply usual);
+
+  // "system", which comes before the messages.
+  void read_system(const Fields& body);
 
   void add_message(std::string_view role, std::string text, std::vector<Image> images);
 
-  // "think" or "reasoning_effort": true, false or a level.
-  void read_thinking(const Fields& body, std::string_view name);
+  // "think", "reasoning_effort" and other servers' names for them.
+  void read_thinking(const Fields& body);
 
   // Gives the count of messages that were dropped. `field` is named in errors.
   int render(bool drop_old_turns, const std::string& field);
@@ -33,6 +40,10 @@ class ChatInput {
   Json read_tool_calls(const Fields& message);
   void match_tool_result(const Fields& message, Json& result) const;
   void read_tools(const Fields& body);
+  void read_variables(const Fields& body);
+  void read_continuation(const std::vector<Fields>& messages, LastReply usual);
+  void switch_thinking(const Fields& owner, std::string_view name);
+  void skip_thinking(ChatPrompt& prompt) const;
 
   const Offer& offer_;
   Request& request_;

@@ -8,6 +8,7 @@
 #include "base/base64.h"
 #include "base/error.h"
 #include "server/routes/call.h"
+#include "server/routes/foreign_fields.h"
 #include "server/routes/ollama.h"
 
 namespace nybble::server {
@@ -16,7 +17,10 @@ namespace {
 constexpr std::size_t kMaxTexts = 2048;  // as OpenAI's
 
 EncodeOptions read_encode_options(Call& call, const Fields& body) {
-  return {.truncate = body.flag("truncate").value_or(call.options.truncate_texts),
+  refuse_foreign_encoder_fields(body);
+  std::optional<bool> truncate = body.flag("truncate");
+  if (!truncate && call.options.truncate_texts) truncate = true;
+  return {.truncate = truncate,
           .prefix = body.text("prefix"),
           .on_progress = [&call](std::size_t /*done*/, std::size_t /*total*/) {
             if (call.choices.cancelled()) fail(ErrorKind::cancelled, "the request was cancelled");
@@ -29,9 +33,13 @@ Encoded embed_texts(Call& call, const Fields& body, const std::vector<std::strin
   return encoded;
 }
 
+int read_dimensions(const Fields& body, const Offer& offer) {
+  const int width = offer.encoder().embed({}).width;
+  return body.whole("dimensions", 1, width).value_or(width);
+}
+
 // Both APIs promise a length of 1, also of a vector that is cut to "dimensions".
-std::vector<std::vector<float>> unit_vectors(const Encoded& encoded, const Fields& body) {
-  const int width = body.whole("dimensions", 1, encoded.width).value_or(encoded.width);
+std::vector<std::vector<float>> unit_vectors(const Encoded& encoded, int width) {
   std::vector<std::vector<float>> vectors;
   for (auto first = encoded.values.begin(); first != encoded.values.end(); first += encoded.width) {
     std::vector<float>& vector = vectors.emplace_back(first, first + width);
@@ -48,7 +56,8 @@ Json encoding_usage(const Encoded& encoded) {
 
 Json encoding_summary(const Call& call, const Encoded& encoded) {
   return {{"device", call.offer->info().prefill_device},
-          {"truncated_texts", encoded.truncated_texts}};
+          {"truncated_texts", encoded.truncated_texts},
+          {"windowed_texts", encoded.windowed_texts}};
 }
 
 std::vector<std::string> read_documents(const Fields& body) {
@@ -77,10 +86,11 @@ Response openai_embeddings(Call& call, const Fields& body) {
   }
   const std::vector<std::string> texts = body.texts("input", kMaxTexts);
   if (texts.empty()) body.reject("input", "a string or a list of at least one");
+  const int width = read_dimensions(body, offer);
 
   const Encoded encoded = embed_texts(call, body, texts);
   Json data = Json::array();
-  for (const std::vector<float>& vector : unit_vectors(encoded, body)) {
+  for (const std::vector<float>& vector : unit_vectors(encoded, width)) {
     data.push_back(
         {{"object", "embedding"},
          {"index", data.size()},
@@ -96,13 +106,13 @@ Response openai_embeddings(Call& call, const Fields& body) {
 
 Response ollama_embed(Call& call, const Fields& body) {
   const Offer& offer = call.choose_model(body, Task::embed);
-  check_load_options(body.object("options"), offer);
   std::vector<std::string> texts = body.texts("input", kMaxTexts);
   // With no input, a client only wants the model loaded.
   if (const Json* input = body.find("input"); input != nullptr && *input == "") texts.clear();
+  const int width = read_dimensions(body, offer);
   const Encoded encoded = embed_texts(call, body, texts);
   return json_response({{"model", offer.name},
-                        {"embeddings", unit_vectors(encoded, body)},
+                        {"embeddings", unit_vectors(encoded, width)},
                         {"total_duration", nanoseconds(call.seconds())},
                         {"load_duration", 0},
                         {"prompt_eval_count", encoded.tokens},
@@ -111,7 +121,7 @@ Response ollama_embed(Call& call, const Fields& body) {
 
 // The older route: one text, and the vector as the model gives it.
 Response ollama_embeddings(Call& call, const Fields& body) {
-  check_load_options(body.object("options"), call.choose_model(body, Task::embed));
+  call.choose_model(body, Task::embed);
   std::vector<std::string> texts = {body.text("prompt").value_or("")};
   if (texts.front().empty()) texts.clear();
   const Encoded encoded = embed_texts(call, body, texts);
@@ -126,12 +136,12 @@ Response rerank_documents(Call& call, const Fields& body) {
   const std::vector<std::string> documents = read_documents(body);
   const std::size_t most = body.whole("top_n", 1).value_or(kMaxTexts);
   const bool with_texts = body.flag("return_documents").value_or(false);
+  if (const int width = offer.encoder().rerank("", {}).width; width != 1) {
+    body.refuse("model", fmt::format("{} gives {} scores for a text, and a reranker gives one",
+                                     offer.name, width));
+  }
   const Encoded encoded = offer.encoder().rerank(query, documents, read_encode_options(call, body));
   call.choices.usage.prompt_tokens = encoded.tokens;
-  if (encoded.width != 1) {
-    body.refuse("model", fmt::format("{} gives {} scores for a text, and a reranker gives one",
-                                     offer.name, encoded.width));
-  }
 
   std::vector<std::size_t> order(documents.size());
   std::iota(order.begin(), order.end(), 0);

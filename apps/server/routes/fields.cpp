@@ -17,7 +17,7 @@ std::string describe_value(const Json* value) {
   if (value == nullptr) return "missing";
   if (value->is_string()) return excerpt(value->get_ref<const std::string&>());
   if (value->is_array()) return fmt::format("a list of {}", value->size());
-  return value->is_object() ? "an object" : value->dump();
+  return value->is_object() ? "an object" : dump(*value);
 }
 
 [[noreturn]] void reject_value(const std::string& path, std::string_view wanted,
@@ -40,15 +40,13 @@ void check_json_extent(std::string_view text, std::string_view source) {
 
 Json parse_limited(std::string_view text, std::string_view source) {
   try {
-    return parse_ordered_json(text, source, kBodyLimits);
+    return parse_exact_json(text, source, kBodyLimits);
   } catch (const Error& error) {
     throw Refusal(400, error.what());
   }
 }
 
-std::string dump(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string dump(const Json& value) { return dump_json(value); }
 
 std::string excerpt(std::string_view text) {
   constexpr std::size_t kShownBytes = 80;

@@ -18,7 +18,8 @@ inline constexpr std::size_t kMaxBodyValues = 500'000;
 inline constexpr std::size_t kMaxObjectKeys = 4096;  // keeping their order costs their square
 
 // Both throw a Refusal that names `source`. The limits hold before any value is built: a few
-// megabytes of text can be gigabytes, or minutes, of them.
+// megabytes of text can be gigabytes, or minutes, of them. Only dump() can write an integer
+// beyond 64 bits, which keeps its digits.
 void check_json_extent(std::string_view text, std::string_view source);
 Json parse_limited(std::string_view text, std::string_view source);
 

@@ -89,7 +89,8 @@ Response ollama_tags(Call& call, const Fields& /*body*/) {
 }
 
 Response ollama_show(Call& call, const Fields& body) {
-  const bool older = body.find("model") == nullptr && body.find("name") != nullptr;
+  // Go's clients send both fields, and leave one empty.
+  const bool older = body.text("model").value_or("").empty() && body.find("name") != nullptr;
   const Offer& offer = call.catalog.named(body.required_text(older ? "name" : "model"));
   const ModelInfo& info = offer.info();
   return json_response({{"modelfile", ""},

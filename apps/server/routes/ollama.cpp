@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+#include "base/json.h"
 #include "server/routes/chat_input.h"
 #include "server/routes/reply_options.h"
 
@@ -20,24 +22,30 @@ std::string read_format(const Fields& body) {
   return dump(*format);
 }
 
-Request read_ollama_options(const Fields& body, const Offer& offer) {
-  const Fields options = body.object("options");
-  check_load_options(options, offer);
-  Request request = read_reply_options(options, offer);
-  // -1 is no limit, and -2 the context's.
-  if (const int most = options.whole("num_predict", -2).value_or(-1); most >= 0) {
-    request.max_tokens = most;
-  }
+// Ollama would load a model anew to suit num_ctx, num_thread, num_gpu and the like. They do not
+// change a reply that fits, so here they are only hints.
+Request read_ollama_options(Call& call, const Fields& body) {
+  const Offer& offer = call.choose_model(body, Task::generate);
+  Request request = read_reply_options(body, offer, call.options.sampling);
   read_logprob_options(body, request);
   request.json_schema = read_format(body);
+  body.refuse_unless("response_format", nullptr, "use format");
+  body.refuse_unless("n", 1, "use /v1/chat/completions");
   return request;
+}
+
+// Null if the text is no JSON.
+Json arguments_of(const ToolCallPiece& call) try {
+  return parse_exact_json(call.arguments, "a tool call");
+} catch (const Error&) {
+  return nullptr;
 }
 
 // A call that the reply's length cut short has no object to give.
 Json whole_calls(const std::vector<ToolCallPiece>& parts) {
   Json calls = Json::array();
   for (const ToolCallPiece& part : parts) {
-    Json arguments = Json::parse(part.arguments, nullptr, /*allow_exceptions=*/false);
+    Json arguments = arguments_of(part);
     if (!arguments.is_object()) continue;
     calls.push_back(
         {{"id", new_call_id()},
@@ -101,16 +109,24 @@ Response answer_ollama(Call& call, const Fields& body, Request request, OllamaLi
                          {.content_type = "application/x-ndjson", .piece = std::move(write_piece)});
 }
 
-// A request with nothing to answer asks that the model be loaded or, with a keep_alive of 0,
-// unloaded.
-Response answer_load(const Fields& body, OllamaLine line) {
-  if (const Json* stay = body.find("keep_alive");
-      stay != nullptr && (*stay == 0 || *stay == "0" || *stay == "0s")) {
-    body.refuse("keep_alive", "models stay loaded until the server stops");
-  }
-  Json loaded = line({});
-  loaded.update({{"done", true}, {"done_reason", "load"}});
-  return json_response(loaded);
+// A number of seconds, or a duration such as "0s" or "0h0m".
+bool is_no_time(const Json* duration) {
+  if (duration == nullptr) return false;
+  if (!duration->is_string()) return *duration == 0;
+  const auto& text = duration->get_ref<const std::string&>();
+  return text.find('0') != std::string::npos &&
+         text.find_first_of("123456789") == std::string::npos;
+}
+
+// A request with nothing to answer asks that a model of any kind be loaded or, with a keep_alive of
+// 0, let go. The models stay loaded either way, as in Ollama while another client uses them.
+Response answer_load(Call& call, const Fields& body, bool chat) {
+  const std::string name = body.text("model").value_or("");
+  call.offer = name.empty() ? &call.catalog.offers().front() : &call.catalog.named(name);
+  Json line = OllamaLine{.call = call, .chat = chat}({});
+  line.update(
+      {{"done", true}, {"done_reason", is_no_time(body.find("keep_alive")) ? "unload" : "load"}});
+  return json_response(line);
 }
 
 }  // namespace
@@ -119,68 +135,44 @@ std::string ollama_time(std::time_t time) {
   return fmt::format("{:%Y-%m-%dT%H:%M:%S}Z", fmt::gmtime(time));
 }
 
-void check_load_options(const Fields& options, const Offer& offer) {
-  const ModelInfo& info = offer.info();
-  // Ollama itself gives no more than the model was trained for.
-  if (std::min(options.whole("num_ctx", 0).value_or(0), info.trained_context) > info.context &&
-      offer.task == Task::generate) {
-    options.refuse("num_ctx", fmt::format("the context is {} tokens; start the server with a "
-                                          "larger --context",
-                                          info.context));
-  }
-  if (const int threads = options.whole("num_thread", 0).value_or(0);
-      threads != 0 && threads != info.threads) {
-    options.refuse("num_thread",
-                   fmt::format("the server has {}; start it with --threads", info.threads));
-  }
-  const std::string device = offer.placement().decode_device;
-  if (const int layers = options.whole("num_gpu", -1).value_or(-1);
-      layers >= 0 && (layers == 0) != (device == "cpu")) {
-    options.refuse("num_gpu",
-                   fmt::format("the model runs on {}; start the server with --device", device));
-  }
-}
-
 Response ollama_chat(Call& call, const Fields& body) {
-  Request request = read_ollama_options(body, call.choose_model(body, Task::generate));
+  if (body.objects("messages").empty()) return answer_load(call, body, /*chat=*/true);
+  Request request = read_ollama_options(call, body);
   OllamaLine line{.call = call, .chat = true};
-  if (body.objects("messages").empty()) return answer_load(body, line);
-
   ChatInput chat(call, request);
-  chat.read(body);
-  chat.read_thinking(body, "think");
+  chat.read(body, LastReply::continues);
   const bool usual = body.flag("truncate").value_or(call.options.drop_old_turns);
   line.dropped_messages = chat.render(body.flag("drop_old_turns").value_or(usual), "messages");
   return answer_ollama(call, body, std::move(request), line);
 }
 
 Response ollama_generate(Call& call, const Fields& body) {
-  const Offer& offer = call.choose_model(body, Task::generate);
-  Request request = read_ollama_options(body, offer);
-  body.refuse_unless("suffix", nullptr, "write the model's own fill-in markers in a raw prompt");
-  body.refuse_unless("template", nullptr, "start the server with --chat-template, or set raw");
-  body.refuse_unless("context", nullptr, "use /api/chat, whose earlier turns are cached");
   const std::string prompt = body.text("prompt").value_or("");
+  const Json* listed = body.find("images");
+  if (prompt.empty() && (listed == nullptr || listed->empty())) {
+    return answer_load(call, body, /*chat=*/false);
+  }
+  Request request = read_ollama_options(call, body);
+  body.refuse_unless("suffix", nullptr, "write the model's own fill-in markers in a raw prompt");
+  body.refuse_unless("context", nullptr, "use /api/chat, whose earlier turns are cached");
+  body.refuse_unless("tools", nullptr, "use /api/chat");
+  const Offer& offer = *call.offer;
   std::vector<Image> images = read_image_list(body, offer);
-  const OllamaLine line{.call = call, .chat = false};
-  if (prompt.empty() && images.empty()) return answer_load(body, line);
 
   if (body.flag("raw").value_or(false) || !offer.chats) {
     body.refuse_unless("system", nullptr, "the prompt goes through no chat template");
     body.refuse_unless("think", false, "the prompt goes through no chat template");
-    request.prompt = encode_prompt(offer.model(), prompt);
+    request.prompt = encode_prompt(offer.model(), prompt, /*add_special=*/true);
     request.images = std::move(images);
     check_prompt(request, offer, "prompt");
   } else {
     ChatInput chat(call, request);
-    if (const std::string system = body.text("system").value_or(""); !system.empty()) {
-      chat.add_message("system", system, {});
-    }
+    chat.read_system(body);
     chat.add_message("user", prompt, std::move(images));
-    chat.read_thinking(body, "think");
+    chat.read_thinking(body);
     chat.render(false, "prompt");
   }
-  return answer_ollama(call, body, std::move(request), line);
+  return answer_ollama(call, body, std::move(request), {.call = call, .chat = false});
 }
 
 }  // namespace nybble::server

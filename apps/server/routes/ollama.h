@@ -4,8 +4,6 @@
 #include <ctime>
 #include <string>
 
-#include "server/routes/call.h"
-
 // What Ollama's routes share.
 namespace nybble::server {
 
@@ -13,8 +11,5 @@ namespace nybble::server {
 std::string ollama_time(std::time_t time);
 
 inline std::int64_t nanoseconds(double seconds) { return static_cast<std::int64_t>(seconds * 1e9); }
-
-// Ollama loads a model anew to suit these "options". Here they must suit it as it is.
-void check_load_options(const Fields& options, const Offer& offer);
 
 }  // namespace nybble::server

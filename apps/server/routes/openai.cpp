@@ -29,28 +29,10 @@ std::string read_response_format(const Fields& body) {
   return dump(owner.object("schema").json());
 }
 
-Request read_openai_options(const Fields& body, const Offer& offer) {
-  Request request = read_reply_options(body, offer);
-  request.max_tokens = body.whole("max_tokens", 0);
-  if (const auto most = body.whole("max_completion_tokens", 0)) request.max_tokens = most;
+Request read_openai_options(const Call& call, const Fields& body) {
+  Request request = read_reply_options(body, *call.offer, call.options.sampling);
   request.json_schema = read_response_format(body);
-
-  body.refuse_unless("store", false, "the server keeps no replies");
-  body.refuse_unless("modalities", Json::array({"text"}), "the models write only text");
-  body.refuse_unless("audio", nullptr, "the models write only text");
-  body.refuse_unless("verbosity", "medium", "ask for it in the prompt");
-  body.refuse_unless("web_search_options", nullptr, "the server reaches no network");
-  body.refuse_unless("moderation", nullptr, "the server has no such model");
-  body.refuse_unless("prediction", nullptr, "lookahead guesses from the prompt instead");
-  body.refuse_unless("functions", nullptr, "use tools");
-  body.refuse_unless("function_call", "none", "use tool_choice");
-  // Other servers' extensions, which would change the reply.
-  for (const char* name : {"grammar", "json_schema", "structured_outputs", "guided_json",
-                           "guided_regex", "guided_choice", "guided_grammar"}) {
-    body.refuse_unless(name, nullptr, "use response_format");
-  }
-  body.refuse_unless("stop_token_ids", nullptr, "give the token's text in stop");
-  body.refuse_unless("min_tokens", 0, "ignore_eos makes a reply run to max_tokens");
+  body.refuse_unless("format", nullptr, "use response_format");
   return request;
 }
 
@@ -244,7 +226,10 @@ std::vector<const Json*> list_prompts(const Fields& body, int copies) {
 }
 
 std::vector<TokenId> prompt_tokens(const Json& prompt, const Fields& body, const Model& model) {
-  if (prompt.is_string()) return encode_prompt(model, prompt.get_ref<const std::string&>());
+  if (prompt.is_string()) {
+    return encode_prompt(model, prompt.get_ref<const std::string&>(),
+                         body.flag("add_special_tokens").value_or(true));
+  }
   const int count = model.info().vocabulary;
   const auto is_id = [&](const Json& id) {
     return id.is_number_unsigned() && std::cmp_less(id.get<std::uint64_t>(), count);
@@ -266,12 +251,11 @@ int read_copies(const Fields& body) {
 
 Response openai_chat(Call& call, const Fields& body) {
   const Offer& offer = call.choose_model(body, Task::generate);
-  Request request = read_openai_options(body, offer);
+  Request request = read_openai_options(call, body);
   read_logprob_options(body, request);
   const int copies = read_copies(body);
   ChatInput chat(call, request);
-  chat.read(body);
-  chat.read_thinking(body, "reasoning_effort");
+  chat.read(body, LastReply::ends);
   const int dropped =
       chat.render(body.flag("drop_old_turns").value_or(call.options.drop_old_turns), "messages");
 
@@ -286,7 +270,7 @@ Response openai_chat(Call& call, const Fields& body) {
 Response openai_completions(Call& call, const Fields& body) {
   const Offer& offer = call.choose_model(body, Task::generate);
   const Model& model = offer.model();
-  Request usual = read_openai_options(body, offer);
+  Request usual = read_openai_options(call, body);
   usual.max_tokens = usual.max_tokens.value_or(kUsualCompletionTokens);
   if (const auto likeliest = body.whole("logprobs", 0, kMaxTopLogprobs)) {
     usual.logprobs = true;
@@ -296,6 +280,7 @@ Response openai_completions(Call& call, const Fields& body) {
   if (echo && usual.logprobs)
     body.refuse("echo", "with logprobs, only a reply's tokens are scored");
   body.refuse_unless("suffix", nullptr, "write the model's own fill-in markers in the prompt");
+  body.refuse_unless("tools", nullptr, "use /v1/chat/completions");
 
   const int copies = read_copies(body);
   std::vector<Request> requests;

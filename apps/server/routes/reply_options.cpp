@@ -8,9 +8,71 @@
 #include "base/base64.h"
 #include "base/error.h"
 #include "nybble/overflow.h"
+#include "server/routes/foreign_fields.h"
 
 namespace nybble::server {
 namespace {
+
+constexpr int kUsualRepeatWindow = 64;       // of Ollama and llama.cpp
+constexpr std::size_t kMaxSaltBytes = 1024;  // as vLLM's
+
+template <typename Value, typename Given>
+void set_if_given(Value& value, const std::optional<Given>& given) {
+  if (given) value = *given;
+}
+
+void read_length(const Fields& fields, Request& request) {
+  for (const char* name : {"n_predict", "num_predict"}) {
+    // -1 is no limit, and -2 the context's.
+    if (const int most = fields.whole(name, -2).value_or(-1); most >= 0) request.max_tokens = most;
+  }
+  for (const char* name :
+       {"max_new_tokens", "max_output_tokens", "max_tokens", "max_completion_tokens"}) {
+    set_if_given(request.max_tokens, fields.whole(name, 0));
+  }
+}
+
+void read_penalties(const Fields& fields, const Sampling& defaults, Sampling& sampling) {
+  set_if_given(sampling.presence_penalty, fields.number("presence_penalty", -2, 2));
+  set_if_given(sampling.frequency_penalty, fields.number("frequency_penalty", -2, 2));
+  if (const auto penalty = fields.number("repeat_penalty", 0.01, 10)) {
+    sampling.repetition_penalty = penalty;
+    // The servers that use this name have a window, unless they are told otherwise.
+    if (!sampling.repetition_window && !defaults.repetition_window) {
+      sampling.repetition_window = kUsualRepeatWindow;
+    }
+  }
+  set_if_given(sampling.repetition_penalty, fields.number("repetition_penalty", 0.01, 10));
+  set_if_given(sampling.repetition_window, fields.whole("repetition_window", 0));
+  // Here -1 is the whole text, and 0 is none of it.
+  if (const auto window = fields.whole("repeat_last_n", -1)) {
+    sampling.repetition_window = std::max(*window, 0);
+    if (*window == 0) sampling.repetition_penalty = 1.0F;
+  }
+}
+
+void read_sampling(const Fields& fields, Sampling& sampling) {
+  set_if_given(sampling.temperature, fields.number("temperature", 0, 2));
+  if (fields.flag("do_sample") == false) sampling.temperature = 0.0F;
+  set_if_given(sampling.top_p, fields.number("top_p", 0, 1));
+  set_if_given(sampling.min_p, fields.number("min_p", 0, 1));
+  // vLLM's clients say -1 for all.
+  if (const auto top_k = fields.whole("top_k", -1)) sampling.top_k = std::max(*top_k, 0);
+  for (const char* name : {"random_seed", "seed"}) set_if_given(sampling.seed, fields.bits(name));
+  // Those of Ollama and llama.cpp say -1 for any.
+  if (sampling.seed == ~std::uint64_t{0}) sampling.seed.reset();
+}
+
+void read_stops(const Fields& fields, Request& request) {
+  if (fields.find("stop") == nullptr) return;
+  request.stop = fields.texts("stop", kMaxStops);
+  std::erase(request.stop, "");  // a client's empty text box
+  for (const std::string& stop : request.stop) {
+    if (stop.size() > kMaxStopBytes) {
+      fields.reject("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
+    }
+  }
+}
 
 std::vector<TokenScore> read_logit_bias(const Fields& biases, int vocabulary) {
   std::vector<TokenScore> scores;
@@ -36,48 +98,35 @@ Json scored_token_json(TokenScore score, const Tokenizer& tokenizer) {
           {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
 }
 
+// Leaves in `request` what these fields do not give.
+void read_reply_fields(const Fields& fields, const Offer& offer, const Sampling& defaults,
+                       Request& request) {
+  refuse_foreign_reply_fields(fields);
+  read_length(fields, request);
+  read_sampling(fields, request.sampling);
+  read_penalties(fields, defaults, request.sampling);
+  read_stops(fields, request);
+  if (const Json* biases = fields.find("logit_bias");
+      biases != nullptr && *biases != Json::array()) {
+    request.logit_bias = read_logit_bias(fields.object("logit_bias"), offer.info().vocabulary);
+  }
+  set_if_given(request.ignore_eos, fields.flag("ignore_eos"));
+  set_if_given(request.reuse_prefix, fields.flag("cache_prompt"));
+  set_if_given(request.cache_scope, fields.text("cache_salt"));
+  if (request.cache_scope.size() > kMaxSaltBytes) {
+    fields.reject("cache_salt", fmt::format("a string of at most {} bytes", kMaxSaltBytes));
+  }
+  set_if_given(request.compress_cache, fields.whole("compress_cache", 0));
+  set_if_given(request.lookahead, fields.whole("lookahead", 0));
+  set_if_given(request.lookup_ngram, fields.whole("lookup_ngram", 1));
+}
+
 }  // namespace
 
-Request read_reply_options(const Fields& fields, const Offer& offer) {
+Request read_reply_options(const Fields& body, const Offer& offer, const Sampling& defaults) {
   Request request;
-  Sampling& sampling = request.sampling;
-  sampling.temperature = fields.number("temperature", 0, 2);
-  sampling.top_p = fields.number("top_p", 0, 1);
-  sampling.min_p = fields.number("min_p", 0, 1);
-  // vLLM's clients say -1 for all.
-  if (const auto top_k = fields.whole("top_k", -1)) sampling.top_k = std::max(*top_k, 0);
-  for (const char* name : {"repeat_penalty", "repetition_penalty"}) {
-    if (const auto penalty = fields.number(name, 0.01, 10)) sampling.repetition_penalty = penalty;
-  }
-  sampling.presence_penalty = fields.number("presence_penalty", -2, 2);
-  sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2);
-  // Those of Ollama and llama.cpp say -1 for any.
-  sampling.seed = fields.bits("seed");
-  if (sampling.seed == ~std::uint64_t{0}) sampling.seed.reset();
-  request.logit_bias = read_logit_bias(fields.object("logit_bias"), offer.info().vocabulary);
-
-  request.stop = fields.texts("stop", kMaxStops);
-  std::erase(request.stop, "");  // a client's empty text box
-  for (const std::string& stop : request.stop) {
-    if (stop.size() > kMaxStopBytes) {
-      fields.reject("stop", fmt::format("strings of at most {} bytes", kMaxStopBytes));
-    }
-  }
-  request.ignore_eos = fields.flag("ignore_eos").value_or(false);
-  request.reuse_prefix = fields.flag("cache_prompt").value_or(true);
-  request.compress_cache = fields.whole("compress_cache", 0).value_or(0);
-  request.lookahead = fields.whole("lookahead", 0);
-  request.lookup_ngram = fields.whole("lookup_ngram", 1);
-
-  fields.refuse_unless("mirostat", 0, "sample by top_k, top_p or min_p");
-  fields.refuse_unless("typical_p", 1, "sample by top_k, top_p or min_p");
-  fields.refuse_unless("tfs_z", 1, "sample by top_k, top_p or min_p");
-  if (const int window = fields.whole("repeat_last_n", -1).value_or(-1); window == 0) {
-    sampling.repetition_penalty = 1.0F;
-  } else if (window > 0 && window < offer.info().context &&
-             sampling.repetition_penalty.value_or(*offer.info().sampling.repetition_penalty) != 1) {
-    fields.refuse("repeat_last_n", "the penalty covers the whole text; give -1, or leave it out");
-  }
+  read_reply_fields(body, offer, defaults, request);
+  read_reply_fields(body.object("options"), offer, defaults, request);
   return request;
 }
 
@@ -104,8 +153,9 @@ Refusal too_long(const std::string& message, const std::string& field) {
   return {400, message, field, "context_length_exceeded"};
 }
 
-std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) try {
-  return model.prompt_tokenizer().encode(text);
+std::vector<TokenId> encode_prompt(const Model& model, std::string_view text,
+                                   bool add_special) try {
+  return model.prompt_tokenizer().encode(text, add_special);
 } catch (const ContextOverflow& overflow) {
   throw too_long(overflow.what(), "prompt");
 }

@@ -13,8 +13,9 @@ inline constexpr std::size_t kMaxStops = 64;
 inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr int kMaxTopLogprobs = 20;
 
-// Sampling, stops and Nybble's own fields, from OpenAI's body or Ollama's "options".
-Request read_reply_options(const Fields& fields, const Offer& offer);
+// Length, sampling, stops and Nybble's own fields, under any of their usual names. OpenAI has them
+// in the body and Ollama in its "options"; clients mix the two up, so both places are read.
+Request read_reply_options(const Fields& body, const Offer& offer, const Sampling& defaults);
 
 // "logprobs" and "top_logprobs", as chats have them.
 void read_logprob_options(const Fields& body, Request& request);
@@ -26,7 +27,7 @@ void check_prompt(const Request& request, const Offer& offer, const std::string&
 Refusal too_long(const std::string& message, const std::string& field);
 
 // The text of the field "prompt". Throws too_long() for one that is not worth counting.
-std::vector<TokenId> encode_prompt(const Model& model, std::string_view text);
+std::vector<TokenId> encode_prompt(const Model& model, std::string_view text, bool add_special);
 
 // Base64 of an image file. `name` is the field of `owner` that holds it.
 Image read_image(std::string_view base64, const Offer& offer, const Fields& owner,

@@ -65,6 +65,12 @@ def test_generate(client):
     assert "".join(part.response for part in parts) == " 4, 5"
 
 
+def test_a_last_reply_is_continued(client):
+    messages = [user("Count to ten."), {"role": "assistant", "content": "One, two, three,"}]
+    reply = client.chat("smol", messages, options=GREEDY | {"num_predict": 4})
+    assert reply.message.content == " four, five,"
+
+
 def test_a_seed(client):
     def story(seed):
         options = {"temperature": 1.5, "num_predict": 6, "seed": seed}
@@ -109,8 +115,10 @@ def test_a_tool_round_trip(client, stream):
 def test_embed(client, embeddings):
     np.testing.assert_allclose(client.embed("minilm", TEXTS).embeddings, embeddings, atol=1e-5)
     assert len(client.embed("minilm", "word " * 600, truncate=True).embeddings) == 1
+    whole = client.embed("minilm", ["a", "word " * 600])
+    assert whole.prompt_eval_count == 3 + 600 + 3 * 2  # each window has two special tokens
     with pytest.raises(ollama.ResponseError) as raised:
-        client.embed("minilm", "word " * 600)
+        client.embed("minilm", "word " * 600, truncate=False)
     assert raised.value.status_code == 400
 
 

@@ -96,6 +96,13 @@ def test_the_next_turn_finds_the_earlier_ones_cached(client):
     assert first.usage.total_tokens - 1 <= cached < second.usage.prompt_tokens
 
 
+def test_three_choices_differ_with_default_sampling(client):
+    reply = client.chat.completions.create(
+        model="smol", messages=[user("Invent a story.")], n=3, max_tokens=24, seed=1
+    )
+    assert len({choice.message.content for choice in reply.choices}) == 3
+
+
 def test_a_seed_repeats_all_of_several_choices(client):
     def stories(ask, seed):
         reply = ask(
