@@ -2,12 +2,10 @@
 
 #include <chrono>
 
-#include "base/terminal.h"
-#include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
-#include "line_ends.h"
 #include "loading.h"
+#include "text_input.h"
 
 namespace nybble::cli {
 namespace {
@@ -35,8 +33,7 @@ Encoder load_encoder(const EncodeArguments& arguments) {
 // A reranker's one score is printed bare.
 void encode(const EncodeArguments& arguments) {
   const Encoder encoder = load_encoder(arguments);
-  const std::vector<std::string> texts =
-      split_lines(with_plain_line_ends(decode_text(read_input(), "standard input")));
+  const std::vector<std::string> texts = split_lines(read_input_text());
   const auto start = std::chrono::steady_clock::now();
   const Encoded result = arguments.query ? encoder.rerank(*arguments.query, texts, arguments.encode)
                                          : encoder.embed(texts, arguments.encode);

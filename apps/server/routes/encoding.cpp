@@ -15,6 +15,8 @@ namespace nybble::server {
 namespace {
 
 constexpr std::size_t kMaxTexts = 2048;  // as OpenAI's
+// Each value of a vector is held as floats, as JSON and as the reply's text.
+constexpr std::size_t kBytesPerEmbeddedValue = 64;
 
 EncodeOptions read_encode_options(Call& call, const Fields& body) {
   refuse_foreign_encoder_fields(body);
@@ -27,14 +29,17 @@ EncodeOptions read_encode_options(Call& call, const Fields& body) {
           }};
 }
 
+int embedding_width(const Offer& offer) { return offer.encoder().embed({}).width; }
+
 Encoded embed_texts(Call& call, const Fields& body, const std::vector<std::string>& texts) {
+  call.charge.add(texts.size() * embedding_width(*call.offer) * kBytesPerEmbeddedValue);
   Encoded encoded = call.offer->encoder().embed(texts, read_encode_options(call, body));
   call.choices.usage.prompt_tokens = encoded.tokens;
   return encoded;
 }
 
 int read_dimensions(const Fields& body, const Offer& offer) {
-  const int width = offer.encoder().embed({}).width;
+  const int width = embedding_width(offer);
   return body.whole("dimensions", 1, width).value_or(width);
 }
 

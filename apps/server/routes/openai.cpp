@@ -286,6 +286,7 @@ Response openai_completions(Call& call, const Fields& body) {
   std::vector<Request> requests;
   TextChoices choices(offer, usual.logprobs);
   for (const Json* prompt : list_prompts(body, copies)) {
+    call.charge.add(usual.json_schema.size());
     Request& request = requests.emplace_back(usual);
     request.prompt = prompt_tokens(*prompt, body, model);
     check_prompt(request, offer, "prompt");
@@ -294,6 +295,7 @@ Response openai_completions(Call& call, const Fields& body) {
       text = prompt->is_string() ? prompt->get<std::string>()
                                  : model.tokenizer().decode(request.prompt);
     }
+    if (echo) call.charge.add(copies * text.size());
     for (int copy = 0; copy < copies; ++copy) choices.add(text, echo);
   }
   return answer_openai(call, body, std::move(requests), copies,
