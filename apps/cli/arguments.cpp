@@ -414,6 +414,10 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
   add_parsed(command, "--max-body", "SIZE", "Default: 32MiB", [&](const std::string& text) {
     routes.max_body_bytes = parse_bytes("--max-body", text);
   });
+  add_parsed(command, "--max-request-memory", "SIZE", "For all requests together; default: 512MiB",
+             [&](const std::string& text) {
+               routes.max_request_memory = parse_bytes("--max-request-memory", text);
+             });
   add_number<double>(command, "--drain-seconds", listen.drain_seconds, {0, 86400},
                      "For replies to finish after SIGTERM; default: 30");
   command.add_flag("--drop-old-turns", routes.drop_old_turns,

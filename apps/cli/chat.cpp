@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -76,7 +77,7 @@ struct History {
   }
 
   static History of(Conversation saved) {
-    History history{parse_ordered_json(saved.json, "the saved chat"), std::move(saved.images)};
+    History history{parse_exact_json(saved.json, "the saved chat"), std::move(saved.images)};
     history.json.erase("continue_final_message");  // the next message is the user's
     return history;
   }
@@ -95,7 +96,7 @@ struct History {
   Conversation conversation() const {
     Json adapted = json;
     adapted["adapt_messages"] = true;
-    return {adapted.dump(), images};
+    return {dump_json(adapted), images};
   }
 
   Json json = {{"messages", Json::array()}};
@@ -115,7 +116,7 @@ class Chat {
   }
 
   const Json& messages() const { return history_.json.at("messages"); }
-  bool has_unsaved_turns() const { return has_unsaved_turns_; }
+  bool has_unsaved_turns() const { return turns_ == Turns::unsaved; }
 
   void clear() {
     History kept;
@@ -137,7 +138,7 @@ class Chat {
   }
 
   // With the cache.
-  void save(const std::filesystem::path& file) {
+  void save(const std::filesystem::path& file) const {
     if (messages().empty()) {
       note("Nothing was said, so nothing is saved.");
       return;
@@ -146,7 +147,6 @@ class Chat {
     require_no_other_chat(file, conversation);
     save_chat(model_, file, conversation, arguments_.request.max_tokens,
               {.on_wait = end_if_interrupted});
-    has_unsaved_turns_ = false;
     note(fmt::format("Saved {} messages in {}.", messages().size(), file.string()));
   }
 
@@ -154,7 +154,13 @@ class Chat {
   void finish() {
     if (file_.empty() || is_cleared_) return;
     if (const std::string moved = choose_file(); !moved.empty()) note(moved);
-    save(file_);
+    try {
+      save(file_);
+    } catch (const Error& error) {
+      if (turns_ != Turns::saved) throw;
+      fail(error.kind(), "{}. Every turn is in {}, but not the cache", error.what(),
+           file_.string());
+    }
   }
 
   // A turn that throws, or is stopped before its first word, leaves the conversation as it was
@@ -219,10 +225,10 @@ class Chat {
   // user.
   std::string save_turns() try {
     if (file_.empty()) return "";
-    has_unsaved_turns_ = true;
+    turns_ = Turns::unsaved;
     std::string moved = choose_file();
     save_chat(model_, file_, history_.conversation(), 0, {.without_cache = true});
-    has_unsaved_turns_ = false;
+    turns_ = Turns::saved;
     return moved;
   } catch (const Error& error) {
     return fmt::format("warning: this turn is not saved: {}", error.what());
@@ -244,7 +250,7 @@ class Chat {
   std::vector<Image> next_images_;
   std::ptrdiff_t dropped_turns_ = 0;  // as last told
   std::filesystem::path file_;        // where --save writes; empty without it
-  bool has_unsaved_turns_ = false;
+  enum class Turns : std::uint8_t { none, saved, unsaved } turns_ = Turns::none;  // in that file
   bool is_cleared_ = false;  // and nothing was said since
 };
 

@@ -27,7 +27,7 @@ Json message_json(std::string_view role, const std::string& text, std::size_t im
 }
 
 Json tool_call_json(const ToolCallPiece& call) {
-  return {{"name", call.name}, {"arguments", parse_ordered_json(call.arguments, "a tool call")}};
+  return {{"name", call.name}, {"arguments", parse_exact_json(call.arguments, "a tool call")}};
 }
 
 std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/json.h"
+
 namespace nybble::cli {
 
 using Json = nlohmann::ordered_json;
@@ -16,8 +18,6 @@ Json or_null(const std::optional<Value>& value) {
 inline Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 // A path need not be UTF-8; its stray bytes become U+FFFD.
-inline std::string json_line(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+inline std::string json_line(const Json& value) { return dump_json(value) + "\n"; }
 
 }  // namespace nybble::cli

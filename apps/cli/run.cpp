@@ -61,10 +61,10 @@ std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenize
     conversation["messages"].push_back(message_json("system", *arguments.system));
   conversation["messages"].push_back(message_json("user", text, images.size()));
   if (const std::string& tools = arguments.request.tools; !tools.empty()) {
-    conversation["tools"] = parse_ordered_json(tools, "--tools");
+    conversation["tools"] = parse_exact_json(tools, "--tools");
     conversation["adapt_tools"] = true;
   }
-  return tokenizer.chat_json(conversation.dump()).ids;
+  return tokenizer.chat_json(dump_json(conversation)).ids;
 }
 
 }  // namespace

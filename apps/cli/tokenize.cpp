@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "base/text_file.h"
 #include "commands.h"
 #include "console.h"
@@ -6,6 +7,16 @@
 #include "text_input.h"
 
 namespace nybble::cli {
+namespace {
+
+// As transformers renders it, even where the template drops a message.
+std::string exact_conversation(std::string_view text) {
+  Json conversation = parse_exact_json(text, "the conversation");
+  if (conversation.is_object()) conversation.emplace("adapt_messages", false);
+  return dump_json(conversation);
+}
+
+}  // namespace
 
 // The result is JSON with or without --json.
 void tokenize(const TokenizeArguments& arguments) {
@@ -16,7 +27,7 @@ void tokenize(const TokenizeArguments& arguments) {
   if (arguments.chat || find_invalid_utf8(input) != std::string::npos) {
     input = decode_text(input, "standard input");
   }
-  print(arguments.chat ? chat_prompt_json(tokenizer.chat_json(input))
+  print(arguments.chat ? chat_prompt_json(tokenizer.chat_json(exact_conversation(input)))
                        : ids_json(tokenizer.encode(input, !arguments.no_special)));
 }
 
