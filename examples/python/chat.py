@@ -10,7 +10,7 @@ messages = [{"role": "system", "content": "Answer in one sentence."}]
 for line in sys.stdin:
     messages.append({"role": "user", "content": line.strip()})
     # Earlier turns are still in the cache, so only the new one is computed.
-    with model.stream_chat(messages, max_tokens=200) as stream:
+    with model.stream_chat(messages, max_tokens=200, temperature=0) as stream:
         for piece in stream:
             print(piece, end="", flush=True)
         print()

@@ -241,6 +241,98 @@ TEST_F(CApi, FitsSavesAndResumesAChat) {
   EXPECT_EQ(used, 0);
 }
 
+TEST_F(CApi, CancelsSavingAndResumingAChat) {
+  const std::string conversation = R"({"messages": [{"role": "user", "content": "ab"}]})";
+  const std::string file = (folder_ / "chats/chat").string();
+  nybble_chat_file_options options;
+  ASSERT_OK(nybble_chat_file_options_init(&options, sizeof options));
+  bool goes_on = false;
+  options.user_data = &goes_on;
+  options.on_wait = [](void* flag) { return *static_cast<bool*>(flag); };
+  const auto save = [&] {
+    return nybble_chat_save_with(model_, file.c_str(), conversation.c_str(), nullptr, 0, 0,
+                                 &options);
+  };
+  EXPECT_TRUE(failed(save(), "on_wait", NYBBLE_ERROR_CANCELLED));
+  EXPECT_TRUE(std::filesystem::is_empty(folder_ / "chats"));
+
+  goes_on = true;
+  ASSERT_OK(save());
+  nybble_chat* chat = nullptr;
+  ASSERT_OK(nybble_chat_resume_with(model_, file.c_str(), &options, &chat));
+  EXPECT_EQ(chat->cached_tokens, 4);
+  EXPECT_STREQ(chat->why_uncached, "");
+  nybble_chat_free(chat);
+
+  goes_on = false;
+  EXPECT_TRUE(failed(nybble_chat_resume_with(model_, file.c_str(), &options, &chat), "on_wait",
+                     NYBBLE_ERROR_CANCELLED));
+}
+
+TEST_F(CApi, ResumesAChatOfAnotherCacheType) {
+  const std::string conversation = R"({"messages": [{"role": "user", "content": "ab"}]})";
+  const std::string file = (folder_ / "chat").string();
+  ASSERT_OK(nybble_chat_save(model_, file.c_str(), conversation.c_str(), nullptr, 0, 0));
+  nybble_model_free(model_);
+  options_.kv_cache = "int8";
+  ASSERT_OK(nybble_model_load(source_.c_str(), &options_, &model_));
+  nybble_chat* chat = nullptr;
+  ASSERT_OK(nybble_chat_resume(model_, file.c_str(), &chat));
+  EXPECT_EQ(chat->conversation, conversation);
+  EXPECT_EQ(chat->cached_tokens, 0);
+  EXPECT_TRUE(std::string_view(chat->why_uncached).ends_with("this model has int8"));
+  nybble_chat_free(chat);
+}
+
+TEST_F(CApi, RefusesToSaveAModelUnderAFilesName) {
+  const std::string name = (folder_ / "out.gguf").string();
+  EXPECT_TRUE(failed(nybble_model_save(model_, name.c_str()), "writes a folder"));
+  EXPECT_TRUE(
+      failed(nybble_convert(source_.c_str(), name.c_str(), nullptr, nullptr), "writes a folder"));
+  EXPECT_FALSE(std::filesystem::exists(name));
+}
+
+TEST_F(CApi, SharesCachedTokensOnlyWithinAScope) {
+  request_.max_tokens = 1;
+  const auto cached_in = [&](const char* scope) {
+    request_.cache_scope = scope;
+    generate();
+    return summary_.cached_tokens;
+  };
+  EXPECT_EQ(cached_in("one"), 0);
+  EXPECT_EQ(cached_in(nullptr), 0);
+  EXPECT_EQ(cached_in("one"), 3);
+}
+
+TEST_F(CApi, ARawPromptTakesNoChatDefaults) {
+  const nybble_info& info = *nybble_model_info(model_);
+  ASSERT_EQ(info.temperature, 0);
+  ASSERT_GT(info.chat_temperature, 0);
+  request_.max_tokens = 40;
+  request_.ignore_eos = true;
+  request_.seed = 1;
+  const Output chat = generate();
+  request_.raw_prompt = true;
+  const Output raw = generate();
+  request_.temperature = 0;
+  EXPECT_EQ(raw.tokens, generate().tokens);
+  EXPECT_NE(raw.tokens, chat.tokens);
+}
+
+TEST_F(CApi, SamplesWithAPenaltyOnTheLatestTokens) {
+  const std::array logits = {3.0F, 2.5F, 2.5F, 1.0F};
+  request_.repetition_penalty = 10;
+  const auto picked = [&](std::int32_t window) {
+    request_.repetition_window = window;
+    nybble_token token = -1;
+    EXPECT_EQ(nybble_sample(logits.data(), logits.size(), &request_, &token), NYBBLE_OK);
+    return token;
+  };
+  EXPECT_EQ(picked(3), 0);  // the prompt has it only four tokens back
+  EXPECT_EQ(picked(0), 3);
+  EXPECT_EQ(picked(INT32_MAX), 3);
+}
+
 TEST_F(CApi, GivesAPlacementThatOutlivesTheModel) {
   nybble_placement* placement = nullptr;
   EXPECT_TRUE(failed(nybble_model_placement(nullptr, &placement), "model"));

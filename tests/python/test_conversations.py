@@ -5,6 +5,7 @@ import random
 import shutil
 import string
 
+import numpy as np
 import nybble
 import pytest
 from core_support import ROOT, tiny_folder
@@ -85,12 +86,51 @@ def test_save_and_resume(folder, tmp_path):
     reply = fresh.chat([*messages, said("user", "more")], **GREEDY)
     assert reply.token_ids == expected.token_ids
     assert reply.prompt_tokens - reply.cached_tokens == len("more;a:")
-    with pytest.raises(nybble.InvalidArgumentError, match="another model"):
-        nybble.load(folder, low_bit="sym_int8").resume_chat(tmp_path / "chat")
     with pytest.raises(nybble.NotFoundError, match="absent"):
         fresh.resume_chat(tmp_path / "absent")
     with pytest.warns(nybble.NybbleWarning, match="without its cache"):
         assert nybble.load(folder, threads=1, context=64).resume_chat(tmp_path / "chat") == messages
+
+
+@pytest.mark.parametrize(
+    ("options", "why"), [({"low_bit": "sym_int8"}, "another model"), ({"kv_cache": "int8"}, "f16")]
+)
+def test_a_chat_outlasts_other_weights_and_cache_types(folder, tmp_path, options, why):
+    messages = [said("user", "hello " * 15), said("assistant", "well then")]
+    nybble.load(folder, threads=1).save_chat(tmp_path / "chat", messages)
+    model = nybble.load(folder, threads=1, **options)
+    with pytest.warns(nybble.NybbleWarning, match=f"without its cache.*{why}"):
+        assert model.resume_chat(tmp_path / "chat") == messages
+    assert model.chat([*messages, said("user", "more")], **GREEDY).cached_tokens == 0
+
+
+def test_a_text_model_keeps_the_images_of_a_chat(folder, tmp_path):
+    pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
+    model = nybble.load(folder, threads=1)
+    model.save_chat(tmp_path / "first", [said("user", [{"type": "image", "image": pixels}])])
+    with pytest.warns(nybble.NybbleWarning, match="has images, and this model reads only text"):
+        messages = model.resume_chat(tmp_path / "first")
+    with pytest.raises(nybble.InvalidArgumentError, match="reads only text"):
+        model.chat(messages)
+    model.save_chat(tmp_path / "second", messages)
+    assert pixels.tobytes() in (tmp_path / "second").read_bytes()
+
+
+def test_saving_without_the_cache_computes_nothing(folder, tmp_path):
+    model, messages = nybble.load(folder, threads=1), [said("user", "hello " * 15)]
+    model.save_chat(tmp_path / "chat", messages, without_cache=True)
+    with pytest.warns(nybble.NybbleWarning, match="saved without one"):
+        assert model.resume_chat(tmp_path / "chat") == messages
+    assert model.chat(messages, **GREEDY).cached_tokens == 0
+
+
+@pytest.mark.parametrize(("kind", "other"), [("f16", "int8"), ("int8", "f16")])
+def test_a_chat_of_version_1_opens_with_another_cache_type(tmp_path, kind, other):
+    folder = with_letters(shutil.copytree(ROOT / "tests/api/saved-v1", tmp_path / "model"))
+    model = nybble.load(folder, threads=1, kv_cache=other)
+    with pytest.warns(nybble.NybbleWarning, match=f"cache type {kind}"):
+        messages = model.resume_chat(ROOT / f"tests/api/chat-v1-{kind}")
+    assert messages == [said("user", "h"), said("assistant", "s")]
 
 
 @pytest.mark.parametrize("kind", ["f16", "int8"])

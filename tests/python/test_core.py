@@ -30,7 +30,7 @@ def tiny(tmp_path):
 def test_chat_answers_and_says_where_it_ran():
     # In 4 bits it is a near tie whether the answer stops after one sentence.
     model = nybble.load(SMOLLM2, low_bit="sym_int8", context=512)
-    reply = model.chat("What is the capital of France?", max_tokens=20)
+    reply = model.chat("What is the capital of France?", max_tokens=20, temperature=0)
     assert "Paris" in str(reply)
     assert (reply.finish_reason, reply.token_ids[-1]) == ("stop", model.info.stop_tokens[0])
     usable = [device.name for device in nybble.devices() if device.usable]

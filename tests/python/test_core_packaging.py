@@ -21,7 +21,7 @@ SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|z|pthread|resolv|gcc_s|stdc\+\+)\.so
 
 def run(*command, cwd):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=env, input="", capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

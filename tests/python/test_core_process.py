@@ -19,9 +19,9 @@ def model():
 
 
 @contextmanager
-def interrupted():
-    """Presses Ctrl-C at the tenth chance. Pending signals merge, so a deaf call gives only one."""
-    chances = iter(range(9, -(10**9), -1))
+def interrupted(chance=10):
+    """Presses Ctrl-C at that chance. Pending signals merge, so a deaf call gives only one."""
+    chances = iter(range(chance - 1, -(10**9), -1))
 
     def handle(*_):
         if next(chances) == 0:
@@ -49,6 +49,21 @@ def test_ctrl_c_stops_a_prompt_and_frees_the_engine(model):
     with interrupted():
         model.generate([list(range(2000)), list(range(1, 2001))], max_tokens=1)
     assert "Paris" in model.generate("The capital of France is", max_tokens=2).text
+
+
+def test_ctrl_c_stops_saving_and_resuming_a_chat(model, tmp_path):
+    file, short = tmp_path / "chat", [{"role": "user", "content": "Hi"}]
+    model.save_chat(file, short)
+    before = file.read_bytes()
+    with interrupted(chance=4):
+        model.save_chat(file, [{"role": "user", "content": "word " * 1900}])
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.read_bytes() == before
+
+    fresh = nybble.load(SMOLLM2, low_bit="f32", kv_cache=model.info.kv_cache, context=64, threads=1)
+    with interrupted(chance=4):  # while it reads all the weights, to compare them
+        fresh.resume_chat(file)
+    assert model.resume_chat(file) == short
 
 
 def test_ctrl_c_stops_a_download_that_gets_no_answer(tmp_path, monkeypatch):

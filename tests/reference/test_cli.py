@@ -164,7 +164,9 @@ def test_a_model_without_a_template_runs_raw(nybble, gpt2):
 @pytest.mark.parametrize("ending", ["closed pipe", "interrupt"])
 def test_a_reply_cut_from_outside_is_status_1(nybble, saved_smollm2, ending):
     command = [nybble.path, "run", saved_smollm2, *COUNTING, "--ignore-eos"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
         assert process.stdout.read(1)
         if ending == "interrupt":
             process.send_signal(signal.SIGINT)
@@ -177,7 +179,9 @@ def test_a_reply_cut_from_outside_is_status_1(nybble, saved_smollm2, ending):
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
 def test_unwritable_output_is_status_1(nybble, smollm2, redirection):
     script = f'"$0" info "$1" {redirection}'
-    result = subprocess.run(["sh", "-c", script, nybble.path, smollm2], capture_output=True)
+    result = subprocess.run(
+        ["sh", "-c", script, nybble.path, smollm2], input=b"", capture_output=True
+    )
     assert result.returncode == 1
     assert b"cannot write to standard output" in result.stderr
 

@@ -1,5 +1,6 @@
 """`nybble chat` past its context, saved chats, and --max-memory."""
 
+import json
 import random
 import re
 import resource
@@ -124,6 +125,26 @@ def test_a_chat_with_an_image_resumes(nybble, tmp_path):
     assert turns(resumed.stderr)[0][1:] == turns(whole.stderr)[1][1:]
 
 
+def test_images_outlast_other_weights_and_a_model_that_reads_only_text(nybble, tiny, tmp_path):
+    with torch.no_grad():
+        vision_models.FAMILIES["qwen2-vl"](folder := tmp_path / "model")
+    vision_models.picture(60, 40).save(image := tmp_path / "picture.png")
+    file, options = tmp_path / "chat", ["-n", 4, "--json", *GREEDY]
+    nybble("chat", folder, *options, "--save", file, input=f"/image {image}\nHi")
+
+    going_on = [*options, "--resume", file, "--save", file]
+    blind = nybble("chat", tiny("llama"), *going_on, input="And")
+    assert "without seeing the chat's images" in blind.stderr
+    assert image.read_bytes() in file.read_bytes()
+    seeing = nybble("chat", folder, *going_on, "--low-bit", "sym_int8", input="So")
+    assert [said["content"] for said in json.loads(seeing.stdout)["messages"]][::2] == [
+        "Hi",
+        "And",
+        "So",
+    ]
+    assert "[image " in seeing.stderr
+
+
 def test_a_real_model_remembers_after_resuming(nybble, saved_smollm2, tmp_path):
     options = ["--temperature", 0, "-n", 24]
     nybble("chat", saved_smollm2, *options, "--save", tmp_path / "c", input="My name is Ottoline.")
@@ -142,21 +163,26 @@ def saved(nybble, tiny, tmp_path):
     return file
 
 
-def test_another_model_is_refused_but_a_moved_or_converted_one_is_not(
+def test_another_model_gets_the_messages_but_only_the_same_one_the_cache(
     nybble, tiny, saved, tmp_path
 ):
-    def resume(model, *options, status=1):
-        return nybble("chat", model, "--resume", saved, *options, status=status).stderr
+    def resume(model, *options):
+        result = nybble("chat", model, "--resume", saved, "--json", *options)
+        assert [said["content"] for said in json.loads(result.stdout)["messages"]][::2] == messages(
+            5
+        )
+        assert ("with 0 tokens" in result.stderr) == ("computes the cache again" in result.stderr)
+        return result.stderr
 
     assert "another model (llama" in resume(tiny("gemma3"))
-    assert "sym_int8" in resume(tiny("llama"), "--low-bit", "sym_int8")
+    assert "this one is llama" in resume(tiny("llama"), "--low-bit", "sym_int8")
     assert "cache type f16" in resume(tiny("llama"), "--kv-cache", "int8")
     nybble("convert", tiny("llama"), tmp_path / "converted")
-    assert "with 0 tokens" not in resume(tmp_path / "converted", status=0)
-    assert "with 0 tokens" in resume(tiny("llama"), "--context", 64, status=0)
+    assert "with 0 tokens" not in resume(tmp_path / "converted")
+    assert "with 0 tokens" in resume(tiny("llama"), "--context", 64)
 
     copy = shutil.copytree(tiny("llama"), tmp_path / "copy")
-    resume(copy, status=0)
+    assert "with 0 tokens" not in resume(copy)
     config = (copy / "config.json").read_text()
     (copy / "config.json").write_text(config.replace("{", '{"rope_theta": 500000, ', 1))
     assert "other weights" in resume(copy)
@@ -179,7 +205,7 @@ def test_saving_replaces_only_a_saved_chat(nybble, tiny, saved, tmp_path):
     (link := tmp_path / "link").symlink_to(saved)
     before = saved.read_bytes()
     said = f"Hi\n/save {notes}\n/save {tmp_path}\n/save\n/save {link}"
-    stderr = nybble("chat", tiny("llama"), "-n", 1, input=said, status=1).stderr
+    stderr = nybble("chat", tiny("llama"), "-n", 1, "--resume", saved, input=said, status=1).stderr
     assert stderr.count("is not a saved chat") == 2
     assert "/save needs the name of a file" in stderr
     assert notes.read_text() == "mine"
@@ -187,18 +213,34 @@ def test_saving_replaces_only_a_saved_chat(nybble, tiny, saved, tmp_path):
     assert saved.read_bytes() != before
 
 
-def test_a_full_disk_leaves_the_earlier_chat(nybble, tiny, saved):
+def full_at(size):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
+    return limit_files
+
+
+def test_a_full_disk_leaves_the_earlier_chat(nybble, tiny, saved):
     before = saved.read_bytes()
-    command = [nybble.path, "chat", tiny("llama"), "-n", "1", "--save", saved]
-    result = subprocess.run(command, input=b"Hi " * 50, capture_output=True, preexec_fn=limit_files)
+    command = [nybble.path, "chat", tiny("llama"), "-n", "1", "--resume", saved, "--save", saved]
+    result = subprocess.run(
+        command, input=b"Hi " * 50, capture_output=True, preexec_fn=full_at(300)
+    )
     assert result.returncode == 1
     assert b"cannot write" in result.stderr
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_disk_too_full_for_the_cache_still_takes_the_turns(nybble, tiny, tmp_path):
+    command = [nybble.path, "chat", tiny("llama"), "-n", "1", "--save", file := tmp_path / "chat"]
+    result = subprocess.run(
+        command, input=b"Hi " * 50, capture_output=True, preexec_fn=full_at(3000)
+    )
+    assert result.returncode == 1
+    assert b"but not the cache" in result.stderr
+    assert "Resumed 2 messages" in nybble("chat", tiny("llama"), "--resume", file).stderr
 
 
 def test_a_kill_while_saving_leaves_a_whole_chat(nybble, tiny, saved):
