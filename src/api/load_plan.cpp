@@ -157,6 +157,7 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
   plan.network = models::build_network(plan.checkpoint, [&](const models::Network& network) {
     plan.vision = plan_vision(plan, network.decoder, options);
   });
+  plan.info.chat_sampling = plan.network.encoder ? generation.sampling : generation.chat_sampling;
   check_keep_float(plan.network.decoder, plan.weights(), options);
   options.low_bit = resolve_low_bit(plan.network, options.low_bit);
   choose_encodings(plan.network.decoder, options);
@@ -172,6 +173,9 @@ LoadPlan complete(LoadPlan plan, LoadOptions options) {
 
 void LoadPlan::finish(const OptionalTokenizer& tokenizer, const LoadOptions& options) {
   if (tokenizer.absence_kind == ErrorKind::unsupported) warn(options, tokenizer.absence);
+  const bool chats = tokenizer.state && (tokenizer.state->chat_template ||
+                                         (vision && vision->tower->has_llava_format));
+  if (!chats) info.chat_sampling = info.sampling;
 
   std::vector<TokenId>& stops = info.stop_tokens;
   if (tokenizer.state) {
