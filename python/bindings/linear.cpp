@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "load_options.h"
+#include "quant/input_transform.h"
 
 namespace nybble::python {
 namespace {
@@ -45,16 +46,30 @@ auto with_workers(const Work& work) {
   return unlocked([&] { return work(workers); });
 }
 
-PackedLinear quantize(const AnyArray& weight, const std::string& low_bit, int group_size) {
+PackedLinear quantize(const AnyArray& weight, const std::string& low_bit, int group_size,
+                      const std::optional<AnyArray>& guide, const std::vector<AnyArray>& factors) {
+  InputHints hints;
+  if (guide) hints.guide = view_of(*guide);
+  for (const AnyArray& factor : factors) hints.factors.push_back(view_of(factor));
   return with_workers([&, view = view_of(weight)](LinearWorkers& workers) {
-    return PackedLinear::quantize(view, low_bit, group_size, workers);
+    return PackedLinear::quantize(view, low_bit, group_size, workers, hints);
   });
 }
 
 PackedLinear from_packed(const InputArray<std::uint8_t, 1>& packed, const std::string& low_bit,
-                         int outputs, int inputs) {
+                         int outputs, int inputs, bool hadamard, const std::vector<float>& scales) {
   const auto bytes = std::as_bytes(std::span(packed.data(), packed.size()));
-  return unlocked([&] { return PackedLinear::from_bytes(bytes, low_bit, outputs, inputs); });
+  SharedTransform transform;
+  if (hadamard || !scales.empty()) {
+    transform =
+        std::make_shared<InputTransform>(InputTransform{.scales = scales, .hadamard = hadamard});
+  }
+  return unlocked(
+      [&] { return PackedLinear::from_bytes(bytes, low_bit, outputs, inputs, transform); });
+}
+
+InputTransform input_transform(const PackedLinear& layer) {
+  return layer.matrix().transform ? *layer.matrix().transform : InputTransform();
 }
 
 template <typename RowAt>
@@ -124,9 +139,11 @@ void bind_linear(nb::module_& module) {
              [](const Options& options) { check_low_bit_options(options); });
   nb::class_<PackedLinear>(module, "Linear")
       .def_static("quantize", quantize, nb::arg("weight"), nb::arg("low_bit"),
-                  nb::arg("group_size") = 0)
+                  nb::arg("group_size") = 0, nb::arg("guide") = nb::none(),
+                  nb::arg("factors") = nb::tuple())
       .def_static("from_packed", from_packed, nb::arg("packed"), nb::arg("low_bit"),
-                  nb::arg("outputs"), nb::arg("inputs"))
+                  nb::arg("outputs"), nb::arg("inputs"), nb::arg("hadamard") = false,
+                  nb::arg("scales") = nb::tuple())
       .def_static(
           "set_threads", [](int threads) { SharedWorkers::instance().start(threads); },
           nb::arg("threads"))
@@ -134,6 +151,9 @@ void bind_linear(nb::module_& module) {
                    [](const PackedLinear& self) { return encoding_name(self.matrix().encoding); })
       .def_prop_ro("outputs", [](const PackedLinear& self) { return self.matrix().rows; })
       .def_prop_ro("inputs", [](const PackedLinear& self) { return self.matrix().columns; })
+      .def_prop_ro("hadamard",
+                   [](const PackedLinear& self) { return input_transform(self).hadamard; })
+      .def_prop_ro("scales", [](const PackedLinear& self) { return input_transform(self).scales; })
       .def_prop_ro("packed",
                    [](const PackedLinear& self) {
                      return nb::ndarray<nb::numpy, const std::uint8_t>(self.bytes().data(),

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+FOUR_BITS = "4bit"  # what a call gets that asks for 4 bits and names no type
+
 
 @dataclass(frozen=True)
 class NPUDtype:
@@ -14,7 +16,7 @@ class NPUDtype:
         return self.name
 
 
-int4 = NPUDtype("int4", 4, False, "sym_int4")
+int4 = NPUDtype("int4", 4, False, FOUR_BITS)
 int8 = NPUDtype("int8", 8, False, "sym_int8")
 float16 = NPUDtype("float16", 16, True, "fp16")
 bfloat16 = NPUDtype("bfloat16", 16, True, "bf16")

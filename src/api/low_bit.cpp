@@ -20,12 +20,31 @@ bool is_named_by(const Graph& graph, const Weight& weight, std::string_view part
          (weight.same_as(output_head(graph)) && path_contains("lm_head", part));
 }
 
+// Whether it holds over an eighth of the weights. In 6 bits, it then takes the model past 4.75.
+bool has_large_head(const Graph& graph) {
+  const auto size = [](const Weight& weight) { return 1.0 * weight.rows() * weight.columns(); };
+  double all = 0;
+  for (const Weight& weight : graph.weights()) all += size(weight);
+  return 8 * size(output_head(graph)) > all;
+}
+
 // Its errors reach the logits undamped. Outlier columns in floats take the worst of them away, and
 // cost about the bit that is saved.
 Encoding automatic_head(const Graph& graph, const LoadOptions& options) {
   if (options.mixed_precision) return Encoding::sym_int8;
+  if (options.low_bit == kFourBits && has_large_head(graph)) return Encoding::sym_int5;
   return std::ranges::any_of(graph.weights(), is_outlier_weight) ? Encoding::sym_int5
                                                                  : Encoding::sym_int6;
+}
+
+// A file in 4 bits or fewer has some wider matrices too, and rounding those again would save
+// little.
+bool keeps_stored_types(const Graph& graph, const LoadOptions& options) {
+  const auto is_narrow = [&](const Weight& weight) {
+    const std::optional<Encoding> stored = weight.stored_encoding();
+    return stored && code_bits(stored->codes) <= 4 && !weight.same_as(graph.token_table());
+  };
+  return options.low_bit != kFourBits || std::ranges::any_of(graph.weights(), is_narrow);
 }
 
 Encoding mixed_precision_head(const Weight& head, Encoding encoding, const LoadOptions& options) {
@@ -116,6 +135,7 @@ void choose_encodings(const Graph& graph, const LoadOptions& options) {
   const bool exact = type && type->encoding == Encoding::f32;
   const RecipeChoices favoured(graph, output_head(graph), type ? type->recipe : Recipe::none);
   const Weight* positions = position_table(graph);
+  const bool keeps_stored = keeps_stored_types(graph, options);
   bool rounds_any = false;
   bool keeps_any = false;
   for (const Weight& weight : graph.weights()) {
@@ -128,12 +148,13 @@ void choose_encodings(const Graph& graph, const LoadOptions& options) {
     const bool head = weight.same_as(output_head(graph));
     const Encoding usual =
         in_groups(head ? automatic_head(graph, options) : Encoding::sym_int4, options.group_size);
+    const std::optional<Encoding> kept = keeps_stored ? weight.stored_encoding() : std::nullopt;
     Encoding encoding =
         type ? favoured.find(weight).value_or(named_encoding(weight, *type, options.group_size))
-             : weight.stored_encoding().value_or(usual);
+             : kept.value_or(usual);
     if (head && options.mixed_precision) encoding = mixed_precision_head(weight, encoding, options);
     if (is_outlier_weight(weight) && is_quantized(encoding)) encoding = Encoding::fp16;
-    (weight.stored_encoding() ? keeps_any : rounds_any) = true;
+    (kept ? keeps_any : rounds_any) = true;
     weight.set_encoding(encoding);
   }
   for (const Node& node : graph.nodes) {

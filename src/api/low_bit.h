@@ -27,7 +27,8 @@ void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
 std::string resolve_low_bit(const models::Network& network, const std::string& asked);
 
 // A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
-// but the head 6. A table of learned positions always keeps its type, since a step reads one row of
+// but the head 6. `4bit` gives a large head 5, and keeps only a model that is in 4 bits or fewer.
+// A table of learned positions always keeps its type, since a step reads one row of
 // it and rounding it costs much accuracy. Nor is a layer that keeps_floats ever rounded.
 // Applies the recipe that options.low_bit names, keep_float, mixed_precision, group_size and the
 // embedding's options, and warns where they can do nothing.

@@ -84,8 +84,10 @@ bool names_lattice_type(std::string_view name) {
   });
 }
 
+bool is_automatic(std::string_view low_bit) { return low_bit == "auto" || low_bit == kFourBits; }
+
 std::optional<LowBit> find_low_bit(std::string_view name, std::string_view what) {
-  if (name == "auto") return std::nullopt;
+  if (is_automatic(name)) return std::nullopt;
   if (const std::optional<Encoding> encoding = find_encoding(name)) return LowBit{*encoding};
   for (const Alias& alias : kAliases) {
     if (alias.name == name) return alias.meaning;
@@ -95,7 +97,7 @@ std::optional<LowBit> find_low_bit(std::string_view name, std::string_view what)
          "{} is \"{}\", a lattice type, which Nybble does not have; the nearest are q2_k and q3_k",
          what, name);
   }
-  std::string known = "auto";
+  std::string known = fmt::format("auto, {}", kFourBits);
   for (const std::string& other : low_bit_names()) known += ", " + other;
   fail(ErrorKind::invalid_argument, "{} is \"{}\", but must be one of {}", what, name, known);
 }

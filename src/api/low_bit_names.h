@@ -28,7 +28,13 @@ struct LowBit {
 // Whether an IQ1, IQ2 or IQ3 type stands in `name`, in any case.
 bool names_lattice_type(std::string_view name);
 
-// Empty for "auto". Throws for an unknown name or a lattice type; `what` names the option.
+// `auto`'s method, held to about 4.5 bits per weight: it rounds a model that is stored in more.
+inline constexpr std::string_view kFourBits = "4bit";
+
+// Whether it is `auto` or kFourBits, which name a method and not a type.
+bool is_automatic(std::string_view low_bit);
+
+// Empty for those two. Throws for an unknown name or a lattice type; `what` names the option.
 std::optional<LowBit> find_low_bit(std::string_view name,
                                    std::string_view what = "the low-bit type");
 

@@ -12,7 +12,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "calibration/balance.h"
 #include "checkpoint/checkpoint.h"
+#include "quant/input_transform.h"
 
 namespace nybble {
 namespace {
@@ -37,6 +39,42 @@ void check_shape(std::int64_t outputs, std::int64_t inputs) {
   }
 }
 
+Weight layer_weight(const TensorView& weight) {
+  if (weight.shape.size() != 2) {
+    fail(ErrorKind::invalid_argument, "a linear layer's weight has {} dimensions, but must have 2",
+         weight.shape.size());
+  }
+  check_shape(static_cast<std::int64_t>(weight.shape[0]),
+              static_cast<std::int64_t>(weight.shape[1]));
+  const std::string source = "a linear layer";
+  Checkpoint checkpoint(
+      Config::parse("{}", source),
+      {{"weight", {.type = weight.type, .shape = weight.shape, .bytes = weight.bytes}}}, source);
+  return checkpoint.matrix("weight", static_cast<int>(weight.shape[0]),
+                           static_cast<int>(weight.shape[1]));
+}
+
+calibration::InputGroup hinted_group(const Weight& weight, const InputHints& hints) {
+  using calibration::Role;
+  calibration::InputGroup group{.role = Role::mixer_output, .readers = {{weight}}};
+  const auto check_width = [&](int width) {
+    if (width == weight.columns()) return;
+    fail(ErrorKind::invalid_argument, "a linear layer has {} inputs, but a hint is about {}",
+         weight.columns(), width);
+  };
+  if (hints.guide) {
+    group.role = Role::mixer_input;
+    group.readers.push_back({layer_weight(*hints.guide), calibration::Reader::Makes::values});
+    check_width(group.readers.back().weight.columns());
+    return group;
+  }
+  for (const TensorView& factor : hints.factors) {
+    group.role = Role::contraction;
+    check_width(group.factors.emplace_back(layer_weight(factor)).rows());
+  }
+  return group;
+}
+
 }  // namespace
 
 LinearWorkers::LinearWorkers(int threads)
@@ -50,20 +88,11 @@ PackedLinear::PackedLinear(const PackedMatrix& matrix, std::shared_ptr<const voi
     : matrix_(matrix), owner_(std::move(owner)) {}
 
 PackedLinear PackedLinear::quantize(const TensorView& weight, std::string_view low_bit,
-                                    int group_size, LinearWorkers& workers) {
-  if (weight.shape.size() != 2) {
-    fail(ErrorKind::invalid_argument, "a linear layer's weight has {} dimensions, but must have 2",
-         weight.shape.size());
-  }
-  check_shape(static_cast<std::int64_t>(weight.shape[0]),
-              static_cast<std::int64_t>(weight.shape[1]));
-  const std::string source = "a linear layer";
-  Checkpoint checkpoint(
-      Config::parse("{}", source),
-      {{"weight", {.type = weight.type, .shape = weight.shape, .bytes = weight.bytes}}}, source);
-  const auto packed = std::make_shared<const Weight>(checkpoint.matrix(
-      "weight", static_cast<int>(weight.shape[0]), static_cast<int>(weight.shape[1])));
+                                    int group_size, LinearWorkers& workers,
+                                    const InputHints& hints) {
+  const auto packed = std::make_shared<const Weight>(layer_weight(weight));
   packed->set_encoding(named_encoding(*packed, layer_type(low_bit), group_size));
+  if (is_automatic(low_bit)) calibration::balance(hinted_group(*packed, hints));
   const std::scoped_lock lock(workers.mutex_);
   const PackedMatrix matrix = packed->pack(workers.pool_);
   packed->drop_source();
@@ -71,9 +100,15 @@ PackedLinear PackedLinear::quantize(const TensorView& weight, std::string_view l
 }
 
 PackedLinear PackedLinear::from_bytes(std::span<const std::byte> bytes, std::string_view low_bit,
-                                      int outputs, int inputs) {
+                                      int outputs, int inputs, SharedTransform transform) {
   check_shape(outputs, inputs);
   const Encoding encoding = layer_type(low_bit).encoding;
+  if (transform && !(is_integer(encoding) && transform->fits(inputs))) {
+    fail(ErrorKind::invalid_argument,
+         "a linear layer of {} inputs in {} cannot have this transform: that takes an integer "
+         "type, and a positive scale for each input",
+         inputs, encoding_name(encoding));
+  }
   if (const std::size_t size = packed_bytes(encoding, outputs, inputs); size != bytes.size()) {
     fail(ErrorKind::invalid_argument,
          "a linear layer of {} outputs and {} inputs takes {} bytes in {}, but was given {}",
@@ -81,7 +116,7 @@ PackedLinear PackedLinear::from_bytes(std::span<const std::byte> bytes, std::str
   }
   const auto buffer = std::make_shared<const Buffer>(bytes.size());
   std::ranges::copy(bytes, buffer->data());
-  return {{encoding, outputs, inputs, buffer->data()}, buffer};
+  return {{encoding, outputs, inputs, buffer->data(), std::move(transform)}, buffer};
 }
 
 std::span<const std::byte> PackedLinear::bytes() const {

@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "api/interop.h"
 #include "base/thread_pool.h"
@@ -43,14 +45,21 @@ class LinearWorkers {
   int runner_inputs_ = 0;
 };
 
+// The matrices from which `auto` guesses how large each input of a layer is. With none, it only
+// rotates the inputs.
+struct InputHints {
+  std::optional<TensorView> guide;  // after a norm: the values' or `up` matrix, which reads it too
+  std::vector<TensorView> factors;  // or those whose outputs are the layer's hidden units
+};
+
 // Immutable, and safe from several threads. It keeps no reference to what it was made from.
 class PackedLinear {
  public:
   // `weight` is outputs x inputs. A group size of 0 takes the type's own.
   static PackedLinear quantize(const TensorView& weight, std::string_view low_bit, int group_size,
-                               LinearWorkers& workers);
+                               LinearWorkers& workers, const InputHints& hints = {});
   static PackedLinear from_bytes(std::span<const std::byte> bytes, std::string_view low_bit,
-                                 int outputs, int inputs);
+                                 int outputs, int inputs, SharedTransform transform = {});
 
   const PackedMatrix& matrix() const { return matrix_; }
   std::span<const std::byte> bytes() const;

@@ -10,6 +10,7 @@
 
 #include "api/calibration_text.h"
 #include "api/callbacks.h"
+#include "api/low_bit_names.h"
 #include "api/memory_fit.h"
 #include "base/error.h"
 #include "base/paths.h"
@@ -49,7 +50,7 @@ void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& 
       continue;
     }
     ++covered;
-    if (options.low_bit == "auto") {
+    if (is_automatic(options.low_bit)) {
       calibration::balance(group, std::move(squares));
       continue;
     }
@@ -82,7 +83,7 @@ void check_recipe_options(const LoadOptions& options) {
 void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
   const Graph& graph = plan.network.decoder;
   const bool informed = options.calibrate || !options.imatrix.empty();
-  const bool automatic = options.low_bit == "auto";
+  const bool automatic = is_automatic(options.low_bit);
   if (!informed && !automatic) return;
 
   const std::vector<InputGroup> groups = calibration::find_input_groups(graph);
@@ -96,7 +97,9 @@ void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
          "{} no layer of this model is rounded to one; start from the model's float weights",
          options.calibrate ? "calibrate" : "imatrix", options.low_bit);
   }
-  if (automatic) {
+  // An NPU takes no transforms. Without them it can run the very codes that are saved.
+  const bool plain = options.low_bit == kFourBits && plan.device.decode.starts_with("npu");
+  if (automatic && !plain) {
     for (const InputGroup& group : groups) calibration::balance(group);
     if (options.calibrate) calibration::spend_extra_bits(groups, calibrated_extra_bits(groups));
   }

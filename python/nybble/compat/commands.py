@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from nybble import __main__ as program
+from nybble import dtypes
 
 # The flags that the old scripts handed on to their llama.cpp, by what `nybble` calls them.
 _RENAMED = {
@@ -110,7 +111,8 @@ def convert() -> NoReturn:
     options = parser.parse_args()
     if options.tokenizer_path is not None:
         parser.exit(1, "llm-convert: -k cannot be used; put the tokenizer in the model's folder\n")
-    low_bit = "auto" if options.model_format == "gptq" else f"sym_{options.outtype}"
+    dtype = dtypes.int4 if options.outtype == "int4" else dtypes.int8
+    low_bit = "auto" if options.model_format == "gptq" else dtype.low_bit
     if low_bit == "auto" and options.outtype != "int4":
         parser.exit(1, "llm-convert: -f gptq keeps the model's own codes, so leave out -t\n")
     _nybble("convert", "--low-bit", low_bit, "--", options.model, options.outfile)

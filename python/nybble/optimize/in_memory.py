@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from nybble.dtypes import FOUR_BITS
 from nybble.errors import InvalidArgumentError
 from nybble.optimize import folders
 from nybble.optimize.devices import ChoosesDevice
@@ -16,7 +17,7 @@ from nybble.options import StrPath
 
 def optimize_model(
     model: nn.Module,
-    low_bit: str | None = "sym_int4",
+    low_bit: str | None = FOUR_BITS,
     optimize_llm: bool = True,
     modules_to_not_convert: Iterable[str] | None = None,
     cpu_embedding: bool = False,

@@ -9,7 +9,7 @@ from torch import nn
 from nybble.optimize import folders
 from nybble.optimize.devices import ChoosesDevice, warn_on_cpu
 from nybble.optimize.encoder_layers import fuse_encoders, is_encoder_stack
-from nybble.optimize.layers import add_mixin, convert_layers
+from nybble.optimize.layers import add_mixin, convert_layers, copy_mapped_tensors
 from nybble.optimize.layers_file import read_layers, write_layers
 from nybble.optimize.settings import Quantization, warn, warn_of_unused_variables
 from nybble.options import StrPath
@@ -41,6 +41,7 @@ class LayeredModel(ChoosesDevice):
 def layered(model: nn.Module, settings: Quantization, device: str, reason: str = "") -> nn.Module:
     """`reason` says why the model cannot be whole in the engine, if the user should hear it."""
     convert_layers(model, settings)
+    copy_mapped_tensors(model)
     fused = settings.low_bit is not None and any(map(is_encoder_stack, model.modules()))
     if reason and not fused:
         state = "unquantized" if settings.low_bit is None else "with Nybble's linear layers"

@@ -9,9 +9,13 @@ import torch
 from torch import nn
 
 from nybble import _core
+from nybble.dtypes import FOUR_BITS
 from nybble.errors import InvalidArgumentError
+from nybble.optimize.input_hints import InputHints, input_hints
 from nybble.optimize.packed_weight import PackedWeight, as_array, multiply
 from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization, warn
+
+_AUTOMATIC = ("auto", FOUR_BITS)
 
 
 def add_mixin(module: nn.Module, mixin: type) -> None:
@@ -110,11 +114,31 @@ def _type_for(
         return "sym_int8", settings.group_size
     if head in linear and low_bit.startswith("gguf_q4k_"):
         return "q6_k", 0
+    if head in linear and low_bit in _AUTOMATIC:
+        return "sym_int6", settings.group_size
     return low_bit, settings.group_size
 
 
+def _linear_weights(model: nn.Module) -> dict[str, torch.Tensor]:
+    """By path, each as outputs x inputs."""
+    return {
+        path: layer.weight.T if _is_transposed(layer) else layer.weight
+        for owners in _weight_owners(model)
+        for path, layer in owners.items()
+        if _is_linear(layer)
+    }
+
+
+def _quantize(
+    weight: torch.Tensor, low_bit: str, group_size: int, hints: InputHints
+) -> _core.Linear:
+    guide = None if hints.guide is None else as_array(hints.guide)
+    factors = [as_array(factor) for factor in hints.factors]
+    return _core.Linear.quantize(as_array(weight), low_bit, group_size, guide, factors)
+
+
 def convert_layers(model: nn.Module, settings: Quantization) -> None:
-    """Each float matrix is dropped as soon as it is packed, so memory only falls."""
+    """Each float matrix is dropped as soon as its block is packed, so memory only falls."""
     paths = [path for path, _ in model.named_modules(remove_duplicate=False)]
     for part in settings.keep_float:
         if not any(part in path for path in paths):
@@ -126,8 +150,10 @@ def convert_layers(model: nn.Module, settings: Quantization) -> None:
     if settings.low_bit is None and settings.embedding_low_bit is None:
         return
     head, converted = _output_head(model), False
+    hints = input_hints(_linear_weights(model)) if settings.low_bit in _AUTOMATIC else {}
     for owners in _weight_owners(model):
         layers = list(owners.values())
+        own_hints = hints.pop(next(iter(owners)), InputHints())
         if any(part in path for part in settings.keep_float for path in owners):
             continue
         low_bit, group_size = _type_for(layers, head, settings)
@@ -135,9 +161,7 @@ def convert_layers(model: nn.Module, settings: Quantization) -> None:
             continue
         weight, transposed = layers[0].weight, any(map(_is_transposed, layers))
         try:
-            matrix = _core.Linear.quantize(
-                as_array(weight.T if transposed else weight), low_bit, group_size
-            )
+            matrix = _quantize(weight.T if transposed else weight, low_bit, group_size, own_hints)
         except ValueError as error:
             raise InvalidArgumentError(f"cannot quantize {next(iter(owners))}: {error}") from error
         for layer in layers:
@@ -145,8 +169,12 @@ def convert_layers(model: nn.Module, settings: Quantization) -> None:
         converted = True
     if not converted:
         warn(f"{type(model).__name__} has no linear layer to convert, so nothing was quantized")
-        return
-    # transformers maps a checkpoint, and all of it stays resident while one tensor points into it.
+
+
+def copy_mapped_tensors(model: nn.Module) -> None:
+    """transformers maps a checkpoint. While a tensor points into it, all of it stays resident, and
+    weights that are written over that file change the model.
+    """
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.layout == torch.strided and not tensor.untyped_storage().resizable():
             tensor.data = tensor.data.clone()

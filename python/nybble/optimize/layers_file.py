@@ -1,6 +1,7 @@
 """The weights file of a model with low-bit layers. docs/migrating.md specifies it."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,28 @@ from nybble.optimize.layers import set_packed_weight
 from nybble.optimize.packed_weight import PackedWeight
 
 FORMAT = "nybble-layers"
-VERSION = 2
-# A file with no other type stays in version 1, which earlier releases read.
+VERSION = 3
+# A file gets the lowest version that can hold it, so that earlier releases read it if they can.
 _FIRST_TYPES = {"sym_int4", "sym_int8", "fp16", "bf16", "f32"}
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")}
+
+
+def _lowest_version(entries: Collection[dict[str, Any]]) -> int:
+    if any("transform" in entry for entry in entries):
+        return 3
+    return 1 if all(entry["encoding"] in _FIRST_TYPES for entry in entries) else 2
+
+
+def _write_transform(
+    name: str, matrix: _core.Linear, tensors: dict[str, torch.Tensor]
+) -> dict[str, Any]:
+    """Adds the scales to `tensors`, and gives the entry for the table; empty with no transform."""
+    transform: dict[str, Any] = {"hadamard": True} if matrix.hadamard else {}
+    if scales := matrix.scales:
+        transform["scales"] = f"{name}.input_scales"
+        tensors[transform["scales"]] = torch.tensor(scales, dtype=torch.float32)
+    return transform
 
 
 def write_layers(model: nn.Module, file: Path) -> None:
@@ -44,15 +62,16 @@ def write_layers(model: nn.Module, file: Path) -> None:
                 "transposed": tensor.transposed,
                 "dtype": str(tensor.dtype).removeprefix("torch."),
             }
+            if transform := _write_transform(name, tensor.matrix, tensors):
+                matrices[name]["transform"] = transform
         else:
             tensor = tensor.detach().contiguous()
             storage = tensor.untyped_storage().data_ptr()  # safetensors refuses views of one
             tensors[name] = tensor.clone() if storage in storages else tensor
             storages.add(storage)
-    types = {entry["encoding"] for entry in matrices.values()}
     metadata = {
         "format": FORMAT,
-        "format_version": str(1 if types <= _FIRST_TYPES else VERSION),
+        "format_version": str(_lowest_version(matrices.values())),
         "matrices": json.dumps(matrices),
         "aliases": json.dumps(aliases),
     }
@@ -75,13 +94,20 @@ def _read(file: Path) -> dict[str, torch.Tensor]:
             )
         matrices = json.loads(metadata["matrices"])
         state = {}
-        for name in opened.keys():  # noqa: SIM118  # not a dict
+        scale_names = {entry.get("transform", {}).get("scales") for entry in matrices.values()}
+        for name in set(opened.keys()) - scale_names:
             tensor = opened.get_tensor(name)
             if (entry := matrices.get(name)) is None:
                 state[name] = tensor.clone()  # so that the mapped file can be let go
                 continue
+            transform = entry.get("transform", {})
             matrix = _core.Linear.from_packed(
-                tensor.numpy(), entry["encoding"], entry["rows"], entry["columns"]
+                tensor.numpy(),
+                entry["encoding"],
+                entry["rows"],
+                entry["columns"],
+                transform.get("hadamard", False),
+                opened.get_tensor(transform["scales"]).tolist() if "scales" in transform else [],
             )
             state[name] = PackedWeight.wrap(matrix, _DTYPES[entry["dtype"]], entry["transposed"])
     return state | {name: state[first] for name, first in json.loads(metadata["aliases"]).items()}

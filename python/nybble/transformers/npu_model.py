@@ -45,7 +45,7 @@ class _NpuAutoClass(AutoClass):
     def from_pretrained(
         cls, pretrained_model_name_or_path: StrPath, *arguments: Any, **options: Any
     ) -> Any:
-        """The default type is sym_int4. With `save_directory`, it also saves the model there."""
+        """The default is 4 bits. With `save_directory`, it also saves the model there."""
         group_size = _screen(options)
         if options.get("load_in_low_bit") not in FLOAT_LOW_BITS.values():
             options.setdefault("group_size", group_size)

@@ -154,6 +154,16 @@ def test_the_float_checkpoint_is_let_go(whole, make, tmp_path):
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
+def test_a_model_in_pytorch_does_not_change_with_its_file(make, tmp_path, ids):
+    make("llama").save_pretrained(tmp_path)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, optimize_model=False)
+    expected = model(ids).logits
+    weights = tmp_path / "model.safetensors"
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    assert torch.equal(model(ids).logits, expected)
+
+
 def test_a_changed_model_keeps_its_changes(make, ids):
     hooked, replaced = make("llama"), make("llama")
     hooked.model.norm.register_forward_hook(lambda module, inputs, output: -output)
@@ -210,7 +220,7 @@ def test_version_1_still_loads():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("1", "3", "format version 3"),
+        ("1", "4", "format version 4"),
         ('"rows": 33', '"rows": 3300', "damaged"),
         ('"rows": 33', '"rows": -1', "damaged"),
         ('"rows": 33', '"rows": 34', r"another model: layers\.0\.weight"),
