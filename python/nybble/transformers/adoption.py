@@ -1,18 +1,16 @@
 """Making an engine model from a folder, or out of a model of transformers."""
 
 import copy
-import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from nybble import _core
 from nybble.errors import InvalidArgumentError, UnsupportedError
 from nybble.optimize.layers import become
-from nybble.optimize.packed_weight import as_array
 from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization
 from nybble.options import LoadOptions
 from nybble.transformers import llava, sources
@@ -21,6 +19,7 @@ from nybble.transformers.minicpmv import MiniCpmVModel
 from nybble.transformers.model import EngineModel, model_class
 from nybble.transformers.publisher_chats import class_with_chat
 from nybble.transformers.vision import VisionModel
+from nybble.transformers.weight_sources import FileSource, TensorSource
 
 
 def _class_name(settings: dict[str, Any]) -> str | None:
@@ -47,9 +46,7 @@ def open_folder(
     folder: Path, config: Any, options: LoadOptions, device: str, weights: Path | None = None
 ) -> EngineModel:
     """With a GGUF model as `weights`, the folder holds only its settings."""
-    engine = Engine(
-        functools.partial(_core.Model.load, weights or folder.resolve()), options, device
-    )
+    engine = Engine(FileSource(weights or folder.resolve()), options, device)
     model = _wrap(config, engine)
     sources.read_generation_config(model, folder)
     return model
@@ -95,7 +92,11 @@ def _module_types(model: nn.Module) -> dict[str, type]:
 
 
 def move_into_engine(
-    model: Any, settings: Quantization, device: str, capacity: LoadOptions | None = None
+    model: Any,
+    settings: Quantization,
+    device: str,
+    capacity: LoadOptions | None = None,
+    read_again: Callable[[], nn.Module] | None = None,
 ) -> str:
     """Changes `model` in place. If it cannot, it leaves it as it is and returns the reason."""
     config = json.loads(model.config.to_json_string(use_diff=False))
@@ -105,12 +106,9 @@ def move_into_engine(
         return reason
     head, table = model.get_output_embeddings().weight, model.get_input_embeddings().weight
     config["tie_word_embeddings"] = head is table
-    # Parameters, not the state dict: a tied head comes once, and buffers hold no weights.
-    tensors = {name: as_array(parameter) for name, parameter in model.named_parameters()}
     options = engine_options(settings, FLOAT_LOW_BITS.get(model.dtype, "f32")) | (capacity or {})
     try:
-        load = functools.partial(_core.Model.from_tensors, json.dumps(config), tensors)
-        engine = Engine(load, options, device)
+        engine = Engine(TensorSource(model, config, read_again), options, device)
     except UnsupportedError as error:
         return str(error)
     other = _wrap(model.config, engine).to(model.dtype)

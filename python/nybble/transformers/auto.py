@@ -1,5 +1,6 @@
 """The Auto classes."""
 
+import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 import transformers
 
+from nybble.dtypes import FOUR_BITS
 from nybble.errors import BadFileError, InvalidArgumentError, UnsupportedError
 from nybble.optimize import folders
 from nybble.optimize.devices import engine_device
@@ -50,7 +52,7 @@ class _Call:
     def parse(name: StrPath, options: dict[str, Any], device: str) -> "_Call":
         screen(options)
         four_bits, eight_bits = (options.pop(f"load_in_{n}bit", False) for n in (4, 8))
-        by_flag = "sym_int4" if four_bits else "sym_int8" if eight_bits else None
+        by_flag = FOUR_BITS if four_bits else "sym_int8" if eight_bits else None
         device_map = options.pop("device_map", None)
         if isinstance(device_map, dict) and list(device_map) == [""]:
             device_map = device_map[""]
@@ -173,7 +175,8 @@ class AutoClass:
         for_engine = call.whole and not reason
         model = read_with_transformers(for_engine)
         if for_engine:
-            reason = move_into_engine(model, call.settings, call.device, call.capacity)
+            again = functools.partial(read_with_transformers, for_engine)
+            reason = move_into_engine(model, call.settings, call.device, call.capacity, again)
             if not reason:
                 return allow_leaving(model if call.dtype else model.float(), in_pytorch)
         call.warn_of_unused_capacity()
@@ -231,8 +234,8 @@ class AutoClass:
             )
         if fixed := sorted(call.changes().keys() - folders.PYTHON_SETTINGS):
             raise InvalidArgumentError(f"{fixed[0]} cannot be set for a quantized model")
-        # IPEX-LLM's scripts ask for these two to keep GPTQ's or AWQ's own 4 bits.
-        keep = call.settings.low_bit in ("sym_int4", "asym_int4")
+        # IPEX-LLM's scripts ask for these to keep GPTQ's or AWQ's own 4 bits.
+        keep = call.settings.low_bit in (FOUR_BITS, "sym_int4", "asym_int4")
         if keep:
             call = replace(call, settings=replace(call.settings, low_bit=None))
         model = cls._open(call, sources.locate_weights(call.name, call.hub), float_type="auto")

@@ -6,12 +6,13 @@ import json
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from nybble import _core
+from nybble.dtypes import FOUR_BITS
 from nybble.errors import (
     Error,
     InvalidArgumentError,
@@ -23,8 +24,12 @@ from nybble.optimize.devices import warn_on_cpu
 from nybble.optimize.folders import ENGINE_FILE
 from nybble.optimize.settings import Quantization, small_cache_variable, warn
 from nybble.options import LoadOptions, load_options
+from nybble.transformers.weight_sources import SourceLostError, WeightSource
 
 _LEAST_CONTEXT = 8192
+_NPU_GROUP_SIZE = 128
+# An NPU takes these as they are, or rounds them to 8 bits or more, which loses next to nothing.
+_SAFE_FOR_THE_NPU = ("sym_int4_g128", "sym_int4_row", "sym_int8", "fp8", "fp16", "bf16", "f32")
 
 
 def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
@@ -72,11 +77,25 @@ def _usable(device: str) -> str:
     return "cpu"
 
 
+def _is_npu(device: str) -> bool:
+    return device.startswith("npu")
+
+
+def _in_the_npus_form(options: LoadOptions) -> LoadOptions:
+    """So that a save holds the codes that the NPU runs, and loading it rounds nothing again."""
+    if options.get("low_bit") not in (FOUR_BITS, "sym_int4"):
+        return options
+    return {
+        **options,
+        "group_size": options.get("group_size") or _NPU_GROUP_SIZE,
+        "mixed_precision": options.get("mixed_precision") or options["low_bit"] == FOUR_BITS,
+    }
+
+
 class Engine:
-    def __init__(
-        self, load: Callable[[_core.LoadOptions], _core.Model], options: LoadOptions, device: str
-    ) -> None:
+    def __init__(self, source: WeightSource, options: LoadOptions, device: str) -> None:
         """A `context` among the options is a fixed limit; without one the context grows."""
+        self._source, self._options = source, options
         self._threads = options.get("threads")
         self._disk_embedding = options.get("disk_embedding")
         self._vision_device = options.get("vision_device")
@@ -85,11 +104,12 @@ class Engine:
         self._device = _usable(device)
         self._kv_cache = options.get("kv_cache")
         self._small_cache = small_cache_variable()
-        options = {**options, "device": self._device, "kv_cache": self._cache_type(self._device)}
-        with _loading():
-            self.core = load(load_options(options))
+        self.core = self._load_source(
+            self._device, {"device": self._device, "kv_cache": self._cache_type(self._device)}
+        )
         self.info = self.core.info
-        self._draft: LoadOptions = {}  # one that was left out has been warned of
+        # One that was left out has been warned of.
+        self._draft: LoadOptions = {"draft": None, "speculative": None}
         if self.info.draft:
             self._draft = {"draft": options.get("draft"), "speculative": options.get("speculative")}
         # What a reopened engine must hold. The CPU's default may be far more than a device can.
@@ -159,8 +179,24 @@ class Engine:
             warn(f"{self._small_cache} is not applied: only the CPU has an 8-bit cache")
         return "int8" if self._small_cache and device == "cpu" else None
 
+    def _load_source(self, device: str, changes: LoadOptions) -> _core.Model:
+        options = self._options | changes
+        if _is_npu(device) and self._source.has_floats:
+            options = _in_the_npus_form(options)
+        with _loading():
+            return self._source.load(load_options(options))
+
+    def _npu_needs_the_source(self) -> bool:
+        rotated = self._options.get("low_bit") in ("auto", FOUR_BITS)
+        safe = self.info.low_bit.startswith(_SAFE_FOR_THE_NPU) and not rotated
+        return self._source.has_floats and not safe
+
     def _reopen(self, device: str, context: int, cache_tokens: int) -> None:
-        """By way of a saved copy, which is mapped. Running requests end on the old engine."""
+        """Running requests end on the old engine.
+
+        The CPU and the GPU run the same codes, so a saved copy serves them exactly, and spares the
+        rounding. An NPU has codes of its own, so the way to it and back is through the source.
+        """
         options: LoadOptions = {
             "device": device,
             "context": context,
@@ -172,18 +208,38 @@ class Engine:
             "image_tokens": self._image_tokens,
             **self._draft,
         }
+        core, folder = None, None
+        if _is_npu(device) or _is_npu(self._device):
+            try:
+                core = self._load_source(device, options)
+            except SourceLostError as lost:
+                if not _is_npu(self._device) and self._npu_needs_the_source():
+                    warn(
+                        f"this model stays on the {self._device.upper()}: the NPU would round its "
+                        f"weights a second time, since {lost}; start on the NPU, with "
+                        'nybble.compile or device_map="npu"'
+                    )
+                    return
+        if core is None:
+            core, folder = self._load_copy(options)
+        self.core, self.info = core, core.info
+        if self._folder is not None:
+            self._folder.cleanup()
+        self._folder, self._device, self._cache_tokens = folder, device, cache_tokens
+
+    def _load_copy(
+        self, options: LoadOptions
+    ) -> tuple[_core.Model, tempfile.TemporaryDirectory[str]]:
+        """The copy is mapped, and its folder must be kept."""
         folder = tempfile.TemporaryDirectory(prefix="nybble-", ignore_cleanup_errors=True)
         saved = Path(folder.name, "model")
         try:
             self.core.save(saved)
             with _loading("the embedding is not left on disk"):
-                self.core = _core.Model.load(saved, load_options(options))
+                core = _core.Model.load(saved, load_options(options))
         except BaseException:
             folder.cleanup()
             raise
         with suppress(OSError):  # where a mapped file can lose its name, a kill leaves nothing big
             (saved / ENGINE_FILE).unlink()
-        if self._folder is not None:
-            self._folder.cleanup()
-        self.info, self._folder = self.core.info, folder
-        self._device, self._cache_tokens = device, cache_tokens
+        return core, folder
