@@ -1,6 +1,5 @@
 """The folders of `save_low_bit`: telling their kinds apart, and writing them safely."""
 
-import filecmp
 import json
 import os
 import secrets
@@ -10,8 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nybble.errors import FileError, InvalidArgumentError, NotFoundError
-from nybble.options import StrPath
+from nybble import _core
+from nybble.errors import Error, FileError, InvalidArgumentError, NotFoundError
+from nybble.optimize.settings import warn
+from nybble.options import StrPath, load_options
 
 ENGINE_FILE = "nybble.safetensors"
 LAYERS_FILE = "nybble-layers.safetensors"
@@ -31,6 +32,8 @@ _TOKENIZER_FILES = (
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json", "additional_chat_templates"),
 )
+# What a script may save beside the model, changed or not.
+_PROCESSOR_FILES = (*_TOKENIZER_FILES, "preprocessor_config.json", "processor_config.json")
 
 
 def saved_weights(folder: Path) -> Path | None:
@@ -65,6 +68,7 @@ def staged(folder: StrPath) -> Iterator[Path]:
 
     Scripts keep a tokenizer and other files in the same folder, so it is added to, never replaced.
     """
+    _core.check_folder_name(folder)
     target = Path(folder).resolve()
     _check_target(target)
     exists = target.exists()
@@ -74,9 +78,12 @@ def staged(folder: StrPath) -> Iterator[Path]:
         with _scratch_folder(home) as scratch:
             written = Path(scratch, "model")
             yield written
+            stamp = _copy_stamp(require_saved_weights(written))
             for file in _files(written):
                 with (written / file).open("rb+") as opened:
                     os.fsync(opened.fileno())
+                if file.parts[0] in _PROCESSOR_FILES:
+                    os.utime(written / file, ns=(stamp, stamp))
             if exists:
                 _merge(written, target)
             else:
@@ -119,23 +126,56 @@ def _architecture(folder: Path) -> object:
         return None
 
 
+def _copy_stamp(weights: Path) -> int:
+    """The time of change that marks a file as one that `save_low_bit` copied with these weights.
+
+    It is a microsecond before theirs. Clocks tick more coarsely, so no other file gets it.
+    """
+    return weights.stat().st_mtime_ns - 1000
+
+
+def _processor_files(folder: Path) -> list[Path]:
+    entries = [folder / name for name in _PROCESSOR_FILES]
+    files = [file for entry in entries for file in (entry, *entry.glob("*")) if file.is_file()]
+    return [file.relative_to(folder) for file in files]
+
+
+def _has_another_vocabulary(target: Path, written: Path) -> bool:
+    """Tokens that were added are no difference. What cannot be read is not known to be one."""
+    text = "Some plain words, 1234567 times."
+    try:
+        one, other = (_core.Tokenizer.load(each, load_options({})) for each in (target, written))
+        return one.encode(text, add_special=False) != other.encode(text, add_special=False)
+    except Error:
+        return False
+
+
 def _merge(written: Path, target: Path) -> None:
     """The weights come last, and never lie beside the settings of another model."""
-
-    def differs(name: Path) -> bool:
-        old = target / name
-        return not (old.is_file() and filecmp.cmp(written / name, old, shallow=False))
-
     weights, earlier = require_saved_weights(written), saved_weights(target)
     another_model = earlier is not None and (
         _architecture(written) != _architecture(target) or earlier.name != weights.name
     )
-    names = [name for name in _files(written) if name.name != weights.name]
-    if not another_model:
-        names = [name for name in names if differs(name)]
-    if not another_model and (target / "tokenizer_config.json").exists():
-        # The script saved its own tokenizer, which it may have changed.
-        names = [name for name in names if name.name in SETTINGS_FILES or name.suffix == ".py"]
+    # A model that brings no tokenizer leaves the folder's alone.
+    present = _processor_files(target) if _processor_files(written) else []
+    copies, outdated = [], []
+    if earlier is not None:
+        stamp = _copy_stamp(earlier)
+        times = {name: (target / name).stat().st_mtime_ns for name in present}
+        copies = [name for name in present if times[name] == stamp]
+        # These were saved before the model that now leaves, and so for it.
+        outdated = [name for name in present if another_model and times[name] < stamp]
+    kept = {name for name in present if name not in copies + outdated}
+    kept_vocabulary = any(name.name in VOCABULARY_FILES for name in kept)
+    if another_model and kept_vocabulary and _has_another_vocabulary(target, written):
+        warn(
+            f"{target} keeps the tokenizer that was saved there, but it is not this model's; if it "
+            "was for the earlier model, save this one's over it"
+        )
+    if kept_vocabulary and Path("tokenizer_config.json") in kept:
+        # The script's tokenizer is whole, and a template of the model's would override its own.
+        kept |= {name for name in _files(written) if name.parts[0] in _TOKENIZER_FILES}
+    names = [name for name in _files(written) if name not in kept and name.name != weights.name]
 
     previous = None
     if earlier is not None and another_model:
@@ -144,13 +184,17 @@ def _merge(written: Path, target: Path) -> None:
             if (target / name).is_file():
                 shutil.copy2(target / name, previous)
         earlier.rename(previous / earlier.name)
-        # All of the old tokenizer goes if a new one comes, or its chat template could outlive it.
-        if any((written / name).exists() for name in _TOKENIZER_FILES):
-            for name in _TOKENIZER_FILES:
-                if (target / name).exists():
-                    (target / name).rename(previous / name)
-    for file in (*names, Path(weights.name)):
-        (target / file).parent.mkdir(exist_ok=True)
-        (written / file).replace(target / file)
+        _move(copies, target, previous)
+    if outdated:
+        _move(outdated, target, Path(tempfile.mkdtemp(prefix="previous-tokenizer-", dir=target)))
+    _move([*names, Path(weights.name)], written, target)
+    for copy in set(copies) - set(names):
+        (target / copy).unlink(missing_ok=True)
     if previous is not None:
         shutil.rmtree(previous, ignore_errors=True)
+
+
+def _move(names: list[Path], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(exist_ok=True)
+        (source / name).replace(target / name)

@@ -103,6 +103,19 @@ def tokenizer():
 
 
 @pytest.fixture(scope="session")
+def letters():
+    """A tokenizer that the engine reads too. Its 101 tokens are single characters."""
+    import tokenizers
+
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())[:100]
+    vocabulary = {letter: index for index, letter in enumerate([*alphabet, "Ġ"])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
+
+
+@pytest.fixture(scope="session")
 def no_accelerator():
     if any(each.usable and each.name in ("gpu", "npu") for each in nybble._core.devices()):
         pytest.skip("this machine has an Intel GPU or NPU")

@@ -45,9 +45,9 @@ def test_options_choose_the_type(options, low_bit, folders):
 
 
 def test_more_bits_where_they_are_asked_for(folders, theirs, ids):
-    plain = load(folders["llama"], load_in_4bit=True)
+    plain = load(folders["llama"], load_in_low_bit="sym_int4")
     for options in ({"mixed_precision": True}, {"modules_to_not_convert": ["lm_head", "mlp"]}):
-        better = load(folders["llama"], load_in_4bit=True, **options)
+        better = load(folders["llama"], load_in_low_bit="sym_int4", **options)
         assert better.get_memory_footprint() > plain.get_memory_footprint()
         assert error(better, theirs, ids) < error(plain, theirs, ids)
 
@@ -231,6 +231,13 @@ def test_whose_tokenizer_and_settings_are_saved(folders, tmp_path):
     load(sources["gpt2"]).save_low_bit(saved)
     assert "gpt2" in (saved / "tokenizer_config.json").read_text()
     assert not (saved / "chat_template.jinja").exists()
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_folder_named_like_a_file_is_refused(whole, folders, tmp_path):
+    with pytest.raises(ValueError, match="writes a folder"):
+        load(folders["llama"], optimize_model=whole).save_low_bit(tmp_path / "out.gguf")
+    assert not contents(tmp_path)
 
 
 def test_a_failed_save_changes_nothing(folders, ours, tmp_path, monkeypatch):
