@@ -133,19 +133,27 @@ class Batch:
         tiles = tuple(self.tiles[row] for row in np.arange(self.size)[chosen] if self.tiles)
         return Batch(self.ids[chosen], self.mask[chosen], parts, tiles)
 
-    def check_positions(self, position_ids: torch.Tensor | None, count: int) -> None:
-        """Of the last `count` columns. They may count the padding, as the default ones do."""
+    def check_positions(
+        self, position_ids: torch.Tensor | None, count: int, may_count_padding: bool
+    ) -> None:
+        """Of the last `count` columns."""
         if position_ids is None:
             return
         given = position_ids.numpy(force=True)[..., -count:]
         padding = ~self.mask[:, -count:]
-        for counted in (self.mask.cumsum(1) - 1, np.arange(self.length)):
+        accepted = [self.mask.cumsum(1) - 1] + [np.arange(self.length)] * may_count_padding
+        for counted in accepted:
             if given.shape[-1] == count and ((given == counted[..., -count:]) | padding).all():
                 return
         raise UnsupportedError(
-            "position_ids must count each row's tokens from 0, as the engine does; for others, "
-            "load the model with optimize_model=False"
+            "position_ids must count each row's tokens from 0 and skip its padding, as the engine "
+            "does; for others, load the model with optimize_model=False"
         )
+
+    def has_holes(self) -> bool:
+        """Whether any row has padding between two of its tokens."""
+        starts = np.diff(self.mask.astype(np.int8), prepend=0) > 0
+        return bool((starts.sum(1) > 1).any())
 
     def rows(self) -> list[Row]:
         rows = []

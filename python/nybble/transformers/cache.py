@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any, NoReturn
 
 import torch
@@ -18,6 +19,15 @@ CACHE_NAME = next(
     for field in dataclasses.fields(CausalLMOutputWithPast)
     if field.name in ("cache", "past_key_values")
 )
+
+
+@functools.cache
+def _crop_to_zero_keeps_all() -> bool:
+    """Early versions of transformers read 0 as the length to keep, later ones as that to remove."""
+    cache = DynamicCache()
+    cache.update(torch.zeros(1, 1, 1, 1), torch.zeros(1, 1, 1, 1), 0)
+    cache.crop(0)
+    return bool(cache.get_seq_length())
 
 
 class TokenCache(DynamicCache):
@@ -56,8 +66,7 @@ class TokenCache(DynamicCache):
 
     def crop(self, length: int) -> None:
         """A negative number removes that many positions, and a positive one keeps that many."""
-        # Where transformers has renamed the cache, 0 removes nothing; before, it kept nothing.
-        if self.batch is not None and (length != 0 or CACHE_NAME != "cache"):
+        if self.batch is not None and not (length == 0 and _crop_to_zero_keeps_all()):
             kept = max(self.batch.length + length, 0) if length < 0 else length
             self.batch = self.batch.first(int(kept)) if kept else None
 

@@ -21,10 +21,11 @@ from nybble.optimize.settings import warn
 from nybble.options import GenerateOptions
 from nybble.transformers.batch import Batch, Row
 from nybble.transformers.engine import Engine
-from nybble.transformers.scoring import submit_for_logits
 
 # False makes each call compute its whole prompt, as a timing needs.
 REUSE_PREFIX = ContextVar("reuse_prefix", default=True)
+
+_LOWEST_BIAS = -100.0
 
 # In the order in which the engine applies them.
 _PROCESSORS = (
@@ -63,6 +64,8 @@ def plan(
         "top_p": 1.0,
         "min_p": 0.0,
         "repetition_penalty": 1.0,
+        "repetition_window": 0,
+        "raw_prompt": True,
         "ignore_eos": True,
         "reuse_prefix": REUSE_PREFIX.get(),
     }
@@ -161,7 +164,8 @@ def decode(
 def _tokens(engine: Engine, plan: Plan, row: Row, seed: int) -> Generator[int | None, None, None]:
     """None once the request is submitted, and then the row's tokens until the context is full."""
     tokens = list(row.tokens)
-    submitted = False
+    stops = [token for token in plan.stop_tokens if 0 <= token < engine.info.vocabulary]
+    submitted = stopped_early = False
     while (made := len(tokens) - len(row.tokens)) < plan.max_tokens:
         try:
             engine.reserve_context(len(tokens) + 1)
@@ -170,12 +174,17 @@ def _tokens(engine: Engine, plan: Plan, row: Row, seed: int) -> Generator[int | 
                 raise
             warn(f"generation stops early, with the context full: {error}")
             return
+        # Once a stop token has come too early, a request bars them all until they are allowed.
+        barred = stopped_early and made < plan.min_tokens
+        end = min(plan.min_tokens, plan.max_tokens) if barred else plan.max_tokens
         options: GenerateOptions = {
             **plan.options,
-            "max_tokens": min(plan.max_tokens - made, engine.info.context),
-            "stop_tokens": [t for t in plan.stop_tokens if 0 <= t < engine.info.vocabulary],
+            "max_tokens": min(end - made, engine.info.context),
+            "stop_tokens": stops,
             "seed": seed + made,
         }
+        if barred:
+            options["logit_bias"] = dict.fromkeys(stops, _LOWEST_BIAS)
         if submitted:
             options["reuse_prefix"] = True
         request = Row(tokens, row.splices, row.tiles).request(options)
@@ -186,22 +195,12 @@ def _tokens(engine: Engine, plan: Plan, row: Row, seed: int) -> Generator[int | 
             for event in stream:
                 if event.kind != "token":
                     continue
-                token = event.token
-                if token in plan.stop_tokens and len(tokens) - len(row.tokens) < plan.min_tokens:
-                    token = _likeliest_other(engine, plan, Row(tokens, row.splices, row.tiles))
-                tokens.append(token)
-                yield token
-
-
-def _likeliest_other(engine: Engine, plan: Plan, row: Row) -> int:
-    """The greedy choice without the stop tokens, for when one of them comes too early."""
-    with closing(submit_for_logits(engine.core, row, 1)) as stream:
-        scores = next(event.logits for event in stream if event.kind == "logits")
-    if (penalty := plan.options["repetition_penalty"] or 1) != 1:
-        seen = scores[row.tokens]
-        scores[row.tokens] = np.where(seen < 0, seen * penalty, seen / penalty)
-    scores[[token for token in plan.stop_tokens if 0 <= token < len(scores)]] = -np.inf
-    return int(scores.argmax())
+                early = len(tokens) - len(row.tokens) < plan.min_tokens
+                if event.token in stops and early and not barred:
+                    stopped_early = True
+                    break
+                tokens.append(event.token)
+                yield event.token
 
 
 def history(inputs: Batch, past: Batch | None, attention_mask: torch.Tensor | None) -> Batch | None:

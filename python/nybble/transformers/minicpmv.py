@@ -67,6 +67,7 @@ class MiniCpmVModel(EngineModel):
             raise UnsupportedError(f"chat has no option {name!r} for a model in the engine")
         settings: Any = {**_SAMPLED, **options} if sampling else {**_SEARCHED, **options}
         settings.update({} if sampling else {"temperature": 0.0}, max_tokens=max_new_tokens)
+        settings["raw_prompt"] = True  # the rest comes from the model's files, as in transformers
 
         several = bool(msgs) and isinstance(msgs[0], list)
         if several and (stream or image is not None):

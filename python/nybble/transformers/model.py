@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from transformers import GenerationMixin, PreTrainedModel
 from transformers.generation import GenerateDecoderOnlyOutput
@@ -25,6 +26,7 @@ from nybble.transformers.engine import Engine
 # What generate hands to its loop, besides the cache, in a call that the engine can take.
 _USUAL_INPUTS = {"attention_mask", "position_ids", "inputs_embeds", "use_cache", "logits_to_keep"}
 _USUAL_INPUTS |= {"tiles", "tile_rows"}
+_NO_LABEL = -100
 
 
 def _refuse(what: str) -> NoReturn:
@@ -32,6 +34,18 @@ def _refuse(what: str) -> NoReturn:
         f"{what} is not available for a model in the engine; with optimize_model=False (or "
         "optimize_llm=False) the model stays in PyTorch, and has it"
     )
+
+
+def _targets(labels: torch.Tensor, mask: NDArray[np.bool_]) -> torch.Tensor:
+    """The label that each position but the last predicts. Padding predicts none."""
+    real = torch.from_numpy(mask)
+    targets = labels[:, 1:].cpu()
+    if (~real[:, :-1] & ~real[:, 1:] & (targets != _NO_LABEL)).any():
+        raise UnsupportedError(
+            f"the engine has no logits at padding, so its labels must be {_NO_LABEL}; pass "
+            f"labels.masked_fill(attention_mask == 0, {_NO_LABEL})"
+        )
+    return targets.masked_fill(~real[:, :-1], _NO_LABEL).reshape(-1)
 
 
 class EngineEmbedding(nn.Module):
@@ -111,8 +125,9 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         if not inputs.ids.size:
             raise InvalidArgumentError("the input is empty")
         batch = inputs.after(cache.batch).masked(attention_mask).showing(tiles, tile_rows)
-        for positions in (position_ids, cache_position):
-            batch.check_positions(positions, inputs.length)
+        self._check_positions(batch, position_ids, inputs.length)
+        batch.check_positions(cache_position, inputs.length, may_count_padding=True)
+        targets = None if labels is None else _targets(labels, batch.mask[:, -inputs.length :])
 
         count = inputs.length
         if isinstance(logits_to_keep, int) and logits_to_keep > 0:
@@ -124,14 +139,30 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         cache.batch = batch
 
         loss = None
-        if labels is not None:
-            targets = labels[:, 1:].reshape(-1).cpu()
+        if targets is not None:
             loss = nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), targets)
         kept = {CACHE_NAME: cache if use_cache or given is not None else None}
         output = CausalLMOutputWithPast(loss=loss, logits=logits, **kept)
         if return_dict is None:
             return_dict = self.config.return_dict
         return output if return_dict else output.to_tuple()
+
+    def _check_positions(self, batch: Batch, position_ids: torch.Tensor | None, count: int) -> None:
+        """Counting the padding only shifts a row with no holes, which none but GPT-2 notices."""
+        if position_ids is not None:
+            harmless = self.config.model_type != "gpt2" and not batch.has_holes()
+            batch.check_positions(position_ids, count, may_count_padding=harmless)
+
+    @functools.wraps(GenerationMixin.prepare_inputs_for_generation)  # generate reads its signature
+    def prepare_inputs_for_generation(self, *arguments: Any, **options: Any) -> Any:
+        """Every loop of transformers calls it, and then picks a token from the last column."""
+        mask = options.get("attention_mask")
+        if mask is not None and (mask.any(-1) & (mask[..., -1] == 0)).any():
+            raise UnsupportedError(
+                "a row is padded on the right, and this call would continue it from the padding; "
+                'pad on the left, with tokenizer.padding_side = "left"'
+            )
+        return super().prepare_inputs_for_generation(*arguments, **options)
 
     def generate(self, *arguments: Any, **options: Any) -> Any:
         """As in transformers. docs/migrating.md says which calls run wholly in the engine."""
@@ -175,7 +206,7 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
             settings = (logits_processor, stopping_criteria, generation_config)
             return super()._sample(input_ids, *settings, synced_gpus, streamer, **inputs)
 
-        batch.check_positions(inputs.get("position_ids"), batch.length)
+        self._check_positions(batch, inputs.get("position_ids"), batch.length)
         plan.options |= shortcuts.take()
         pad = generation_config._pad_token_tensor
         sequences = decoding.decode(self._engine, plan, input_ids, rows, pad, streamer)
@@ -204,9 +235,9 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
 
     def save_low_bit(self, save_directory: StrPath) -> None:
         """The folder also runs with `nybble run` and `nybble.load`, once it has a tokenizer."""
-        settings = {"generation_config.json": self.generation_config.to_json_string().encode()}
         with folders.staged(save_directory) as folder:
-            self._engine.core.save(folder, settings)
+            self._engine.core.save(folder)
+            sources.update_generation_config(self.generation_config, folder)
             sources.update_config(self.config, folder)
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> NoReturn:

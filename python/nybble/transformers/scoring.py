@@ -14,9 +14,9 @@ from nybble.transformers.engine import Engine
 _SPARE_TOKENS = 128
 
 
-def submit_for_logits(core: _core.Model, row: Row, count: int, keep: bool = True) -> _core.Stream:
+def _submit_for_logits(core: _core.Model, row: Row, count: int) -> _core.Stream:
     """A stream with the logits of the row's last `count` tokens."""
-    request = row.request({"max_tokens": 0, "reuse_prefix": keep})
+    request = row.request({"max_tokens": 0})
     request.logits_from = len(row.tokens) - count
     return core.submit(request)
 
@@ -43,7 +43,7 @@ def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray
             if original != index:
                 copies.append((index, original))
             elif len(columns):
-                stream = submit_for_logits(engine.core, row, len(columns))
+                stream = _submit_for_logits(engine.core, row, len(columns))
                 streams.append((index, iter(columns), running.enter_context(closing(stream))))
         for index, places, stream in streams:
             for event in stream:

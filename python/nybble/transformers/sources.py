@@ -77,11 +77,26 @@ def locate(model: StrPath, files: tuple[str, ...], hub: dict[str, Any]) -> Path:
     except errors.HFValidationError:
         raise NotFoundError(f"there is no folder {model}, and it is no Hugging Face id") from None
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        if (cached := _usable_snapshot(error, subfolder, files)) is not None:
+            return cached
         kind = NotFoundError if isinstance(error, errors.RepositoryNotFoundError) else NetworkError
         raise kind(
             f"there is no folder {model}, so it was taken for a Hugging Face id: {error}"
         ) from error
     return Path(folder) / subfolder
+
+
+def _usable_snapshot(error: Exception, subfolder: Path, files: tuple[str, ...]) -> Path | None:
+    """With no network, huggingface_hub refuses a cached folder that lacks any of the `files`.
+
+    But `nybble run` fetches only one of the forms in which a vocabulary or the weights come.
+    """
+    if (snapshot := getattr(error, "snapshot_path", None)) is None:
+        return None
+    folder = Path(snapshot, subfolder)
+    has_weights = any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    usable = (folder / "config.json").exists() and (has_weights or files == SETTINGS)
+    return folder if usable else None
 
 
 def has_any(folder: Path, names: tuple[str, ...]) -> bool:
@@ -171,6 +186,17 @@ def update_config(config: Any, folder: Path) -> None:
     }
     if changes:
         (folder / "config.json").write_text(json.dumps(settings | changes, indent=2) + "\n")
+
+
+def update_generation_config(config: Any, folder: Path) -> None:
+    """Writes `config` over the source's generation_config.json, if the engine copied one."""
+    file = folder / "generation_config.json"
+    settings = json.loads(config.to_json_string())
+    # transformers 4 leaves out a do_sample of false, but `nybble run` samples where none is stated.
+    stated = file.exists() and json.loads(file.read_bytes()).get("do_sample") is not None
+    if stated:
+        settings["do_sample"] = bool(config.do_sample)
+    file.write_text(json.dumps(settings, indent=2) + "\n")
 
 
 def write_settings(model: Any, folder: Path) -> None:
