@@ -40,13 +40,15 @@ std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> 
   const PackedMatrix table = embedding.table.pack(this_thread);
   const auto width = static_cast<std::size_t>(table.columns);
   std::vector<float> rows(ids.size() * width);
-  for (std::size_t index = 0; index < ids.size(); ++index) {
-    if (ids[index] < 0 || ids[index] >= table.rows) {
-      fail(ErrorKind::invalid_argument, "token id {} is outside the vocabulary of {}", ids[index],
-           table.rows);
+  Model::State::of(model).files.reading([&] {
+    for (std::size_t index = 0; index < ids.size(); ++index) {
+      if (ids[index] < 0 || ids[index] >= table.rows) {
+        fail(ErrorKind::invalid_argument, "token id {} is outside the vocabulary of {}", ids[index],
+             table.rows);
+      }
+      embed_row(embedding, table, ids[index], std::span(rows).subspan(index * width, width));
     }
-    embed_row(embedding, table, ids[index], std::span(rows).subspan(index * width, width));
-  }
+  });
   return rows;
 }
 
