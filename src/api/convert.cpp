@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "base/ascii.h"
 #include "base/companion_files.h"
 #include "base/error.h"
+#include "base/file_watch.h"
 #include "base/paths.h"
 #include "base/staged_folder.h"
 #include "base/text_file.h"
@@ -142,7 +144,8 @@ void write_companions(const fs::path& source, const Files& files, StagedFolder& 
 }
 
 void write_folder(const fs::path& folder, const fs::path& source, const Files& files,
-                  const SavedWeights& weights, ThreadPool& pool, const LoadOptions& options) {
+                  const SavedWeights& weights, const FileWatch& sources, ThreadPool& pool,
+                  const LoadOptions& options) {
   Progress progress{
       .stage = Progress::Stage::write, .item = kSavedWeightsFile, .total = weights.file_bytes()};
   StagedFolder staged(folder);
@@ -150,11 +153,13 @@ void write_folder(const fs::path& folder, const fs::path& source, const Files& f
   write_companions(source, files, staged);
   // Last, so that a staging folder that a kill left behind never passes for a model.
   staged.begin_file(kSavedWeightsFile);
-  weights.write(pool, [&](std::span<const std::byte> bytes) {
-    if (bytes.empty()) return;
-    staged.write(bytes);
-    progress.done += bytes.size();
-    report(options, progress);
+  sources.reading([&] {
+    weights.write(pool, [&](std::span<const std::byte> bytes) {
+      if (bytes.empty()) return;
+      staged.write(bytes);
+      progress.done += bytes.size();
+      report(options, progress);
+    });
   });
   check_replaceable(folder);  // again: minutes may have passed
   staged.commit();
@@ -200,7 +205,10 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
   }
   check_not_source(folder, model);
   check_replaceable(folder);
-  LoadPlan plan = plan_load(model, options);
+  const FileWatch sources;
+  std::optional<LoadPlan> planned;
+  sources.mapping([&] { planned.emplace(plan_load(model, options)); });
+  LoadPlan& plan = planned.value();
   check_not_source(folder, plan.info.folder);
   const OptionalTokenizer tokenizer =
       OptionalTokenizer::load(plan.info.folder, options.chat_template);
@@ -212,7 +220,7 @@ ModelInfo Model::convert(const std::string& model, const fs::path& folder,
   Files files = named_template(options);
   files.merge(planned_files(plan));
   write_folder(folder, plan.info.folder, files,
-               {.matrices = plan.weights(), .vectors = plan.checkpoint.used_vectors()},
+               {.matrices = plan.weights(), .vectors = plan.checkpoint.used_vectors()}, sources,
                *plan.device.pool, options);
   plan.info.folder = folder;
   plan.info.load_seconds = plan.seconds();
@@ -261,7 +269,8 @@ void save_model(const Model& model, const fs::path& folder, Files files,
   }
   ThreadPool pool(std::max(1, state.info.threads));
   write_folder(folder, companion_source(state, files), files,
-               {.matrices = matrices, .vectors = source.vectors, .in_use = true}, pool, options);
+               {.matrices = matrices, .vectors = source.vectors, .in_use = true}, state.files, pool,
+               options);
 }
 
 void Model::save(const fs::path& folder) const { save_model(*this, folder, {}, {}); }

@@ -86,7 +86,9 @@ std::string model_fingerprint(Model::State& state, const std::stop_token& stop) 
   static std::mutex mutex;
   std::string& known = state.fingerprint->text;
   if (const std::scoped_lock lock(mutex); !known.empty()) return known;
-  std::string computed = compute_fingerprint(state.graph, state.info.threads, stop);
+  std::string computed;
+  state.files.reading(
+      [&] { computed = compute_fingerprint(state.graph, state.info.threads, stop); });
   const std::scoped_lock lock(mutex);
   known = computed;
   return computed;

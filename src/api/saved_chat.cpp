@@ -198,7 +198,7 @@ ResumedChat resume_chat(const Model& model, const std::filesystem::path& file,
       end_if_stopped(stop);
       return reader.next();
     };
-    chat.cached_tokens = state.engine->restore(next_piece, file.string());
+    chat.cached_tokens = state.engine->restore(next_piece, file.string(), options.cache_scope);
     if (chat.cached_tokens == 0) {
       chat.why_uncached =
           "it was saved with a longer context, another device or another release, or running "
