@@ -169,6 +169,7 @@ TEST_F(CApi, ADraftChangesNoToken) {
   request_.max_tokens = 20;
   request_.ignore_eos = true;
   request_.lookahead = 0;
+  request_.temperature = 0;
   nybble_model_free(std::exchange(model_, nullptr));
   options_.low_bit = "f32";
   options_.draft = source_.c_str();

@@ -104,6 +104,50 @@ def test_a_chat_outlasts_other_weights_and_cache_types(folder, tmp_path, options
     assert model.chat([*messages, said("user", "more")], **GREEDY).cached_tokens == 0
 
 
+def test_a_resumed_cache_stays_in_its_scope(folder, tmp_path):
+    messages = [said("user", "hello " * 15), said("assistant", "well then")]
+    model = nybble.load(folder, threads=1)
+    model.save_chat(tmp_path / "chat", messages, cache_scope="ada")
+    fresh = nybble.load(folder, threads=1)
+    fresh.resume_chat(tmp_path / "chat", cache_scope="ada")
+    for each in (model, fresh):
+        assert each.chat([*messages, said("user", "more")], **GREEDY).cached_tokens == 0
+        reply = each.chat([*messages, said("user", "more")], cache_scope="ada", **GREEDY)
+        assert reply.prompt_tokens - reply.cached_tokens == len("more;a:")
+
+
+def test_a_chat_continues_its_last_message(folder):
+    model, messages = (
+        nybble.load(folder, threads=1),
+        [said("user", "count"), said("assistant", "one")],
+    )
+    reply = model.chat(messages, continue_final_message=True, **GREEDY)
+    assert reply.prompt_tokens == len("u:count;a:one")
+    assert reply.token_ids == model.generate("u:count;a:one", **GREEDY).token_ids
+
+
+def test_a_chat_merges_what_its_template_refuses(folder, tmp_path):
+    (strict := tmp_path / "template").write_text(
+        "{% for m in messages %}{% if (m.role == 'user') != loop.index is odd %}"
+        "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + TEMPLATE
+    )
+    model = nybble.load(folder, threads=1, chat_template=strict)
+    messages = [said("user", "one"), said("user", "two")]
+    assert model.chat(messages, **GREEDY).prompt_tokens == len("u:onetwo;a:")
+    model.save_chat(tmp_path / "chat", messages)
+    assert model.resume_chat(tmp_path / "chat") == messages
+    with pytest.raises(nybble.InvalidArgumentError, match="must alternate"):
+        model.chat(messages, adapt_messages=False, **GREEDY)
+
+
+def test_only_a_chat_takes_the_chat_defaults(folder):
+    model, options = nybble.load(folder, threads=1), {"max_tokens": 30, "seed": 1}
+    greedy = model.generate("u:hi;a:", temperature=0, **options).token_ids
+    assert model.generate("u:hi;a:", **options).token_ids == greedy
+    sampled = model.chat("hi", **options).token_ids
+    assert model.generate("u:hi;a:", raw_prompt=False, **options).token_ids == sampled != greedy
+
+
 def test_a_text_model_keeps_the_images_of_a_chat(folder, tmp_path):
     pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
     model = nybble.load(folder, threads=1)

@@ -138,6 +138,14 @@ def test_nuls_never_reach_the_model(nybble, letters_model, command, data):
     assert "NUL" in nybble(command, letters_model, *QUICK, input=data, status=1).stderr
 
 
+def test_a_long_integer_reaches_the_template_whole(nybble, saved_smollm2, tmp_path):
+    (template := tmp_path / "template").write_text("{{ number }}")
+    conversation = {"messages": [{"role": "user", "content": "a"}], "number": 10**23 + 1}
+    options = ["--chat", "--chat-template", template]
+    rendered = nybble.json("tokenize", saved_smollm2, *options, input=json.dumps(conversation))
+    assert rendered["text"] == str(10**23 + 1)
+
+
 def test_run_says_that_a_model_has_no_template(nybble, letters_model, tmp_path):
     for file in letters_model.iterdir():
         if file.suffix != ".jinja":
