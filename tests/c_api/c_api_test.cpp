@@ -46,6 +46,7 @@ class CApi : public ::testing::Test {
     ASSERT_OK(nybble_request_init(&request_, sizeof request_));
     request_.prompt = kPrompt.data();
     request_.prompt_count = kPrompt.size();
+    request_.raw_prompt = true;
   }
 
   void TearDown() override {
@@ -160,7 +161,8 @@ TEST_F(CApi, CompressesTheCacheAsTheCppApiDoes) {
                      .max_tokens = 3,
                      .ignore_eos = true,
                      .logits_from = 40,
-                     .compress_cache = 33};
+                     .compress_cache = 33,
+                     .raw_prompt = true};
   EXPECT_EQ(generate().logits, run(Model::load(source_, {.threads = 1}), same).logits);
   EXPECT_NE(generate().logits, whole.logits);
 }
@@ -169,7 +171,6 @@ TEST_F(CApi, ADraftChangesNoToken) {
   request_.max_tokens = 20;
   request_.ignore_eos = true;
   request_.lookahead = 0;
-  request_.temperature = 0;
   nybble_model_free(std::exchange(model_, nullptr));
   options_.low_bit = "f32";
   options_.draft = source_.c_str();
@@ -312,6 +313,7 @@ TEST_F(CApi, ARawPromptTakesNoChatDefaults) {
   request_.max_tokens = 40;
   request_.ignore_eos = true;
   request_.seed = 1;
+  request_.raw_prompt = false;
   const Output chat = generate();
   request_.raw_prompt = true;
   const Output raw = generate();

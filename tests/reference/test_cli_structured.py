@@ -48,3 +48,10 @@ def test_bias_and_penalties(nybble, saved_smollm2):
     penalties = ["--frequency-penalty", 2, "--presence-penalty", 2]
     assert 0 < nybble.json(*biased, *penalties)["token_ids"].count(500) < 40
     assert "--logit-bias takes" in nybble(*run, "--logit-bias", "5", status=2).stderr
+
+
+def test_the_repetition_window_limits_the_penalty(nybble, saved_smollm2):
+    run = ["run", saved_smollm2, *QUICK, "--prompt-ids", "500,7,8", "-n", 1, "--json"]
+    penalized = [*run, "--logit-bias", "500=100", "--repetition-penalty", 100]
+    assert nybble.json(*penalized, "--repetition-window", 2)["token_ids"] == [500]
+    assert nybble.json(*penalized, "--repetition-window", 3)["token_ids"] != [500]
