@@ -9,6 +9,7 @@
 #include "api/encoder_windows.h"
 #include "api/load_plan.h"
 #include "base/error.h"
+#include "base/file_watch.h"
 
 namespace nybble {
 namespace {
@@ -62,6 +63,9 @@ struct Encoder::State {
     Encoded finished;
   };
 
+  static std::shared_ptr<State> load(const std::string& model, const LoadOptions& options,
+                                     const FileWatch& mapped);
+
   void append(EncoderWindows::Window window, Step& step) const;
   void run(const Step& step, Results& results);
   void finish_text(Results& results) const;
@@ -74,6 +78,7 @@ struct Encoder::State {
   text::Tokenizer tokenizer;
   std::unique_ptr<Executor> executor;
   int output_width;
+  FileWatch files;  // of no file if the encoder has copied all its weights
   bool first_row_only = traits.scores || modules.reads_first_row_only();
   std::mutex mutex;  // guards the executor and its output
   std::vector<float> output =
@@ -106,12 +111,14 @@ void Encoder::State::append(EncoderWindows::Window window, Step& step) const {
 void Encoder::State::run(const Step& step, Results& results) {
   const std::scoped_lock lock(mutex);
   std::span<float> rows = std::span(output).first(step.picked.size() * output_width);
-  executor->run({.tokens = step.tokens,
-                 .positions = step.positions,
-                 .sequences = step.sequences,
-                 .picked = step.picked,
-                 .inputs = step.types},
-                rows);
+  files.reading([&] {
+    executor->run({.tokens = step.tokens,
+                   .positions = step.positions,
+                   .sequences = step.sequences,
+                   .picked = step.picked,
+                   .inputs = step.types},
+                  rows);
+  });
   for (const EncoderWindows::Window& window : step.windows) {
     const auto own = rows.first((first_row_only ? 1 : window.input.ids.size()) * output_width);
     const std::vector<float> result =
@@ -184,9 +191,9 @@ Encoded Encoder::State::encode(std::optional<std::string_view> query,
   return std::move(results.finished);
 }
 
-Encoder::Encoder(std::shared_ptr<State> state) : state_(std::move(state)) {}
-
-Encoder Encoder::load(const std::string& model, const LoadOptions& options) {
+std::shared_ptr<Encoder::State> Encoder::State::load(const std::string& model,
+                                                     const LoadOptions& options,
+                                                     const FileWatch& mapped) {
   LoadPlan plan = plan_load(model, options, Use::encode);
   if (!plan.memory_refusal.empty()) throw Error(ErrorKind::out_of_memory, plan.memory_refusal);
   const OptionalTokenizer tokenizer = OptionalTokenizer::load(plan.info.folder, {});
@@ -194,11 +201,24 @@ Encoder Encoder::load(const std::string& model, const LoadOptions& options) {
 
   const Graph& graph = plan.network.decoder;
   Weight::allocate_together(graph.weights());
+  // Another device's graphs may be compiled later.
+  const bool reads_files =
+      !plan.identity.empty() || std::ranges::any_of(graph.weights(), &Weight::is_mapped);
   EncoderDevice device(plan.device.prefill, plan.identity, plan.device.pool, options);
-  auto state = std::make_shared<State>(
-      plan.info, *plan.network.encoder, std::move(*plan.sentence_modules),
-      tokenizer.state->vocabulary, device.compile(graph, plan.compile), graph.output_width());
+  auto state =
+      std::make_shared<State>(plan.info, *plan.network.encoder, std::move(*plan.sentence_modules),
+                              tokenizer.state->vocabulary, device.compile(graph, plan.compile),
+                              graph.output_width(), reads_files ? mapped : FileWatch());
   state->info.load_seconds = plan.seconds();
+  return state;
+}
+
+Encoder::Encoder(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+Encoder Encoder::load(const std::string& model, const LoadOptions& options) {
+  const FileWatch files;
+  std::shared_ptr<State> state;
+  files.mapping([&] { state = State::load(model, options, files); });
   return Encoder(std::move(state));
 }
 
