@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from grpc.aio._server import Server
+from grpc.aio._server import Server  # type: ignore[import-untyped]
 from ray import serve
 from ray._private import ray_constants
 from ray._private.node import Node

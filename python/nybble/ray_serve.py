@@ -87,11 +87,11 @@ def application(
 
 
 def _route_options(settings: Mapping[str, Any]) -> _core.RouteOptions:
-    sampling = settings["sampling"] or {}
+    sampling: Any = settings["sampling"] or {}
     if unknown := sampling.keys() - SamplingOptions.__annotations__.keys():
         known = ", ".join(SamplingOptions.__annotations__)
         raise TypeError(f"sampling has no option {min(unknown)!r}; its options are {known}")
-    return route_options({**settings, "sampling": engine_request([], {**sampling}).sampling})
+    return route_options({**settings, "sampling": engine_request([], sampling).sampling})
 
 
 class _Replica:

@@ -105,6 +105,8 @@ TEST_F(Sharing, TheServersSamplingFillsWhatARequestLeavesOut) {
   const char* ollama = R"("stream": false, "options": {"num_predict": 8, "ignore_eos": true})";
   EXPECT_EQ(content(post("/api/chat", with_fields(kHi, ollama)).json()), wanted);
   EXPECT_EQ(content(chat(R"("presence_penalty": 0)").json()["choices"][0]), engine_reply(kHi));
+  EXPECT_TRUE(refuses([&] { configure({.sampling = {.top_p = 2.0F}}); },
+                      ErrorKind::invalid_argument, {"top_p"}));
 }
 
 }  // namespace

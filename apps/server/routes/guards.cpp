@@ -110,6 +110,7 @@ void check_route_options(const RouteOptions& options) {
     fail(ErrorKind::invalid_argument, "max_requests is {}, but must be at least 1",
          options.max_requests);
   }
+  check_sampling(options.sampling);
   if (!is_printable(options.api_key) || options.api_key.find(' ') != std::string::npos) {
     fail(ErrorKind::invalid_argument,
          "the API key must be printable ASCII with no spaces, or no client could send it");
