@@ -139,13 +139,7 @@ def leave_early(connection: socket.socket, rng: random.Random, large: bool) -> s
     return "left while reading"
 
 
-def stay(connection: socket.socket, rng: random.Random, large: bool) -> str:
-    if large:
-        wanted, request = rng.choice(large_requests())
-    elif rng.random() < 0.15:
-        wanted, request = MALFORMED, malformed_request(rng)
-    else:
-        wanted, request = ANSWERED, ordinary_request(rng, rng.randint(1, 8))
+def outcome_of(connection: socket.socket, wanted: str, request: bytes) -> str:
     send(connection, request)
     with closing(HTTPResponse(connection)) as response:
         response.begin()
@@ -160,6 +154,14 @@ def stay(connection: socket.socket, rng: random.Random, large: bool) -> str:
     if right:
         return wanted
     return f"WRONG: {response.status} {body[-200:]!r}"
+
+
+def stay(connection: socket.socket, rng: random.Random, large: bool) -> str:
+    if large:
+        return outcome_of(connection, *rng.choice(large_requests()))
+    if rng.random() < 0.15:
+        return outcome_of(connection, MALFORMED, malformed_request(rng))
+    return outcome_of(connection, ANSWERED, ordinary_request(rng, rng.randint(1, 8)))
 
 
 def one_request(port: int, seed: int) -> list[str]:
@@ -206,7 +208,6 @@ def main() -> None:
         parser.error("name a chat model, an encoder and a vision model, or none")
     chat, encoder, vision = options.models
     os.environ["MALLOC_ARENA_MAX"] = ARENAS_OF_16_CORES
-    large_requests()  # once, before the clients start
 
     outcomes: Counter[str] = Counter()
     sizes = []
@@ -217,6 +218,10 @@ def main() -> None:
         ThreadPoolExecutor(options.clients) as clients,
     ):
         plan = metrics(port)["nybble_planned_memory_bytes"]
+        # Each kind is sent at least once, and the first photo loads the vision tower.
+        for wanted, request in large_requests():
+            with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
+                outcomes[outcome_of(connection, wanted, request)] += 1
         for stage in range(STAGES):
             seeds = range(stage, options.requests, STAGES)
             for tries in clients.map(lambda seed: one_request(port, seed), seeds):
@@ -227,10 +232,9 @@ def main() -> None:
         print(f"{count:6} {outcome}")
     growth = max(sizes[1:]) / sizes[1] - 1
     print(f"resident memory grew by {growth:.2%} after the second stage")
-    excess = max(sizes) - plan
-    print(f"idle, it was at most {excess / 1e6:+.1f} MB from its plan of {plan / 1e6:.1f} MB")
+    print(f"idle, it took at most {max(sizes) / 1e6:.1f} MB; its plan is {plan / 1e6:.1f} MB")
     wrong = any(outcome.startswith("WRONG") for outcome in outcomes)
-    if wrong or growth > MOST_GROWTH or excess > MOST_BYTES_OVER_PLAN:
+    if wrong or growth > MOST_GROWTH or max(sizes) > plan + MOST_BYTES_OVER_PLAN:
         sys.exit("soak.py: failed")
 
 
