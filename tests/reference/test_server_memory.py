@@ -3,9 +3,11 @@
 import base64
 import io
 import json
+import re
 import socket
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -23,7 +25,7 @@ def models(tmp_path_factory):
 @pytest.fixture
 def server(nybble, models, monkeypatch):
     monkeypatch.setenv("MALLOC_ARENA_MAX", "128")
-    with serve(nybble, models / "decoder", "--image-tokens", 16) as server:
+    with serve(nybble, models / "decoder", models / "encoder", "--image-tokens", 16) as server:
         assert ask(server, question(vision_models.picture(64, 64), "JPEG")) == 200
         yield server
 
@@ -39,9 +41,9 @@ def question(picture, kind):
     return json.dumps({"messages": [message], "stream": False, "options": {"num_predict": 1}})
 
 
-def ask(server, body):
+def ask(server, body, route="/api/chat"):
     with closing(HTTPConnection(urlsplit(server.url).netloc, timeout=120)) as connection:
-        connection.request("POST", "/api/chat", body)
+        connection.request("POST", route, body)
         return connection.getresponse().status
 
 
@@ -63,6 +65,14 @@ def test_the_idle_server_returns_to_its_size(server, make_body, status):
     before, body = resident(server), make_body()
     assert {ask(server, body) for _ in range(8)} == {status}
     wait_until(lambda: resident(server) < before + 20e6, 10)
+
+
+def test_a_long_text_to_cut_takes_no_more_than_it_is_charged(server):
+    before, text = resident(server), "word " * 2 * MIB
+    assert ask(server, json.dumps({"input": text, "truncate": True}), "/api/embed") == 200
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
+    assert peak < before + 7 * len(text)
 
 
 def test_unfinished_uploads_are_bounded(server):
