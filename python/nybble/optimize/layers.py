@@ -15,7 +15,8 @@ from nybble.optimize.input_hints import InputHints, input_hints
 from nybble.optimize.packed_weight import PackedWeight, as_array, multiply
 from nybble.optimize.settings import FLOAT_LOW_BITS, Quantization, warn
 
-_AUTOMATIC = ("auto", FOUR_BITS)
+# The names of the automatic method, and the type that each gives a head of its own.
+_AUTOMATIC = {"auto": "sym_int6", FOUR_BITS: "sym_int5"}
 
 
 def add_mixin(module: nn.Module, mixin: type) -> None:
@@ -115,7 +116,7 @@ def _type_for(
     if head in linear and low_bit.startswith("gguf_q4k_"):
         return "q6_k", 0
     if head in linear and low_bit in _AUTOMATIC:
-        return "sym_int6", settings.group_size
+        return _AUTOMATIC[low_bit], settings.group_size
     return low_bit, settings.group_size
 
 
