@@ -21,7 +21,8 @@ void read_input(std::string_view input) {
   try {
     reply = testing::random_reply(*plan.constraint, kTokenizer.size(), random, 200);
   } catch (const Error& error) {
-    require(std::string_view(error.what()).find("too complex") != std::string_view::npos,
+    const std::string_view cause = error.what();
+    require(cause.find("too complex") != cause.npos || cause.find("distinct values") != cause.npos,
             "there is no dead end");
     throw;
   }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "support/random_reply.h"
+#include "text/schema/json_rules.h"
 #include "text/schema/regex.h"
 #include "text/tools/reply_grammar.h"
 
@@ -24,11 +25,30 @@ bool writes(Matcher& matcher, std::string_view json) {
   return matcher.accepts(state);
 }
 
+std::unique_ptr<text::schema::Constraint> constraint_of(const std::string& schema) {
+  static const text::Tokenizer kTokenizer = straddling_tokenizer();
+  static const text::ReplyPlanner kPlanner(kTokenizer, std::nullopt,
+                                           static_cast<int>(kTokenizer.size()));
+  return kPlanner.plan({.json_schema = schema}, {kEndOfReply}).constraint;
+}
+
+// Token b is byte b.
+bool allows_bytes(text::schema::Constraint& constraint, std::string_view text) {
+  for (const unsigned char byte : text) {
+    if (!constraint.allows(byte)) return false;
+    constraint.advance(byte);
+  }
+  return true;
+}
+
 void expect_language(const std::string& schema, const std::vector<std::string>& good,
                      const std::vector<std::string>& bad) {
-  Matcher matcher = matcher_of(schema);
-  for (const std::string& json : good) EXPECT_TRUE(writes(matcher, json)) << schema << ": " << json;
-  for (const std::string& json : bad) EXPECT_FALSE(writes(matcher, json)) << schema << ": " << json;
+  const auto writes_whole = [&](const std::string& json) {
+    const auto constraint = constraint_of(schema);
+    return allows_bytes(*constraint, json) && constraint->allows(kEndOfReply);
+  };
+  for (const std::string& json : good) EXPECT_TRUE(writes_whole(json)) << schema << ": " << json;
+  for (const std::string& json : bad) EXPECT_FALSE(writes_whole(json)) << schema << ": " << json;
 }
 
 TEST(Schema, AnyValueIsJsonWithBoundedWhiteSpace) {
@@ -85,6 +105,107 @@ TEST(Schema, Combinations) {
                   {"null"}, {"1"});
 }
 
+TEST(Schema, UniqueItemsDifferAsValuesHoweverTheyAreSpelled) {
+  expect_language(R"({"items": {"type": "string"}, "uniqueItems": true})",
+                  {R"(["a", "ab", "ba", "", "a,"])", R"(["\n","\\n"])"},
+                  {R"(["a", "b", "a"])", R"(["a","\u0061"])", R"(["", "" ])"});
+  expect_language(
+      R"({"type": "array", "uniqueItems": true})",
+      {"[1, 10, 1.5, true, [1], [1, 1], [], {}]", R"([{"a": 1, "b": 2}, {"a": 2, "b": 1}])"},
+      {"[1, 1.0]", "[0.5, 5e-1]", "[null,null]", "[[], [ ]]", R"([{"a":1,"b":2}, {"b":2,"a":1}])",
+       R"([{"a": 2}, {"a": 1, "a": 2}])"});
+  expect_language(R"({"items": {"type": "array", "uniqueItems": true}})", {"[[1], [1, 2], [1]]"},
+                  {"[[1], [2, 2]]"});
+  expect_language(R"({"anyOf": [{"items": {"type": "integer"}, "uniqueItems": true},
+                                {"items": {"const": 1}, "minItems": 3}]})",
+                  {"[1,1,1]", "[1,2]"}, {"[1,1]", "[1,1,2]", "[2,2]"});
+  expect_language(R"({"minProperties": 2})", {R"({"a": 1, "ab": 1})"},
+                  {R"({"a": 1})", R"({"a": 1, "a": 2})"});
+}
+
+TEST(Schema, WhatCouldOnlyEndAsARepeatIsNotBegun) {
+  const std::string pairs = R"({"uniqueItems": true, "items": {"required": ["k", "v"],
+      "properties": {"k": {"enum": ["left", "right"]}, "v": {"type": "boolean"}}}})";
+  const std::string lefts = R"([{"k":"left","v":true},{"k":"left","v":false})";
+  EXPECT_TRUE(allows_bytes(*constraint_of(pairs), lefts + R"(,{"k":"r)"));
+  EXPECT_FALSE(allows_bytes(*constraint_of(pairs), lefts + R"(,{"k":"l)"));
+  const std::string digits =
+      R"({"uniqueItems": true, "items": {"type": "integer", "minimum": 1, "maximum": 3}})";
+  EXPECT_TRUE(allows_bytes(*constraint_of(digits), "[3,1,2"));
+  EXPECT_FALSE(allows_bytes(*constraint_of(digits), "[3,1,2,"));
+}
+
+TEST(Schema, AValueFitsOnlyOneBranchOfAOneOf) {
+  expect_language(R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})", {"1.5"},
+                  {"1", "1.0", "15e1"});
+  expect_language(R"({"type": "string", "oneOf": [{"pattern": "a"}, {"maxLength": 2}]})",
+                  {R"("abc")", R"("b")"}, {R"("ab")", R"("bcd")"});
+  expect_language(R"({"properties": {"a": {}, "b": {}},
+                      "oneOf": [{"required": ["a"]}, {"required": ["b"]}]})",
+                  {R"({"a": 1})", R"({"b": 1})"}, {"{}", R"({"a": 1, "b": 1})"});
+  expect_language(R"({"oneOf": [{"items": {"minimum": 2}}, {"items": {"maximum": 3}}]})",
+                  {"[2, 4]", "[1, 3]"}, {"[]", "[2, 3]", "[1, 4]"});
+  expect_language(R"({"oneOf": [{"additionalProperties": {"type": "string"}},
+                                {"additionalProperties": {"type": "null"}}]})",
+                  {R"({"a": ""})", R"({"a": null})"}, {"{}"});
+  expect_language(R"({"oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]})",
+                  {R"("1.2.3.4")", R"("::1")"}, {R"("a")"});
+}
+
+TEST(Schema, DependenciesAndConditions) {
+  for (const char* keyword : {"dependencies", "dependentRequired"}) {
+    expect_language(fmt::format(R"({{"properties": {{"a": {{}}, "b": {{}}, "c": {{}}}},
+                                    "{}": {{"b": ["a", "c"]}}}})",
+                                keyword),
+                    {"{}", R"({"a":1})", R"({"c":1})", R"({"a":1,"b":1,"c":1})"},
+                    {R"({"a":1,"b":1})", R"({"b":1,"c":1})"});
+  }
+  expect_language(R"({"properties": {"a": {}, "b": {"type": "integer"}},
+                      "dependencies": {"a": {"properties": {"b": {"minimum": 5}}}}})",
+                  {R"({"b":1})", R"({"a":1,"b":5})"}, {R"({"a":1,"b":1})"});
+  expect_language(R"({"properties": {"k": {"enum": [1, 2]}, "v": {}}, "required": ["k"],
+                      "if": {"properties": {"k": {"const": 1}}},
+                      "then": {"required": ["v"]}, "else": {"not": {"required": ["v"]}}})",
+                  {R"({"k":1,"v":0})", R"({"k":2})"}, {R"({"k":1})", R"({"k":2,"v":0})"});
+  expect_language(R"({"not": {"enum": [1, "a", true, null, []]}})",
+                  {"2", "1.5", R"("ab")", "false", "[1]"},
+                  {"1", "1.0", R"("a")", "true", "null", "[]"});
+  expect_language(R"({"contains": {"const": 1}, "minContains": 2, "maxContains": 3})",
+                  {"[1,2,1]", "[1,1,1,2]"}, {"[]", "[1,2]", "[1,1,1,1]"});
+  expect_language(R"({"allOf": [{"properties": {"a": {}}}],
+                      "unevaluatedProperties": {"type": "null"}})",
+                  {R"({"a":1,"b":null})"}, {R"({"b":1})"});
+}
+
+TEST(Schema, PropertiesMayBeAllowedInAnyOrder) {
+  const auto root = text::schema::Json::parse(R"({"required": ["b"],
+      "properties": {"a": {"const": 1}, "b": {"const": 2}, "c": false},
+      "additionalProperties": {"type": "null"}})");
+  text::schema::Grammar grammar("it");
+  text::schema::Document document(root, "it", grammar.budget());
+  const auto rule = text::schema::JsonRules(grammar, document, /*any_order=*/true).object();
+  grammar.prune();
+  Matcher matcher(std::move(grammar), rule);
+  for (const char* json :
+       {R"({"b":2})", R"({"b":2,"a":1})", R"({"x":null,"a":1,"y":null,"b":2})"}) {
+    EXPECT_TRUE(writes(matcher, json)) << json;
+  }
+  for (const char* json : {"{}", R"({"a":1})", R"({"b":2,"b":2})", R"({"b":2,"c":null})"}) {
+    EXPECT_FALSE(writes(matcher, json)) << json;
+  }
+}
+
+TEST(Schema, PatternsTakeFlagsAndUnicodeProperties) {
+  expect_language(R"({"pattern": "(?i)^é[a-c][^x](?-i:z)$"})", {R"("ÉByz")", R"("écYz")"},
+                  {R"("éaXz")", R"("éayZ")"});
+  expect_language(R"({"pattern": "^\\p{Lu}[\\p{L} ]+\\P{L}\\p{Script=Han}$"})", {R"("Éa 你1好")"},
+                  {R"("éa1好")", R"("Éab好")", R"("Éa1a")"});
+  expect_language(R"({"pattern": "(?sx) \\A a . b # one line\n \\z"})", {R"("a\nb")"},
+                  {R"("a . b")"});
+  expect_language(R"({"pattern": "(?m)^a$"})", {R"("b\na\nc")"}, {R"("ba")"});
+  expect_language(R"({"pattern": "^a*(?<!aa)\\uD83D\\uDE00$"})", {R"("a😀")"}, {R"("aa😀")"});
+}
+
 TEST(Schema, NumbersAreExactlyThoseWithinTheBounds) {
   std::mt19937 random(1);
   const auto spell = [](int hundredths) { return fmt::format("{}", hundredths / 100.0); };
@@ -112,7 +233,8 @@ TEST(Schema, PatternsMatchAsTheStandardLibrarys) {
   std::mt19937 random(2);
   for (const char* pattern :
        {"ab", "^a|b$", "^(a|bc)*$", "^[^a-]{2,3}b?$", R"(\d\.\w+\s)", "^a{2,}.+?c$",
-        "^(?!a)(?=.*c).{3}$", "(^a|-)b", R"(^[\d\-]\S\x61)", "^$"}) {
+        "^(?!a)(?=.*c).{3}$", "(^a|-)b", R"(^[\d\-]\S\x61)", "^$", R"(\ba\b)", R"(a\B)",
+        "^((?!ab).)*$", "a(?=b|$)", R"(^(?!.*\bb).+)", "(?=^.{2,3}$)a|c(?!.*1)"}) {
     text::schema::Budget budget("the test");
     const text::schema::Automaton automaton = compile_regex(pattern, "it", budget);
     const std::regex reference(pattern);
@@ -127,10 +249,10 @@ TEST(Schema, PatternsMatchAsTheStandardLibrarys) {
 
 TEST(Schema, WhatCannotBeEnforcedIsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"properties": {"a": {"not": {"const": 1}}}})", "#/properties/a: not cannot"},
-      {R"({"if": {}})", "if cannot"},
-      {R"({"items": {"type": "string"}, "uniqueItems": true})", "uniqueItems"},
-      {R"({"oneOf": [{"type": "number"}, {"type": "integer"}]})", "oneOf"},
+      {R"({"properties": {"a": {"$dynamicRef": "#b"}}})", "#/properties/a: $dynamicRef cannot"},
+      {R"({"items": {"type": "boolean"}, "uniqueItems": true, "minItems": 3})", "allows no value"},
+      {R"({"oneOf": [{"type": "number"}, {"type": "number"}]})", "allows no value"},
+      {R"({"pattern": "\\p{Odd}"})", "has \\p{Odd}"},
       {R"({"pattern": "(a)\\1"})", "has \\1"},
       {R"({"pattern": "[a"})", "ends too early"},
       {R"({"pattern": "((a{999}){999}){999}"})", "steps"},
@@ -159,7 +281,9 @@ TEST(Schema, TheMaskIsTheTokensThatAreAllowedOneByOne) {
   for (
       const char* schema :
       {"{}", R"({"items": {"maxLength": 3, "minLength": 1}, "minItems": 9})",
-       R"({"items": {"anyOf": [{"maxLength": 1}, {"enum": ["word of"]}, {"pattern": "^[你-好]é"}]}, "minItems": 9})"}) {
+       R"({"items": {"anyOf": [{"maxLength": 1}, {"enum": ["word of"]}, {"pattern": "^[你-好]é"}]}, "minItems": 9})",
+       R"({"items": {"pattern": "^(e|word| of){0,2}$"}, "uniqueItems": true, "minItems": 12})",
+       R"({"items": {"items": {"enum": [12, 0.5, true]}, "uniqueItems": true}, "uniqueItems": true, "minItems": 14})"}) {
     const auto constraint = planner.plan({.json_schema = schema}, {kEndOfReply}).constraint;
     for (int step = 0; step < 120 && !constraint->complete(); ++step) {
       const std::vector<TokenId> allowed = allowed_tokens(*constraint, tokenizer.size());

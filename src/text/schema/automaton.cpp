@@ -60,6 +60,12 @@ void Budget::check_states(std::size_t states) const {
        kMostAutomatonStates);
 }
 
+bool Automaton::State::has_every_character() const {
+  return edges.size() == 2 && edges[0].low == 0 && edges[0].high == kFirstSurrogate - 1 &&
+         edges[1].low == kLastSurrogate + 1 && edges[1].high == kLastCharacter &&
+         edges[0].target == edges[1].target;
+}
+
 int Automaton::next(int state, char32_t character) const {
   const std::vector<Edge>& edges = states[state].edges;
   const auto edge = std::ranges::lower_bound(edges, character, {}, &Edge::high);

@@ -35,6 +35,8 @@ struct Automaton {
     int target = 0;
   };
   struct State {
+    bool has_every_character() const;  // and all lead to one state
+
     std::vector<Edge> edges;  // ascending and disjoint, with no surrogates
     bool accepts = false;
     int distance = 0;  // the fewest characters to a state that accepts

@@ -4,8 +4,10 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
+#include "text/schema/distinct.h"
 #include "text/schema/matcher.h"
 #include "text/schema/token_trie.h"
 
@@ -28,17 +30,19 @@ class Constraint {
   void advance(std::int32_t token);
 
   // Only a stop token could follow.
-  bool complete() const { return !matcher_.can_continue(state_); }
+  bool complete() const { return !matcher_.can_continue(place_.state); }
 
  private:
-  Matcher::State after(std::int32_t token);
-  TokenMask find_mask();
+  DistinctState after(std::int32_t token);
+  DistinctState after(std::string_view bytes);
+  TokenMask grammar_mask();
+  void forbid_repeats(TokenMask& mask);
 
   Matcher matcher_;
   std::shared_ptr<const TokenTrie> trie_;
   std::vector<std::int32_t> stop_tokens_;  // sorted
-  Matcher::State state_;
-  std::map<Matcher::State, TokenMask> masks_;
+  DistinctState place_;
+  std::map<Matcher::State, TokenMask> masks_;  // by the grammar alone
 };
 
 }  // namespace nybble::text::schema

@@ -1,5 +1,7 @@
 #include "text/schema/decimals.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -12,8 +14,7 @@
 namespace nybble::text::schema {
 namespace {
 
-constexpr int kMostWholeDigits = 19;
-constexpr int kExactDigits = 15;
+constexpr int kMostWholeDigits = 40;
 
 int order_of(std::strong_ordering order) { return order < 0 ? -1 : order > 0 ? 1 : 0; }
 
@@ -90,6 +91,7 @@ Automaton multiples_of(const Decimal& factor, Budget& budget) {
       edge('0' + digit, '0' + digit,
            Key(seen < 0 ? -1 : seen + 1, (remainder * 10 + digit) % modulus));
     }
+    if (seen == places) edge('0', '0', key);
     for (seen = std::max(seen, 0); seen < places; ++seen) remainder = remainder * 10 % modulus;
     return remainder == 0;
   });
@@ -126,8 +128,9 @@ bool NumberRule::admits(const Decimal& number) const {
   const auto holds = [&](const Bound& bound) {
     return satisfies(bound, compare_decimals(number, bound.limit));
   };
-  return std::ranges::all_of(bounds, holds) &&
-         std::ranges::all_of(factors, [&](const Decimal& by) { return is_multiple(number, by); });
+  const auto divides = [&](const Decimal& by) { return is_multiple(number, by); };
+  return std::ranges::all_of(bounds, holds) && std::ranges::all_of(factors, divides) &&
+         std::ranges::none_of(non_factors, divides) && std::ranges::count(excluded, number) == 0;
 }
 
 bool NumberRule::excludes(const NumberRule& other) const {
@@ -143,15 +146,23 @@ bool NumberRule::excludes(const NumberRule& other) const {
 }
 
 Automaton NumberRule::spellings(bool integers, Budget& budget) const {
-  if (!integers && bounds.empty() && factors.empty()) {
-    return compile_regex(R"(^-?(0|[1-9]\d{0,18})(\.\d{1,19})?([eE][+-]?\d\d?)?$)", "a number",
-                         budget);
+  if (!integers && *this == NumberRule()) {
+    return compile_regex(fmt::format(R"(^-?(0|[1-9]\d{{0,{}}})(\.\d{{1,19}})?([eE][+-]?\d\d?)?$)",
+                                     kMostWholeDigits - 1),
+                         "a number", budget);
   }
   Automaton numbers = plain_numbers(integers, budget);
   for (const Bound& bound : bounds)
     numbers = intersect(numbers, numbers_within(bound, budget), budget);
   for (const Decimal& factor : factors)
     numbers = intersect(numbers, multiples_of(factor, budget), budget);
+  for (const Decimal& factor : non_factors)
+    numbers = subtract(numbers, multiples_of(factor, budget), budget);
+  for (const Decimal& number : excluded) {
+    const Automaton equal = intersect(numbers_within({number, false}, budget),
+                                      numbers_within({number, true}, budget), budget);
+    numbers = subtract(numbers, equal, budget);
+  }
   return numbers;
 }
 

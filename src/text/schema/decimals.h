@@ -36,7 +36,7 @@ struct NumberRule {
   // Whether the bounds alone leave the two rules no number in common.
   bool excludes(const NumberRule& other) const;
 
-  // The ways to write its numbers. There are at most 19 digits. Under a bound or a factor there
+  // The ways to write its numbers. There are at most 40 digits. Under a bound or a factor there
   // is no exponent, and a fraction keeps to the 15 digits that a double tells apart, so that no
   // reader rounds it across the bound.
   Automaton spellings(bool integers, Budget& budget) const;
@@ -44,9 +44,12 @@ struct NumberRule {
   auto operator<=>(const NumberRule&) const = default;
 
   std::vector<Bound> bounds;
-  std::vector<Decimal> factors;  // above 0, with at most kMostFactorDigits
+  std::vector<Decimal> factors;      // above 0, with at most kMostFactorDigits
+  std::vector<Decimal> non_factors;  // likewise
+  std::vector<Decimal> excluded;
 };
 
 inline constexpr std::size_t kMostFactorDigits = 9;
+inline constexpr int kExactDigits = 15;  // that a double tells apart
 
 }  // namespace nybble::text::schema

@@ -109,6 +109,15 @@ const Json& Document::resolve(const Json& schema) const {
   }
 }
 
+const Keywords& Document::keywords(const Json& schema) {
+  if (const auto known = keywords_.find(&schema); known != keywords_.end()) return known->second;
+  return keywords_.emplace(&schema, Keywords::read(schema, *this)).first->second;
+}
+
+KeyTest Document::key_test(const std::string& key) {
+  return [this, &key](const std::string& source) { return pattern(source).accepts(key); };
+}
+
 const Automaton& Document::pattern(const std::string& source) {
   if (const auto known = patterns_.find(source); known != patterns_.end()) return known->second;
   const std::string label = fmt::format("{}: the pattern \"{}\"", name_, source);

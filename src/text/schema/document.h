@@ -8,10 +8,9 @@
 
 #include "nybble/error.h"
 #include "text/schema/automaton.h"
+#include "text/schema/keywords.h"
 
 namespace nybble::text::schema {
-
-using Json = nlohmann::ordered_json;
 
 // JSON that a request gave as the field `name`, of at most 1 MB.
 Json parse_request_json(std::string_view text, std::string_view name);
@@ -37,7 +36,12 @@ class Document {
   // What the schema's $ref points to.
   const Json& resolve(const Json& schema) const;
 
+  // Each is made when first needed, and then kept.
+  const Keywords& keywords(const Json& schema);
   const Automaton& pattern(const std::string& source);
+
+  // `key` must outlive it.
+  KeyTest key_test(const std::string& key);
 
   // "NAME at #/properties/a: FAULT"
   [[noreturn]] void refuse(ErrorKind kind, const Json& schema, std::string_view fault) const;
@@ -51,6 +55,7 @@ class Document {
   bool lenient_;
   std::map<std::string, const Json*> named_;  // by $id, or by # and $anchor
   std::map<const Json*, const Json*> bases_;  // what # means in each schema with a $ref
+  std::map<const Json*, Keywords> keywords_;
   std::map<std::string, Automaton> patterns_;
 };
 

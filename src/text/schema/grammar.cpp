@@ -1,19 +1,10 @@
 #include "text/schema/grammar.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace nybble::text::schema {
-namespace {
-
-bool has_every_character(const Automaton::State& state) {
-  const auto& edges = state.edges;  // the surrogates lie between the two
-  return edges.size() == 2 && edges[0].low == 0 && edges[0].high == 0xD7FF &&
-         edges[1].low == 0xE000 && edges[1].high == kLastCharacter &&
-         edges[0].target == edges[1].target;
-}
-
-}  // namespace
 
 Rule Grammar::add(Node node) {
   budget_.spend(40 + node.parts.size() + 8 * node.words.size());
@@ -31,13 +22,18 @@ Rule Grammar::words(std::vector<std::string> words) {
 
 Rule Grammar::word(std::string word) { return words({std::move(word)}); }
 
+Rule Grammar::marked_word(std::string word) {
+  has_marks_ = true;
+  return add({.kind = Kind::words, .words = {std::move(word)}, .marked = true});
+}
+
 Rule Grammar::token(std::int32_t token) { return add({.kind = Kind::token, .token = token}); }
 
 Rule Grammar::text(Automaton text, bool escaped, int most) {
   if (text.states.empty() || text.states[0].distance > most) return choice({});
   budget_.spend(text.states.size());
   const auto stays_free = [&](const Automaton::State& state) {
-    return has_every_character(state) &&
+    return state.has_every_character() &&
            text.states[state.edges[0].target].distance == std::max(state.distance - 1, 0);
   };
   const bool any_text = std::ranges::all_of(text.states, stays_free);
@@ -70,23 +66,26 @@ Rule Grammar::list(Rule item, Rule separator, int least, int most) {
   return sequence({item, repeat(later, least - 1, most == kUnbounded ? most : most - 1)});
 }
 
-Rule Grammar::selection(std::vector<Rule> items, Rule separator, int least, int most) {
-  most = std::min(most, static_cast<int>(items.size()));
-  if (least > most) return choice({});
+Rule Grammar::selection(std::vector<Rule> items, Rule separator, int needed) {
   items.push_back(separator);
-  return add({.kind = Kind::selection, .parts = std::move(items), .least = least, .most = most});
+  return add({.kind = Kind::selection, .parts = std::move(items), .least = needed});
 }
 
 std::vector<bool> Grammar::prune() {
-  // A choice waits for one of its parts to match something, and any other rule for all.
+  // A choice waits for one of its parts to match something. A selection waits for the items that it
+  // needs or, if it needs none, for one. Any other rule waits for all its parts.
   std::vector<std::ptrdiff_t> missing;
   missing.reserve(nodes_.size());
   std::vector<std::vector<Rule>> users(nodes_.size());
   std::vector<Rule> ready;
   for (Rule rule = 0; rule < std::ssize(nodes_); ++rule) {
     const Node& node = nodes_[rule];
-    missing.push_back(node.kind == Kind::choice ? 1 : std::ssize(node.parts));
-    for (const Rule part : node.parts) users[part].push_back(rule);
+    const bool selects = node.kind == Kind::selection;
+    std::span<const Rule> awaited = node.parts;
+    if (selects) awaited = awaited.first(node.least > 0 ? node.least : awaited.size() - 1);
+    const bool any = node.kind == Kind::choice || (selects && node.least == 0);
+    missing.push_back(any ? 1 : std::ssize(awaited));
+    for (const Rule part : awaited) users[part].push_back(rule);
     if (missing.back() == 0) ready.push_back(rule);
   }
   std::vector<bool> matches(nodes_.size());
@@ -99,7 +98,7 @@ std::vector<bool> Grammar::prune() {
     }
   }
   for (Node& node : nodes_) {
-    if (node.kind == Kind::choice)
+    if (node.kind == Kind::choice || node.kind == Kind::selection)
       std::erase_if(node.parts, [&](Rule part) { return !matches[part]; });
   }
   return matches;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "text/schema/formats.h"
 #include "text/schema/validation.h"
 
 namespace nybble::text::schema {
@@ -20,6 +21,40 @@ bool may_have_no_members(const Shape& shape) {
   return shape.required.empty() && shape.properties.least == 0;
 }
 
+// maxProperties, unless there are too few keys for it to matter.
+int most_members(const Shape& shape) {
+  const bool matters = shape.writes_extras() || shape.properties.most < std::ssize(shape.names);
+  return matters ? shape.properties.most : kUnbounded;
+}
+
+// Whether minProperties counts on several extra keys, which must then differ.
+bool needs_distinct_keys(const Shape& shape) {
+  return shape.properties.least > std::max(std::ssize(shape.names), std::ssize(shape.required) + 1);
+}
+
+// The rule for the key `start`, where `expand(key, rule_of)` gives the alternatives for a key, and
+// calls `rule_of` for the keys that they go on with.
+template <typename Key, typename Expand>
+Rule unfold(const Key& start, Grammar& grammar, const Expand& expand) {
+  std::map<Key, Rule> rules;
+  std::vector<const std::pair<const Key, Rule>*> open;
+  const auto rule_of = [&](Key key) {
+    const auto [entry, fresh] = rules.try_emplace(std::move(key));
+    if (fresh) {
+      entry->second = grammar.choice({});
+      open.push_back(&*entry);
+    }
+    return entry->second;
+  };
+  const Rule first = rule_of(start);
+  while (!open.empty()) {
+    const auto& [key, choice] = *open.back();
+    open.pop_back();
+    for (const Rule way : expand(key, rule_of)) grammar.add_to_choice(choice, way);
+  }
+  return first;
+}
+
 }  // namespace
 
 Rule white_space(Grammar& grammar) {
@@ -31,10 +66,11 @@ Rule white_space(Grammar& grammar) {
   return grammar.words(std::move(spaces));
 }
 
-JsonRules::JsonRules(Grammar& grammar, Document& document)
+JsonRules::JsonRules(Grammar& grammar, Document& document, bool any_order)
     : grammar_(grammar),
       document_(document),
       budget_(grammar.budget()),
+      any_order_(any_order),
       space_(white_space(grammar)),
       comma_(grammar.sequence({grammar.word(","), space_})),
       colon_(grammar.words({":", ": "})),
@@ -51,7 +87,11 @@ Rule JsonRules::tagged_object(const TaggedSpelling& spelling) {
       document_.refuse(ErrorKind::unsupported, document_.root(),
                        "enum or const for all the arguments cannot be enforced in this format");
     }
-    require_exclusive(shape, document_);
+    if (needs_distinct_keys(shape)) {
+      document_.refuse(
+          ErrorKind::unsupported, document_.root(),
+          "a minProperties that needs several undeclared keys cannot be enforced in this format");
+    }
     const Rule filled = members(shape, &spelling);
     ways.push_back(may_have_no_members(shape) ? grammar_.optional(filled) : filled);
   }
@@ -79,11 +119,10 @@ Rule JsonRules::finish(Rule rule) {
 }
 
 void JsonRules::add_shape(Rule choice, const Shape& shape, const TaggedSpelling* tags) {
-  require_exclusive(shape, document_);
   const auto add = [&](Rule rule) { grammar_.add_to_choice(choice, rule); };
   if (shape.values) {
     std::vector<std::string> words;
-    for (const Json* listed : admitted_values(shape, document_)) {
+    for (const Json* listed : *shape.values) {
       const bool bare = tags != nullptr && listed->is_string();
       words.push_back(bare ? listed->get<std::string>() : listed->dump());
     }
@@ -92,16 +131,23 @@ void JsonRules::add_shape(Rule choice, const Shape& shape, const TaggedSpelling*
   }
   const Types types = shape.written_types();
   if ((types & kNull) != 0) add(grammar_.word("null"));
-  if ((types & kBoolean) != 0) add(grammar_.words({"true", "false"}));
-  if ((types & kNumber) != 0) add(number(shape.number, (types & kFraction) == 0));
+  for (const bool flag : {true, false}) {
+    if ((types & kBoolean) == 0 || std::ranges::count(shape.excluded_flags, flag) > 0) continue;
+    add(grammar_.word(flag ? "true" : "false"));
+  }
+  if ((types & kNumber) != 0) add(number(shape, types));
   if ((types & kString) != 0) add(string(shape, tags));
-  if ((types & kArray) != 0) add(enclosed("[", items(shape), shape.items.least == 0, "]"));
+  if ((types & kArray) != 0) add(array(shape));
   if ((types & kObject) != 0) {
-    add(enclosed("{", members(shape, nullptr), may_have_no_members(shape), "}"));
+    add(enclosed(needs_distinct_keys(shape) ? grammar_.marked_word("{") : grammar_.word("{"),
+                 members(shape, nullptr), may_have_no_members(shape), grammar_.word("}")));
   }
 }
 
-Rule JsonRules::number(const NumberRule& rule, bool integers) {
+Rule JsonRules::number(const Shape& shape, Types types) {
+  NumberRule rule = shape.number;
+  if ((types & kInteger) == 0) rule.non_factors.push_back({.whole = "1"});
+  const bool integers = (types & kFraction) == 0;
   const auto [entry, fresh] = numbers_.try_emplace({rule, integers});
   if (fresh) entry->second = grammar_.text(rule.spellings(integers, budget_));
   return entry->second;
@@ -114,82 +160,130 @@ Automaton JsonRules::texts(const Shape& shape) {
     result = intersect(result, document_.pattern(pattern), budget_);
   }
   for (const std::string& format : shape.formats) {
-    Automaton both = intersect(result, document_.pattern(format), budget_);
+    Automaton both = intersect(result, document_.pattern(find_format(format)->written), budget_);
     // A pattern beside a format may mean another spelling of it, as zod's for a local time does.
     if (!both.states.empty() || shape.patterns.empty()) result = std::move(both);
   }
-  return result;
+  for (const std::string& pattern : shape.excluded_patterns) {
+    result = subtract(result, document_.pattern(pattern), budget_);
+  }
+  if (shape.excluded_strings.empty()) return result;
+  return subtract(result, one_of(shape.excluded_strings, budget_), budget_);
 }
 
-Rule JsonRules::text(Automaton texts, int most, const std::string* bare_until) {
-  if (bare_until != nullptr) {
-    return grammar_.text(intersect(texts, text_without(*bare_until, budget_), budget_), false,
-                         most);
-  }
+// `bare` has the texts that can stand without quotes, or is null for JSON.
+Rule JsonRules::text(Automaton texts, int most, const Automaton* bare) {
+  if (bare != nullptr) return grammar_.text(intersect(texts, *bare, budget_), false, most);
   return grammar_.sequence({quote_, grammar_.text(std::move(texts), true, most), quote_});
 }
 
 Rule JsonRules::string(const Shape& shape, const TaggedSpelling* tags) {
   const auto [entry, fresh] = strings_.try_emplace(
-      {shape.patterns, shape.formats, shape.length.least, shape.length.most, tags != nullptr});
+      {shape.patterns, shape.formats, shape.excluded_patterns, shape.excluded_strings,
+       shape.length.least, shape.length.most, tags != nullptr});
   if (fresh) {
-    entry->second =
-        text(texts(shape), shape.length.most, tags != nullptr ? &tags->value_end : nullptr);
+    Automaton bare;
+    if (tags != nullptr) {
+      bare = tags->strings.states.empty() ? text_without(tags->value_end, budget_) : tags->strings;
+    }
+    entry->second = text(texts(shape), shape.length.most, tags != nullptr ? &bare : nullptr);
   }
   return entry->second;
 }
 
-Rule JsonRules::enclosed(const char* open, Rule filled, bool may_be_empty, const char* close) {
+Rule JsonRules::enclosed(Rule open, Rule filled, bool may_be_empty, Rule close) {
   const Rule inside = grammar_.sequence({filled, space_});
-  return grammar_.sequence({grammar_.word(open), space_,
-                            may_be_empty ? grammar_.optional(inside) : inside,
-                            grammar_.word(close)});
+  return grammar_.sequence(
+      {open, space_, may_be_empty ? grammar_.optional(inside) : inside, close});
+}
+
+Rule JsonRules::array(const Shape& shape) {
+  const bool distinct = shape.unique && shape.items.most > 1;
+  if (distinct && !has_enough_values(shape)) return grammar_.choice({});
+  const auto sign = [&](const char* word) {
+    return distinct ? grammar_.marked_word(word) : grammar_.word(word);
+  };
+  const Rule comma = distinct ? grammar_.sequence({sign(","), space_}) : comma_;
+  const auto may_lack = [](const Shape::Contained& some) { return some.count.least == 0; };
+  return enclosed(
+      sign("["), shape.contained.empty() ? items(shape, comma) : counted_items(shape, comma),
+      shape.items.least == 0 && std::ranges::all_of(shape.contained, may_lack), sign("]"));
+}
+
+// False if the items come from a list that is too short for minItems of them to differ.
+bool JsonRules::has_enough_values(const Shape& shape) {
+  if (shape.items.least < 2 || shape.prefix_items > 0) return true;
+  std::size_t count = 0;
+  for (const Shape& item : shapes_of(shape.item(0), document_)) {
+    if (!item.values && (item.types & ~(kNull | kBoolean)) != 0) return true;
+    const std::size_t simple =
+        ((item.types & kNull) != 0 ? 1 : 0) + ((item.types & kBoolean) != 0 ? 2 : 0);
+    count += item.values ? item.values->size() : simple;
+  }
+  return std::cmp_greater_equal(count, shape.items.least);
 }
 
 // At least one.
-Rule JsonRules::items(const Shape& shape) {
+Rule JsonRules::items(const Shape& shape, Rule comma) {
   const int least = std::max(shape.items.least, 1);
   const int most = shape.items.most;
   if (least > most) return grammar_.choice({});
-  if (shape.unique != nullptr && most > 1) return distinct_items(shape);
   const int prefix = std::min(static_cast<int>(shape.prefix_items), most);
   // From the last item to the first: the rule for those from `index` on.
   Rule rest = grammar_.choice({});
   if (prefix < most) {
-    rest = grammar_.list(value(shape.item(prefix)), comma_, std::max(least - prefix, 1),
+    rest = grammar_.list(value(shape.item(prefix)), comma, std::max(least - prefix, 1),
                          most == kUnbounded ? most : most - prefix);
   }
   for (int index = prefix - 1; index >= 0; --index) {
-    const Rule later = grammar_.sequence({comma_, rest});
+    const Rule later = grammar_.sequence({comma, rest});
     rest = grammar_.sequence(
         {value(shape.item(index)), index + 1 >= least ? grammar_.optional(later) : later});
   }
   return rest;
 }
 
-Rule JsonRules::distinct_items(const Shape& shape) {
-  static const Json kSimpleValues = Json::array({nullptr, true, false});
-  const auto refuse = [&] {
-    document_.refuse(ErrorKind::unsupported, *shape.unique,
-                     "uniqueItems can be enforced only for items from an enum of at most " +
-                         std::to_string(kMostSelected) + " values");
-  };
-  if (shape.prefix_items > 0) refuse();
-  std::vector<const Json*> distinct;
-  for (Shape& item : shapes_of(shape.item(0), document_)) {
-    if (!item.values && (item.types & ~(kNull | kBoolean)) != 0) refuse();
-    if (!item.values) item.values = {&kSimpleValues[0], &kSimpleValues[1], &kSimpleValues[2]};
-    for (const Json* listed : admitted_values(item, document_)) {
-      const auto is_same = [&](const Json* other) { return same_value(*listed, *other); };
-      if (std::ranges::none_of(distinct, is_same)) distinct.push_back(listed);
-      if (std::ssize(distinct) > kMostSelected) refuse();
+// The same under `contains`, where the rule for the rest depends on what has been found so far.
+Rule JsonRules::counted_items(const Shape& shape, Rule comma) {
+  using Found = std::vector<int>;     // for each of shape.contained
+  using Key = std::pair<int, Found>;  // with the next item's index
+  const std::vector<Shape::Contained>& wanted = shape.contained;
+  const int last_index = shape.items.most != kUnbounded
+                             ? shape.items.most
+                             : std::max(static_cast<int>(shape.prefix_items), shape.items.least);
+  return unfold(Key(0, Found(wanted.size())), grammar_, [&](const Key& key, const auto& rule_of) {
+    const int index = key.first;
+    std::vector<std::pair<Schemas, Found>> kinds;  // of the next item
+    if (index < shape.items.most) kinds.emplace_back(shape.item(index), key.second);
+    for (std::size_t which = 0; which < wanted.size(); ++which) {
+      const auto& [term, first, count] = wanted[which];
+      const int found = key.second[which];
+      const bool bounded = count.most != kUnbounded;
+      if (std::cmp_less(index, first) || (!bounded && found >= count.least)) continue;
+      for (auto& [schemas, counts] : std::exchange(kinds, {})) {
+        budget_.spend(10 + schemas.size());
+        kinds.emplace_back(schemas, counts);
+        if (bounded) kinds.back().first.emplace_back(term.schema, !term.negated);
+        if (found == count.most) continue;
+        schemas.push_back(term);
+        ++counts[which];
+        kinds.emplace_back(std::move(schemas), std::move(counts));
+      }
     }
-  }
-  std::vector<Rule> words;
-  words.reserve(distinct.size());
-  for (const Json* listed : distinct) words.push_back(grammar_.word(listed->dump()));
-  return grammar_.selection(std::move(words), comma_, std::max(shape.items.least, 1),
-                            shape.items.most);
+    std::vector<Rule> ways;
+    for (const auto& [schemas, counts] : kinds) {
+      const Rule later =
+          grammar_.sequence({comma, rule_of(Key(std::min(index + 1, last_index), counts))});
+      const auto is_enough = [](int found, const Shape::Contained& some) {
+        return found >= some.count.least;
+      };
+      const bool may_end =
+          index + 1 >= shape.items.least && std::ranges::equal(counts, wanted, is_enough);
+      ways.push_back(
+          grammar_.sequence({value(schemas), may_end ? grammar_.optional(later) : later}));
+    }
+    return ways;
+  });
 }
 
 Rule JsonRules::member(Rule key, const Schemas& schemas, const TaggedSpelling* tags) {
@@ -198,15 +292,22 @@ Rule JsonRules::member(Rule key, const Schemas& schemas, const TaggedSpelling* t
       {tags->before_key, key, tags->before_value, value(schemas, tags), tags->after_value});
 }
 
+Rule JsonRules::named_member(const Shape& shape, const std::string& name,
+                             const TaggedSpelling* tags) {
+  if (!admits(shape.keys, Json(name), document_)) return grammar_.choice({});
+  return member(grammar_.word(tags == nullptr ? Json(name).dump() : name),
+                shape.property(name, document_), tags);
+}
+
 // Its key is none of the shape's names, and matches at most one of its patternProperties.
 Rule JsonRules::extra_member(const Shape& shape, const TaggedSpelling* tags) {
   Schemas key_schemas = shape.keys;
-  key_schemas.push_back(&schema_of_type(kString));
+  key_schemas.emplace_back(&schema_of_type(kString));
+  const Automaton bare = tags != nullptr ? text_without(tags->key_end, budget_) : Automaton();
   std::vector<Rule> ways;
   for (const Shape& key : shapes_of(key_schemas, document_)) {
-    require_exclusive(key, document_);
     std::vector<std::string> listed;
-    for (const Json* name : admitted_values(key, document_))
+    for (const Json* name : key.values.value_or(JsonList()))
       listed.push_back(name->get<std::string>());
     const Automaton unnamed = subtract(key.values ? one_of(listed, budget_) : texts(key),
                                        one_of(shape.names, budget_), budget_);
@@ -221,8 +322,7 @@ Rule JsonRules::extra_member(const Shape& shape, const TaggedSpelling* tags) {
       for (const std::string& pattern : shape.key_patterns) {
         keys = (matches(pattern) ? intersect : subtract)(keys, document_.pattern(pattern), budget_);
       }
-      const Rule rule =
-          text(std::move(keys), key.length.most, tags != nullptr ? &tags->key_end : nullptr);
+      const Rule rule = text(std::move(keys), key.length.most, tags != nullptr ? &bare : nullptr);
       ways.push_back(member(rule, schemas, tags));
     }
   }
@@ -231,50 +331,90 @@ Rule JsonRules::extra_member(const Shape& shape, const TaggedSpelling* tags) {
 
 // At least one.
 Rule JsonRules::members(const Shape& shape, const TaggedSpelling* tags) {
-  const int least = std::max(shape.properties.least, 1);
-  const bool has_extras = shape.writes_extras();
-  const int names = static_cast<int>(shape.names.size());
-  const int most =
-      !has_extras && shape.properties.most >= names ? kUnbounded : shape.properties.most;
-  if (least > most) return grammar_.choice({});
-  if (has_extras && least > std::max(names, static_cast<int>(shape.required.size()) + 1)) {
-    document_.refuse(ErrorKind::unsupported, *shape.parts.front(),
-                     "a minProperties that needs several undeclared keys cannot be enforced");
-  }
   const Rule separator = tags == nullptr ? comma_ : grammar_.sequence({});
-  const Rule nothing = grammar_.choice({});
-  const Rule extra = has_extras ? extra_member(shape, tags) : nothing;
+  const Rule extra = shape.writes_extras() ? extra_member(shape, tags) : grammar_.choice({});
+  std::vector<Rule> named;
+  named.reserve(shape.names.size());
+  for (const std::string& name : shape.names) named.push_back(named_member(shape, name, tags));
 
-  // From the last name to the first: rest[count] is the rule for the members from that name on,
-  // when `count` came before. With no maximum, the last entry stands for all higher counts.
-  const int top = most == kUnbounded ? std::min(least, names + 1) : std::min(most, names);
-  const auto after = [&](int count, Rule rule) {
-    return count == 0 ? rule : grammar_.sequence({separator, rule});
-  };
-  std::vector<Rule> rest;
-  for (int count = 0; count <= top; ++count) {
-    // A key may be written twice, so all the extras together are sure to count only as one.
-    const Rule extras = count + 1 < least
-                            ? nothing
-                            : after(count, grammar_.list(extra, separator, 1,
-                                                         most == kUnbounded ? most : most - count));
-    rest.push_back(count >= least ? grammar_.optional(extras) : extras);
+  const bool counts_bind = shape.properties.least > std::max<int>(std::ssize(shape.required), 1) ||
+                           most_members(shape) != kUnbounded;
+  if (any_order_ && !counts_bind && shape.needs.empty() && std::ssize(named) <= kMostSelected) {
+    return members_in_any_order(shape, named, extra, separator);
   }
-  for (int index = names - 1; index >= 0; --index) {
-    const std::string& name = shape.names[index];
-    const Rule key = grammar_.word(tags == nullptr ? Json(name).dump() : name);
-    const Rule own = shape.keys.empty() || admits(shape.keys, Json(name), document_)
-                         ? member(key, shape.property(name, document_), tags)
-                         : nothing;
-    const bool required = shape.is_required(name);
-    for (int count = 0; count <= top; ++count) {
-      const Rule written =
-          count == most ? nothing
-                        : grammar_.sequence({after(count, own), rest[std::min(count + 1, top)]});
-      rest[count] = required ? written : grammar_.choice({written, rest[count]});
+  return members_in_order(shape, named, extra, separator);
+}
+
+Rule JsonRules::members_in_any_order(const Shape& shape, const std::vector<Rule>& named, Rule extra,
+                                     Rule separator) {
+  std::vector<Rule> required_first;
+  for (const bool required : {true, false}) {
+    for (std::size_t index = 0; index < named.size(); ++index) {
+      if (shape.is_required(shape.names[index]) == required) required_first.push_back(named[index]);
     }
   }
-  return rest[0];
+  const Rule before = grammar_.repeat(grammar_.sequence({extra, separator}), 0, kUnbounded);
+  const Rule after = grammar_.repeat(grammar_.sequence({separator, extra}), 0, kUnbounded);
+  const Rule selected =
+      grammar_.selection(std::move(required_first), grammar_.sequence({separator, before}),
+                         static_cast<int>(shape.required.size()));
+  const Rule last = shape.required.empty() ? grammar_.choice({selected, extra}) : selected;
+  return grammar_.sequence({before, last, after});
+}
+
+// The extras come last.
+Rule JsonRules::members_in_order(const Shape& shape, const std::vector<Rule>& named, Rule extra,
+                                 Rule separator) {
+  const int least = std::max(shape.properties.least, 1);
+  const int most = most_members(shape);
+  if (least > std::min(most, shape.properties.most)) return grammar_.choice({});
+  const int names = static_cast<int>(named.size());
+  // Where a key may be written twice, all the extras together are sure to count only as one.
+  const int counted_extras = needs_distinct_keys(shape) ? kUnbounded : 1;
+  // What writing a name, or leaving it out, decides for each later one: whether that is written.
+  using Decided = std::map<int, bool>;
+  std::map<std::pair<int, bool>, Decided> implied;
+  for (const auto& [key, needed] : shape.needs) {
+    budget_.spend(1 + shape.names.size() / 2);
+    const auto own = static_cast<int>(std::ranges::find(shape.names, key) - shape.names.begin());
+    const auto other =
+        static_cast<int>(std::ranges::find(shape.names, needed) - shape.names.begin());
+    if (own < other) implied[{own, true}][other] = true;
+    if (other < own && own < names) implied[{other, false}][own] = false;
+  }
+
+  // The next name's index, and how many members came before. With no maximum, `least` stands for
+  // all higher counts too.
+  using Key = std::tuple<int, int, Decided>;
+  return unfold(Key(0, 0, {}), grammar_, [&](const Key& key, const auto& rule_of) {
+    const auto& [index, count, decided] = key;
+    const Rule lead = count == 0 ? grammar_.sequence({}) : separator;
+    std::vector<Rule> ways;
+    if (index == names) {
+      if (count >= least && count <= most) ways.push_back(grammar_.sequence({}));
+      if (least - count > counted_extras || count >= most) return ways;
+      const Rule extras = grammar_.list(extra, separator, std::max(least - count, 1),
+                                        most == kUnbounded ? most : most - count);
+      ways.push_back(grammar_.sequence({lead, extras}));
+      return ways;
+    }
+    for (const bool written : {true, false}) {
+      if (written ? count >= most : shape.is_required(shape.names[index])) continue;
+      Decided later = decided;
+      budget_.spend(later.size());
+      const auto agrees = [&](const Decided::value_type& entry) {
+        return later.insert(entry).first->second == entry.second;
+      };
+      if (!agrees({index, written}) || !std::ranges::all_of(implied[{index, written}], agrees)) {
+        continue;
+      }
+      later.erase(index);
+      const int next = written && (most != kUnbounded || count < least) ? count + 1 : count;
+      const Rule rest = rule_of(Key(index + 1, next, std::move(later)));
+      ways.push_back(written ? grammar_.sequence({lead, named[index], rest}) : rest);
+    }
+    return ways;
+  });
 }
 
 }  // namespace nybble::text::schema

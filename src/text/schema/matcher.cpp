@@ -45,18 +45,38 @@ Matcher::Matcher(Grammar grammar, Rule root) : grammar_(std::move(grammar)) {
 }
 
 Matcher::State Matcher::find_move(State state, unsigned char byte) {
+  const State target = move(state, byte, /*through_marks=*/true);
+  moves_[static_cast<std::size_t>(state) * 256 + byte] = target;
+  return target;
+}
+
+Matcher::State Matcher::next_unmarked(State state, unsigned char byte) {
+  return move(state, byte, /*through_marks=*/false);
+}
+
+bool Matcher::is_marked(State state, unsigned char byte) const {
+  return has_marks() && std::ranges::any_of(states_[state]->first, [&](int index) {
+           const Grammar::Node& node = grammar_[places_[index].rule];
+           return node.marked && node.words[0][0] == static_cast<char>(byte);
+         });
+}
+
+bool Matcher::is_within_marks(State state) const {
+  return std::ranges::any_of(states_[state]->first,
+                             [&](int index) { return within_marks_[index]; });
+}
+
+Matcher::State Matcher::move(State state, unsigned char byte, bool through_marks) {
   spend(states_[state]->first.size());
   for (const int index : states_[state]->first) {
     const Place place = places_[index];
     const Grammar::Kind kind = grammar_[place.rule].kind;
-    if (kind == Grammar::Kind::token) continue;
+    if (kind == Grammar::Kind::token || (grammar_[place.rule].marked && !through_marks)) continue;
     const auto moved =
         kind == Grammar::Kind::words ? move_in_words(place, byte) : move_in_text(place, byte);
     if (moved) open_.push_back(number(*moved));
   }
-  const State target = settle();
-  moves_[static_cast<std::size_t>(state) * 256 + byte] = target;
-  return target;
+  return settle();
 }
 
 Matcher::State Matcher::next_by_token(State state, std::int32_t token) {
@@ -246,9 +266,11 @@ void Matcher::expand_selection(const Place& place) {
     open_.push_back(number(Place{rule, parent}));
   };
   if (place.count == 1) {
-    const int selected = std::popcount(static_cast<std::uint64_t>(place.index));
-    if (selected >= node.least) open_.push_back(place.parent);
-    if (selected < node.most) enter(node.parts.back(), place.index, 0);
+    const auto selected = static_cast<std::uint64_t>(place.index);
+    if (std::countr_one(selected) >= node.least) open_.push_back(place.parent);
+    if (std::popcount(selected) + 1 < std::ssize(node.parts)) {
+      enter(node.parts.back(), place.index, 0);
+    }
     return;
   }
   for (std::size_t item = 0; item + 1 < node.parts.size(); ++item) {
@@ -261,6 +283,11 @@ int Matcher::number(const Place& place) {
   const auto [entry, fresh] = place_numbers_.try_emplace(place, static_cast<int>(places_.size()));
   if (fresh) {
     places_.push_back(place);
+    const Grammar::Node& node = grammar_[place.rule];
+    const bool opens = node.kind == Grammar::Kind::sequence && !node.parts.empty() &&
+                       grammar_[node.parts[0]].marked;
+    within_marks_.push_back(node.marked || opens ||
+                            (place.parent != kNoParent && within_marks_[place.parent]));
     seen_.push_back(0);
     spend(16);
   }
@@ -291,6 +318,7 @@ bool Matcher::tidy(State& state) {
   Places kept = *states_[state];
   const std::vector<Place> old = std::exchange(places_, {});
   place_numbers_.clear();
+  within_marks_.clear();
   seen_.clear();
   state_numbers_.clear();
   states_.clear();

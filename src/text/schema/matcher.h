@@ -30,6 +30,12 @@ class Matcher {
   }
   State next_by_token(State state, std::int32_t token);
 
+  // See Grammar::marked_word().
+  bool has_marks() const { return grammar_.has_marks(); }
+  bool is_marked(State state, unsigned char byte) const;
+  bool is_within_marks(State state) const;  // some place is between marked brackets
+  State next_unmarked(State state, unsigned char byte);
+
   bool accepts(State state) const { return states_[state]->second; }
   bool can_continue(State state) const { return !states_[state]->first.empty(); }
 
@@ -42,6 +48,9 @@ class Matcher {
   // Call between tokens. Renews the budget of steps, and if much is kept forgets all states but
   // `state`, which gets a new number. True if it forgot.
   bool tidy(State& state);
+
+  // Throws once that budget is used up.
+  void spend(std::size_t steps);
 
  private:
   static constexpr State kUnknown = -1;
@@ -68,6 +77,7 @@ class Matcher {
   using Places = std::pair<std::vector<int>, bool>;  // those that read, and whether it may end
 
   State find_move(State state, unsigned char byte);
+  State move(State state, unsigned char byte, bool through_marks);
   std::optional<Place> move_in_words(Place place, unsigned char byte) const;
   std::optional<Place> move_in_text(Place place, unsigned char byte) const;
   std::optional<Place> narrow(Place place, char32_t low, char32_t high) const;
@@ -77,11 +87,11 @@ class Matcher {
   void expand_selection(const Place& place);
   int number(const Place& place);
   State number(Places places);
-  void spend(std::size_t steps);
 
   Grammar grammar_;
   std::unordered_map<Place, int, PlaceHash> place_numbers_;
   std::vector<Place> places_;
+  std::vector<bool> within_marks_;  // for each place
   std::map<Places, State> state_numbers_;
   std::vector<const Places*> states_;
   std::vector<State> moves_;  // 256 for each state

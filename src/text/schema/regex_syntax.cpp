@@ -3,72 +3,40 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "text/characters.h"
-#include "text/schema/automaton.h"
 
 namespace nybble::text::schema {
 namespace {
 
 constexpr int kDeepestGroup = 64;
 
-CharacterRanges merged(CharacterRanges ranges) {
-  std::ranges::sort(ranges);
-  CharacterRanges result;
-  for (const auto& [low, high] : ranges) {
-    if (!result.empty() && low <= result.back().second + 1) {
-      result.back().second = std::max(result.back().second, high);
-    } else {
-      result.emplace_back(low, high);
-    }
-  }
-  return result;
-}
-
-CharacterRanges all_but(const CharacterRanges& ranges) {
-  CharacterRanges result;
-  char32_t next = 0;
-  for (const auto& [low, high] : ranges) {
-    if (next < low) result.emplace_back(next, low - 1);
-    next = high + 1;
-  }
-  if (next <= kLastCharacter) result.emplace_back(next, kLastCharacter);
-  return result;
-}
-
-// \d, \w or \s.
-CharacterRanges named_class(char32_t letter) {
-  if (letter == 'd') return {{'0', '9'}};
-  if (letter == 'w') return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-  CharacterRanges spaces{{0xFEFF, 0xFEFF}};
-  for (char32_t code = 0; code <= 0x3000; ++code) {
-    if (is_white_space(code) && code != 0x85) spaces.emplace_back(code, code);
-  }
-  return merged(spaces);
-}
+const CharacterRanges kLineEnds = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
 
 class RegexParser {
  public:
-  RegexParser(std::string_view pattern, std::string_view name) : text_(pattern), name_(name) {}
+  RegexParser(std::string_view pattern, std::string_view name, Budget& budget)
+      : text_(pattern), name_(name), budget_(budget) {}
 
-  Regex parse() {
-    Regex regex;
-    const bool anchored = text_.starts_with("^(?=") || text_.starts_with("^(?!");
-    if (anchored) take("^");
-    while (anchored && (take("(?=") || take("(?!"))) {
-      auto& list = text_[at_ - 1] == '=' ? regex.required : regex.forbidden;
-      list.push_back(from_start(group(1)));
-    }
-    regex.body = choice(0);
+  RegexTerm parse() {
+    RegexTerm term = choice(0);
     if (at_ < text_.size()) malformed("has a ) too many");
-    if (anchored && regex.body.parts.size() > 1) unsupported("a look-ahead in one alternative");
-    if (anchored) regex.body = from_start(std::move(regex.body));
-    return regex;
+    return term;
   }
 
  private:
   using Kind = RegexTerm::Kind;
+
+  // They last to the end of the group that sets them.
+  struct Flags {
+    bool any_case = false;       // i
+    bool lines = false;          // m
+    bool dot_takes_all = false;  // s
+    bool spaced = false;         // x
+    bool behind = false;         // within a look-behind
+  };
 
   [[noreturn]] void malformed(std::string_view fault) const {
     fail(ErrorKind::invalid_argument, "{} {}", name_, fault);
@@ -77,11 +45,30 @@ class RegexParser {
     fail(ErrorKind::unsupported, "{} has {}, which cannot be enforced", name_, feature);
   }
 
-  static RegexTerm from_start(RegexTerm term) {
-    RegexTerm whole;
-    whole.parts.push_back({.kind = Kind::start});
-    whole.parts.push_back(std::move(term));
-    return whole;
+  static RegexTerm any_of(CharacterRanges characters) {
+    return {.kind = Kind::characters, .characters = std::move(characters)};
+  }
+
+  // A look-behind's automaton has read no further than where it stands.
+  RegexTerm looking(RegexTerm term) const {
+    if (flags_.behind && term.kind != Kind::behind) {
+      unsupported("a look-ahead, \\b or $ in a look-behind");
+    }
+    return term;
+  }
+  RegexTerm look(Kind way, bool negated, RegexTerm body) const {
+    return looking({.kind = way, .parts = {std::move(body)}, .negated = negated});
+  }
+
+  // \b, or else \B.
+  RegexTerm word_boundary(bool wanted) const {
+    const RegexTerm word = any_of(named_class('w'));
+    RegexTerm ways{.kind = Kind::choice};
+    for (const bool in_word : {false, true}) {
+      ways.parts.push_back({.parts = {look(Kind::behind, !in_word, word),
+                                      look(Kind::ahead, in_word == wanted, word)}});
+    }
+    return ways;
   }
 
   bool sees(std::string_view word) const { return text_.substr(at_).starts_with(word); }
@@ -104,11 +91,23 @@ class RegexParser {
     return static_cast<int>(std::min<unsigned>(value, INT_MAX));
   }
 
+  // Whether any of the pattern is left.
+  bool skip_spacing() {
+    while (flags_.spaced && at_ < text_.size()) {
+      if (sees("#")) {
+        at_ = std::min(text_.find('\n', at_), text_.size());
+      } else if (!take(" ") && !take("\t") && !take("\n") && !take("\r")) {
+        break;
+      }
+    }
+    return at_ < text_.size();
+  }
+
   RegexTerm choice(int depth) {
     RegexTerm term{.kind = Kind::choice};
     do {
       RegexTerm sequence;
-      while (at_ < text_.size() && !sees("|") && !sees(")")) {
+      while (skip_spacing() && !sees("|") && !sees(")")) {
         sequence.parts.push_back(repeated(atom(depth)));
       }
       term.parts.push_back(std::move(sequence));
@@ -116,37 +115,69 @@ class RegexParser {
     return term;
   }
 
-  RegexTerm group(int depth) {
-    if (depth > kDeepestGroup) unsupported(fmt::format("groups over {} deep", kDeepestGroup));
-    RegexTerm term = choice(depth);
+  RegexTerm group(int depth, Flags flags) {
+    if (depth == kDeepestGroup) unsupported(fmt::format("groups over {} deep", kDeepestGroup));
+    const Flags outer = std::exchange(flags_, flags);
+    RegexTerm term = choice(depth + 1);
     if (!take(")")) malformed("lacks a )");
+    flags_ = outer;
     return term;
   }
 
-  RegexTerm atom(int depth) {
-    if (take("^")) return {.kind = Kind::start};
-    if (take("$")) return {.kind = Kind::end};
-    if (sees("(?=") || sees("(?!") || sees("(?<=") || sees("(?<!")) unsupported("a look-around");
-    if (take("(?<") || take("(?P<")) {
+  // After "(?".
+  RegexTerm special_group(int depth) {
+    Flags flags = flags_;
+    if (take("=") || take("!") || take("<=") || take("<!")) {
+      const bool negated = text_[at_ - 1] == '!';
+      const Kind way = text_[at_ - 2] == '<' ? Kind::behind : Kind::ahead;
+      flags.behind = way == Kind::behind;
+      return look(way, negated, group(depth, flags));
+    }
+    if (take("<") || take("P<")) {
       while (character() != '>') {
       }
-      return group(depth + 1);
+      return group(depth, flags);
     }
-    if (take("(?:")) return group(depth + 1);
-    if (sees("(?")) unsupported("flags or a special group");
-    if (take("(")) return group(depth + 1);
+    for (bool on = true; !take(":");) {
+      if (take(")")) {
+        flags_ = flags;
+        return {};
+      }
+      const char32_t letter = character();
+      if (letter == 'i') flags.any_case = on;
+      if (letter == 'm') flags.lines = on;
+      if (letter == 's') flags.dot_takes_all = on;
+      if (letter == 'x') flags.spaced = on;
+      if (letter == '-') on = false;
+      if (std::u32string_view(U"imsxau-").find(letter) == std::u32string_view::npos) {
+        unsupported("a special group, or a flag other than i, m, s and x");
+      }
+    }
+    return group(depth, flags);
+  }
+
+  RegexTerm atom(int depth) {
+    const auto line_edge = [&](Kind way) {
+      return look(way, true, any_of(all_but({{'\n', '\n'}})));
+    };
+    if (flags_.lines && take("^")) return line_edge(Kind::behind);
+    if (flags_.lines && take("$")) return line_edge(Kind::ahead);
+    if (take("^") || take("\\A")) return {.kind = Kind::start};
+    if (take("$") || take("\\z") || take("\\Z")) return looking({.kind = Kind::end});
+    if (take("\\b") || take("\\B")) return word_boundary(text_[at_ - 1] == 'b');
+    if (take("(?")) return special_group(depth);
+    if (take("(")) return group(depth, flags_);
     if (sees("*") || sees("+") || sees("?")) malformed("repeats nothing");
-    RegexTerm term{.kind = Kind::characters};
-    if (take(".")) {
-      term.characters = all_but({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}});
-    } else {
-      term.characters = take("[") ? bracket() : member();
-    }
-    return term;
+    if (take(".")) return any_of(all_but(flags_.dot_takes_all ? CharacterRanges() : kLineEnds));
+    if (take("[")) return any_of(bracket());
+    if (std::optional<CharacterRanges> named = named_set()) return any_of(*std::move(named));
+    const char32_t code = literal();
+    return any_of(cased({{code, code}}));
   }
 
   RegexTerm repeated(RegexTerm body) {
     RegexTerm term{.kind = Kind::repeat};
+    skip_spacing();
     const std::size_t before = at_;
     if (take("+")) {
       term.least = 1;
@@ -170,43 +201,90 @@ class RegexParser {
     return term;
   }
 
+  CharacterRanges cased(CharacterRanges ranges) {
+    return flags_.any_case ? in_any_case(std::move(ranges), budget_) : ranges;
+  }
+
   CharacterRanges bracket() {
-    const auto is_one = [](const CharacterRanges& set) {
-      return set.size() == 1 && set[0].first == set[0].second;
-    };
     const bool negated = take("^");
+    CharacterRanges spelled;
     CharacterRanges ranges;
+    const auto take_set = [&] {
+      const std::optional<CharacterRanges> named = named_set();
+      if (named) ranges.insert(ranges.end(), named->begin(), named->end());
+      return named.has_value();
+    };
     while (!take("]")) {
-      if (sees("[:")) unsupported("a POSIX class");
-      CharacterRanges item = member();
-      if (is_one(item) && !sees("-]") && take("-")) {
-        const CharacterRanges last = member();
-        if (!is_one(last) || last[0].first < item[0].first) malformed("has a bad range");
-        item[0].second = last[0].first;
+      if (sees("[:") && text_.find(":]", at_ + 2) == text_.find(']', at_) - 1) {
+        unsupported("a POSIX class");
       }
-      ranges.insert(ranges.end(), item.begin(), item.end());
+      if (take_set()) continue;
+      const char32_t first = literal();
+      spelled.emplace_back(first, first);
+      if (sees("-]") || !take("-")) continue;
+      if (take_set()) {
+        spelled.emplace_back('-', '-');  // beside a set it stands for itself
+        continue;
+      }
+      spelled.back().second = literal();
+      if (spelled.back().second < first) malformed("has a bad range");
     }
+    spelled = cased(std::move(spelled));
+    ranges.insert(ranges.end(), spelled.begin(), spelled.end());
     return negated ? all_but(merged(ranges)) : merged(ranges);
   }
 
-  // One character, or an escape.
-  CharacterRanges member() {
+  // \d, \p{L} and the like, if one is next.
+  std::optional<CharacterRanges> named_set() {
+    if (!sees("\\") || at_ + 1 == text_.size()) return std::nullopt;
+    const char letter = text_[at_ + 1];
+    if (std::string_view("dDwWsSpP").find(letter) == std::string_view::npos) return std::nullopt;
+    at_ += 2;
+    const auto lower = static_cast<char32_t>(letter | 0x20);
+    const CharacterRanges set = lower == 'p' ? property() : named_class(lower);
+    budget_.spend(set.size());
+    return letter >= 'a' ? set : all_but(set);
+  }
+
+  CharacterRanges property() {
+    const bool braced = take("{");
+    const std::size_t begin = at_;
+    while (character() != '}' && braced) {
+    }
+    const std::string_view name = text_.substr(begin, at_ - begin - (braced ? 1 : 0));
+    const std::optional<CharacterRanges> set = unicode_property(name);
+    if (!set) unsupported(fmt::format("\\p{{{}}}, neither a general category nor a script", name));
+    return *set;
+  }
+
+  // One character, which may be escaped.
+  char32_t literal() {
     char32_t code = character();
-    if (code != '\\') return {{code, code}};
+    if (code != '\\') return code;
     code = character();
-    if (code == 'd' || code == 'w' || code == 's') return named_class(code);
-    if (code == 'D' || code == 'W' || code == 'S') return all_but(named_class(code + ('a' - 'A')));
-    if (const std::size_t index = std::u32string_view(U"tnvfr").find(code); index < 5) {
-      code = static_cast<char32_t>('\t' + index);
-    } else if (code == '0') {
-      code = 0;
-    } else if (code == 'x' || code == 'u') {
-      code = hexadecimal(code == 'x' ? 2 : 4);
-      if (code >= 0xD800 && code <= 0xDFFF) unsupported("a surrogate");
-    } else if ((code >= '1' && code <= '9') || ((code | 0x20U) >= 'a' && (code | 0x20U) <= 'z')) {
+    if (const std::size_t index = std::u32string_view(U"btnvfr").find(code); index < 6) {
+      return static_cast<char32_t>('\b' + index);
+    }
+    if (code == '0') return 0;
+    if (code == 'c') return character() % 32;
+    if (code == 'x') return hexadecimal(2);
+    if (code == 'u') return utf16();
+    if ((code >= '1' && code <= '9') || ((code | 0x20U) >= 'a' && (code | 0x20U) <= 'z')) {
       unsupported(fmt::format("\\{}", static_cast<char>(code)));
     }
-    return {{code, code}};
+    return code;
+  }
+
+  // A pair of surrogates is one character. No text has one alone.
+  char32_t utf16() {
+    const char32_t first = hexadecimal(4);
+    const std::size_t before = at_;
+    if (first >> 10 == 0xD800 >> 10 && take("\\u")) {
+      const char32_t second = hexadecimal(4);
+      if (second >> 10 == 0xDC00 >> 10) return 0x10000 + ((first & 0x3FF) << 10 | (second & 0x3FF));
+    }
+    at_ = before;
+    return first;
   }
 
   char32_t hexadecimal(std::size_t digits) {
@@ -219,13 +297,15 @@ class RegexParser {
 
   std::string_view text_;
   std::string_view name_;
+  Budget& budget_;
   std::size_t at_ = 0;
+  Flags flags_;
 };
 
 }  // namespace
 
-Regex parse_regex(std::string_view pattern, std::string_view name) {
-  return RegexParser(pattern, name).parse();
+RegexTerm parse_regex(std::string_view pattern, std::string_view name, Budget& budget) {
+  return RegexParser(pattern, name, budget).parse();
 }
 
 }  // namespace nybble::text::schema

@@ -3,32 +3,35 @@
 #include <climits>
 #include <cstdint>
 #include <string_view>
-#include <utility>
 #include <vector>
+
+#include "text/schema/character_sets.h"
 
 namespace nybble::text::schema {
 
-using CharacterRanges = std::vector<std::pair<char32_t, char32_t>>;  // ascending and disjoint
-
 struct RegexTerm {
-  enum class Kind : std::uint8_t { characters, sequence, choice, repeat, start, end };
+  enum class Kind : std::uint8_t {
+    characters,
+    sequence,
+    choice,
+    repeat,
+    start,
+    end,
+    ahead,
+    behind
+  };
 
   Kind kind = Kind::sequence;
   CharacterRanges characters;
   std::vector<RegexTerm> parts;
   int least = 0;
-  int most = INT_MAX;  // no bound
+  int most = INT_MAX;    // no bound
+  bool negated = false;  // of a look-ahead or a look-behind
 };
 
-struct Regex {
-  RegexTerm body;
-  // Look-aheads at the start of the text, each with its own ^.
-  std::vector<RegexTerm> required;
-  std::vector<RegexTerm> forbidden;
-};
-
-// ECMAScript's syntax, as JSON Schema asks. `name` is for errors, which name what no automaton can
-// match: back references, word boundaries, and look-arounds other than those right after a first ^.
-Regex parse_regex(std::string_view pattern, std::string_view name);
+// ECMAScript's syntax, as JSON Schema asks, with the inline flags and the anchors that patterns
+// from Python and Rust have. `name` is for errors, which name what no automaton can match, such as
+// a back reference.
+RegexTerm parse_regex(std::string_view pattern, std::string_view name, Budget& budget);
 
 }  // namespace nybble::text::schema

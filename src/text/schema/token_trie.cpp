@@ -29,6 +29,7 @@ TokenTrie::TokenTrie(const std::vector<std::string>& tokens) : offsets_{0} {
     if (!text.empty() && text.size() <= kLongestToken) {
       bytes_ += text;
       longest_ = std::max(longest_, text.size());
+      if (text.find(',') != std::string::npos) with_comma_.push_back(token);
       const bool is_plain = is_plain_text(text);
       (is_plain ? plain : others).push_back(token);
       if (is_plain) by_length[static_cast<int>(count_characters(text))].push_back(token);
@@ -85,6 +86,24 @@ TokenMask TokenTrie::readable(Matcher& matcher, Matcher::State state) const {
   }
   walk(others_, matcher, state, mask);
   return mask;
+}
+
+std::vector<std::int32_t> TokenTrie::to_watch(
+    const std::function<bool(std::string_view)>& watched) const {
+  std::vector<std::int32_t> found = with_comma_;
+  if (!watched("")) return found;
+  for (const Tree* tree : {&plain_, &others_}) {
+    std::string beginning;
+    for (std::size_t index = 1; index < tree->nodes.size();) {
+      const Node& node = tree->nodes[index];
+      beginning.resize(node.depth - 1);
+      beginning += static_cast<char>(node.byte);
+      found.insert(found.end(), tree->tokens.begin() + tree->nodes[index - 1].tokens_end,
+                   tree->tokens.begin() + node.tokens_end);
+      index = node.after > index + 1 && watched(beginning) ? index + 1 : node.after;
+    }
+  }
+  return found;
 }
 
 void TokenTrie::walk(const Tree& tree, Matcher& matcher, Matcher::State state,

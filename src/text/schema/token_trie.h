@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,8 @@ class TokenMask {
     words[token / 64] = allowed ? words[token / 64] | bit : words[token / 64] & ~bit;
   }
 
+  bool has(std::int32_t token) const { return (words[token / 64] >> (token % 64) & 1) != 0; }
+
   std::vector<std::uint64_t> words;
 };
 
@@ -32,6 +35,10 @@ class TokenTrie {
   std::string_view bytes(std::int32_t token) const;
 
   TokenMask readable(Matcher& matcher, Matcher::State state) const;
+
+  // The tokens with a comma, and those all of whose shorter beginnings are `watched`. One may come
+  // twice.
+  std::vector<std::int32_t> to_watch(const std::function<bool(std::string_view)>& watched) const;
 
  private:
   // In preorder, so that a walk reads memory forwards and skips a subtree in one step.
@@ -52,6 +59,7 @@ class TokenTrie {
   std::string bytes_;
   std::vector<std::size_t> offsets_;
   std::size_t longest_ = 0;
+  std::vector<std::int32_t> with_comma_;
 
   // Nearly all tokens are plain: whole characters that a JSON string needs no escape for. Within a
   // string only their lengths matter, which spares the one walk that would visit every node.

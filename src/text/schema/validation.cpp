@@ -2,182 +2,144 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
+#include <utility>
 
 #include "text/characters.h"
+#include "text/schema/formats.h"
 
 namespace nybble::text::schema {
 namespace {
 
-constexpr int kDeepestProof = 4;
-constexpr int kDeepestRival = 16;
-
-// Calls `visit(part, branch)` for each branch of a oneOf but the first that the shape took.
-template <typename Visit>
-void for_each_rival(const Shape& shape, const Visit& visit) {
-  for (const Json* part : shape.parts) {
-    const auto branches = part->find("oneOf");
-    if (branches == part->end()) continue;
-    bool passed = false;
-    for (const Json& branch : *branches) {
-      if (!passed && std::ranges::count(shape.parts, &branch) > 0) {
-        passed = true;
-      } else {
-        visit(*part, branch);
-      }
-    }
-  }
-}
+constexpr std::size_t kDeepestCheck = 512;
 
 class Validator {
  public:
-  explicit Validator(Document& document) : document_(document) {}
+  explicit Validator(Document& document) : document_(document), budget_(document.budget()) {}
 
-  // `rivals` counts the oneOfs that were entered for this same value.
-  bool fits_any(const Schemas& schemas, const Json& value, int rivals = 0) {
-    return std::ranges::any_of(shapes_of(schemas, document_), [&](const Shape& shape) {
-      const auto is_value = [&](const Json* listed) { return same_value(*listed, value); };
-      return (!shape.values || std::ranges::any_of(*shape.values, is_value)) &&
-             fits(shape, value, rivals);
-    });
-  }
-
-  // But for the shape's `values`.
-  bool fits(const Shape& shape, const Json& value, int rivals = 0) {
-    document_.budget().spend(1 + shape.parts.size());
-    bool holds = (shape.types & type_of(value)) != 0 && fits_keywords(shape, value);
-    for_each_rival(shape, [&](const Json& part, const Json& branch) {
-      if (rivals > kDeepestRival) {
-        document_.refuse(ErrorKind::unsupported, part, "oneOf refers to itself, or nests too deep");
-      }
-      holds = holds && !fits_any({&branch}, value, rivals + 1);
-    });
-    return holds;
-  }
-
-  // Whether nothing that is written for `own` fits `others`. False if in doubt.
-  bool apart(const Shape& own, const Schemas& others, int depth) {
-    if (own.values) {
-      return std::ranges::none_of(*own.values, [&](const Json* value) {
-        return fits(own, *value) && fits_any(others, *value);
-      });
-    }
-    return std::ranges::all_of(shapes_of(others, document_), [&](const Shape& other) {
-      if (other.values) {
-        return std::ranges::none_of(*other.values, [&](const Json* value) {
-          return (own.types & type_of(*value)) != 0 && fits_keywords(own, *value);
-        });
-      }
-      Types shared = own.written_types() & other.types;
-      if ((own.written_types() & kFraction) != 0) shared |= other.types & kInteger;  // as 1.0
-      if (own.number.excludes(other.number)) shared &= ~kNumber;
-      if ((shared & kString) != 0 && strings_apart(own, other)) shared &= ~kString;
-      if ((shared & kArray) != 0 && arrays_apart(own, other, depth)) shared &= ~kArray;
-      if ((shared & kObject) != 0 && objects_apart(own, other, depth)) shared &= ~kObject;
-      return shared == 0;
-    });
+  bool fits(const Json* schema, const Json& value) {
+    Evaluated evaluated;
+    return fits(schema, value, evaluated);
   }
 
  private:
-  static bool counts_apart(Counts first, Counts second) {
-    return first.most < second.least || second.most < first.least;
+  // The items or members of one value that some schema has checked.
+  using Evaluated = std::set<const Json*>;
+
+  // An absent schema always holds. One that does not hold adds nothing to `evaluated`.
+  bool fits(const Json* schema, const Json& value, Evaluated& evaluated) {
+    if (schema == nullptr) return true;
+    budget_.spend(1 + entered_.size() / 8);
+    const std::pair check(schema, &value);
+    if (std::ranges::count(entered_, check) > 0) return true;  // it includes itself
+    if (entered_.size() == kDeepestCheck) {
+      document_.refuse(ErrorKind::unsupported, *schema, "the schemas nest too deep");
+    }
+    entered_.push_back(check);
+    const Keywords& keywords = document_.keywords(*schema);
+    Evaluated own;
+    const bool holds = (keywords.types & type_of(value)) != 0 && is_listed(keywords, value) &&
+                       fits_as_its_type(keywords, value, own) &&
+                       fits_subschemas(keywords, value, own) && fits_rest(keywords, value, own);
+    entered_.pop_back();
+    if (holds) evaluated.merge(own);
+    return holds;
   }
 
-  bool fits_keywords(const Shape& shape, const Json& value) {
-    if (value.is_number()) return shape.number.admits(Decimal::of(value));
-    if (value.is_array()) return fits_array(shape, value);
-    if (value.is_object()) return fits_object(shape, value);
+  bool is_listed(const Keywords& keywords, const Json& value) {
+    // Most values come from the list itself, whose addresses ascend.
+    if (!keywords.values || std::ranges::binary_search(*keywords.values, &value)) return true;
+    budget_.spend(keywords.values->size());
+    return std::ranges::any_of(*keywords.values,
+                               [&](const Json* listed) { return same_value(*listed, value); });
+  }
+
+  bool fits_as_its_type(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
+    if (value.is_number()) return keywords.number.admits(Decimal::of(value));
+    if (value.is_array()) return fits_array(keywords, value, evaluated);
+    if (value.is_object()) return fits_object(keywords, value, evaluated);
     if (!value.is_string()) return true;
     const auto& text = value.get_ref<const std::string&>();
-    document_.budget().spend(text.size() * (1 + shape.patterns.size()) / 8);
-    return shape.length.has(count_characters(text)) &&
-           std::ranges::all_of(shape.patterns, [&](const std::string& pattern) {
-             return document_.pattern(pattern).accepts(text);
-           });
+    budget_.spend(text.size() / 8);
+    if (!keywords.length.has(count_characters(text))) return false;
+    // Beside a pattern or a list of values, a format may mean another spelling.
+    if (keywords.pattern) return document_.pattern(*keywords.pattern).accepts(text);
+    return keywords.format.empty() || keywords.values ||
+           document_.pattern(find_format(keywords.format)->outline).accepts(text);
   }
 
-  bool fits_array(const Shape& shape, const Json& value) {
+  bool fits_array(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
+    std::size_t contained = 0;
     for (std::size_t index = 0; index < value.size(); ++index) {
-      if (!fits_any(shape.item(index), value[index])) return false;
-      for (std::size_t earlier = 0; shape.unique != nullptr && earlier < index; ++earlier) {
-        document_.budget().spend(1);
-        if (same_value(value[earlier], value[index])) return false;
+      const Json& item = value[index];
+      if (!fits(keywords.item(index), item)) return false;
+      const bool counts = keywords.contains != nullptr && fits(keywords.contains, item);
+      contained += counts ? 1 : 0;
+      if (counts || keywords.item(index) != nullptr) evaluated.insert(&item);
+      for (std::size_t earlier = 0; keywords.unique && earlier < index; ++earlier) {
+        budget_.spend(1);
+        if (same_value(value[earlier], item)) return false;
       }
     }
-    return shape.items.has(value.size());
+    return keywords.items.has(value.size()) &&
+           (keywords.contains == nullptr || keywords.contained.has(contained));
   }
 
-  bool fits_object(const Shape& shape, const Json& value) {
-    for (const auto& entry : value.items()) {
-      if (!fits_any(shape.keys, Json(entry.key())) ||
-          !fits_any(shape.property(entry.key(), document_), entry.value())) {
-        return false;
-      }
-    }
-    const auto is_there = [&](const std::string& name) { return value.contains(name); };
-    return shape.properties.has(value.size()) && std::ranges::all_of(shape.required, is_there);
-  }
-
-  bool all_apart(const Schemas& own, const Schemas& others, int depth) {
-    return depth < kDeepestProof &&
-           std::ranges::all_of(
-               shapes_of(own, document_),
-               [&](const Shape& shape) { return apart(shape, others, depth + 1); });
-  }
-
-  bool strings_apart(const Shape& own, const Shape& other) {
-    Automaton shared = any_text(0, document_.budget());
-    for (const Shape* shape : {&own, &other}) {
-      for (const std::string& pattern : shape->patterns) {
-        shared = intersect(shared, document_.pattern(pattern), document_.budget());
-      }
-    }
-    return shared.states.empty() || counts_apart(own.length, other.length);
-  }
-
-  bool arrays_apart(const Shape& own, const Shape& other, int depth) {
-    const std::size_t distinct = std::max(own.prefix_items, other.prefix_items) + 1;
-    for (std::size_t index = 0; index < distinct && std::cmp_less(index, own.items.least);
-         ++index) {
-      if (all_apart(own.item(index), other.item(index), depth)) return true;
-    }
-    return counts_apart(own.items, other.items);
-  }
-
-  bool objects_apart(const Shape& own, const Shape& other, int depth) {
-    const auto is_never_written = [&](const std::string& name) {
-      return (!own.writes_extras() && std::ranges::count(own.names, name) == 0) ||
-             shapes_of(own.property(name, document_), document_).empty();
+  bool fits_object(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
+    const auto has = [&](const std::string& name) {
+      budget_.spend(1 + value.size() / 4);
+      return value.contains(name);
     };
-    const auto differs = [&](const std::string& name) {
-      return all_apart(own.property(name, document_), other.property(name, document_), depth);
+    for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+      budget_.spend(1 + (keywords.declared != nullptr ? keywords.declared->size() / 4 : 0));
+      if (keywords.keys != nullptr && !fits(keywords.keys, Json(name))) return false;
+      for (const Json* schema : keywords.member(&name, document_.key_test(name))) {
+        if (!fits(schema, member)) return false;
+        evaluated.insert(&member);
+      }
+    }
+    for (const auto& [name, needed] : keywords.needs) {
+      if (has(name) && !has(needed)) return false;
+    }
+    for (const auto& [name, schema] : keywords.dependent_schemas) {
+      if (has(name) && !fits(schema, value, evaluated)) return false;
+    }
+    return keywords.properties.has(value.size()) && std::ranges::all_of(keywords.required, has);
+  }
+
+  bool fits_subschemas(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
+    const auto holds = [&](const Json* schema) { return fits(schema, value, evaluated); };
+    const auto count_holding = [&](const Json& branches) {
+      return std::count_if(branches.begin(), branches.end(),
+                           [&](const Json& branch) { return holds(&branch); });
     };
-    return counts_apart(own.properties, other.properties) ||
-           std::ranges::any_of(own.required, differs) ||
-           std::ranges::any_of(other.required, is_never_written);
+    return std::ranges::all_of(keywords.all_of, holds) &&
+           (keywords.any_of == nullptr || count_holding(*keywords.any_of) > 0) &&
+           (keywords.one_of == nullptr || count_holding(*keywords.one_of) == 1) &&
+           (keywords.negated == nullptr || !fits(keywords.negated, value)) &&
+           (keywords.condition == nullptr ||
+            holds(holds(keywords.condition) ? keywords.then : keywords.otherwise));
+  }
+
+  bool fits_rest(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
+    const Json* schema =
+        value.is_array() ? keywords.unevaluated_items : keywords.unevaluated_properties;
+    if (schema == nullptr || !value.is_structured()) return true;
+    return std::all_of(value.begin(), value.end(), [&](const Json& child) {
+      return !evaluated.insert(&child).second || fits(schema, child);
+    });
   }
 
   Document& document_;
+  Budget& budget_;
+  std::vector<std::pair<const Json*, const Json*>> entered_;  // each schema with its value
 };
 
 }  // namespace
 
 bool admits(const Schemas& schemas, const Json& value, Document& document) {
-  return Validator(document).fits_any(schemas, value);
-}
-
-std::vector<const Json*> admitted_values(const Shape& shape, Document& document) {
-  std::vector<const Json*> values = shape.values.value_or(std::vector<const Json*>());
-  std::erase_if(values,
-                [&](const Json* value) { return !Validator(document).fits(shape, *value); });
-  return values;
-}
-
-void require_exclusive(const Shape& shape, Document& document) {
-  if (shape.values) return;  // admitted_values() leaves out those that fit twice
-  for_each_rival(shape, [&](const Json& part, const Json& branch) {
-    if (Validator(document).apart(shape, {&branch}, 0)) return;
-    document.refuse(ErrorKind::unsupported, part,
-                    "a oneOf whose branches may overlap cannot be enforced; use anyOf");
+  return std::ranges::all_of(schemas, [&](const Term& term) {
+    return Validator(document).fits(term.schema, value) != term.negated;
   });
 }
 
