@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 COMMON_LICENCES = Path("/usr/share/common-licenses")
 # One file of each Debian package whose code is compiled in.
-HEADERS = ["CLI/CLI.hpp", "boost/beast.hpp", "nlohmann/json.hpp"]
+HEADERS = ["CLI/CLI.hpp", "boost/beast.hpp", "nlohmann/json.hpp", "stb/stb_image.h"]
 MINGW_RUNTIME = ["gcc-mingw-w64-base", "mingw-w64-common", "gcc-12-base"]
 
 PREAMBLE = """\

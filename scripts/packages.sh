@@ -9,7 +9,7 @@ packages_of() {
     build) echo ca-certificates ccache cmake g++ ninja-build pkg-config'|'pkgconf libcli11-dev \
       libboost1.81-dev'|'libboost-dev \
       libcurl4-openssl-dev'|'libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev \
-      libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libwebp-dev \
+      libjpeg-dev libpcre2-dev libpng-dev libssl-dev libstb-dev libutf8proc-dev libwebp-dev \
       nlohmann-json3-dev ;;
     test)
       echo chromium'|'chromium-browser chromium-driver'|'chromium-chromedriver

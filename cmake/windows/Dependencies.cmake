@@ -11,7 +11,7 @@ set(conda ${fetched}/libraries/Library)
 # /usr/include also holds the C library of Linux, so only links to these are on the path.
 set(headers ${PROJECT_BINARY_DIR}/portable-headers)
 file(MAKE_DIRECTORY ${headers})
-foreach(name boost CLI nlohmann simde)
+foreach(name boost CLI nlohmann simde stb)
   file(CREATE_LINK /usr/include/${name} ${headers}/${name} SYMBOLIC)
 endforeach()
 include_directories(SYSTEM ${headers})

@@ -14,7 +14,7 @@ namespace nybble {
 // so damaged ones fail the request's stream.
 class Image {
  public:
-  // JPEG, PNG or WebP. `name` names the bytes in errors.
+  // JPEG, PNG, WebP, GIF or BMP. `name` names the bytes in errors.
   static Image read(const std::filesystem::path& file);
   static Image from_bytes(std::span<const std::byte> file, std::string_view name = "the image");
 

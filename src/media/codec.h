@@ -15,11 +15,15 @@ struct Header {
   int orientation = 1;  // EXIF's
 };
 
+Header read_bmp_header(std::string_view bytes, std::string_view name);
+Header read_gif_header(std::string_view bytes, std::string_view name);
 Header read_jpeg_header(std::string_view bytes, std::string_view name);
 Header read_png_header(std::string_view bytes, std::string_view name);
 Header read_webp_header(std::string_view bytes, std::string_view name);
 
 // Only after the header has passed. The picture is as stored.
+Bitmap decode_bmp(std::string_view bytes, std::string_view name);
+Bitmap decode_gif(std::string_view bytes, std::string_view name);
 Bitmap decode_jpeg(std::string_view bytes, std::string_view name);
 Bitmap decode_png(std::string_view bytes, std::string_view name);
 Bitmap decode_webp(std::string_view bytes, std::string_view name);

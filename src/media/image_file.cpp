@@ -23,8 +23,8 @@ constexpr std::array kFormats = {
     Format{"JPEG", 0, "\xFF\xD8\xFF", read_jpeg_header, decode_jpeg},
     Format{"PNG", 0, "\x89PNG\r\n\x1A\n", read_png_header, decode_png},
     Format{"WebP", 8, "WEBP", read_webp_header, decode_webp},
-    Format{"GIF", 0, "GIF8"},
-    Format{"BMP", 0, "BM"},
+    Format{"GIF", 0, "GIF8", read_gif_header, decode_gif},
+    Format{"BMP", 0, "BM", read_bmp_header, decode_bmp},
     Format{"TIFF", 0, "II*\0"sv},
     Format{"TIFF", 0, "MM\0*"sv},
     Format{"HEIC", 4, "ftyphei"},
@@ -39,10 +39,10 @@ const Format& find_format(std::string_view bytes, std::string_view name) {
     if (!bytes.substr(std::min(format.offset, bytes.size())).starts_with(format.signature))
       continue;
     if (format.decode != nullptr) return format;
-    fail(ErrorKind::unsupported, "{} is a {} file, but Nybble reads JPEG, PNG and WebP", name,
-         format.name);
+    fail(ErrorKind::unsupported, "{} is a {} file, but Nybble reads JPEG, PNG, WebP, GIF and BMP",
+         name, format.name);
   }
-  fail(ErrorKind::unsupported, "{} is not a JPEG, PNG or WebP image", name);
+  fail(ErrorKind::unsupported, "{} is not a JPEG, PNG, WebP, GIF or BMP image", name);
 }
 
 }  // namespace

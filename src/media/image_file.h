@@ -4,7 +4,7 @@
 
 #include "media/bitmap.h"
 
-// JPEG, PNG and WebP, told apart by their first bytes. `name` names the bytes in errors.
+// JPEG, PNG, WebP, GIF and BMP, told apart by their first bytes. `name` names the bytes in errors.
 namespace nybble::media {
 
 // The upright size, from the header alone. Throws if that is beyond the limits.

@@ -56,6 +56,12 @@ def png(width, height, depth, colour, rows, interlaced=0):
     return b"\x89PNG\r\n\x1a\n" + header + pixels + png_chunk(b"IEND", b"")
 
 
+def bmp_with_alpha(image):
+    masks = (0xFF0000, 0xFF00, 0xFF, 0xFF000000)
+    header = struct.pack("<IiiHHI20x4I52x", 108, image.width, -image.height, 1, 32, 3, *masks)
+    return b"BM" + struct.pack("<8xI", 14 + len(header)) + header + image.tobytes("raw", "BGRA")
+
+
 def seen(data):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA")
     return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image))[..., :3]
@@ -96,6 +102,12 @@ def test_every_kind_of_file_gives_pillows_picture(images):
         "webp with alpha": encoded(rgba, "WEBP"),
         "lossless webp": encoded(rgba, "WEBP", lossless=True),
         "animated webp": encoded(rgb, "WEBP", **frames),
+        "gif": encoded(rgb, "GIF", interlace=False),
+        "interlaced gif": encoded(rgb, "GIF", interlace=True),
+        "gif with a clear colour": encoded(rgb.quantize(13), "GIF", transparency=3),
+        "animated gif": encoded(rgb, "GIF", **frames),
+        **{f"bmp {mode}": encoded(rgb.convert(mode), "BMP") for mode in ("RGB", "L", "1", "P")},
+        "top-down bmp with alpha": bmp_with_alpha(rgba),
     }
     for (name, data), [ours] in zip(
         files.items(), images("decode", files=files.values()), strict=True
@@ -168,12 +180,19 @@ def test_tiles_equal_the_processors(images, tmp_path, family, published):
 def test_bad_files_are_refused_by_cause(images):
     jpeg, progressive = (encoded(picture(64, 64), "JPEG", progressive=p) for p in (False, True))
     frame = jpeg.index(b"\xff\xc0") + 5
-    webp = encoded(picture(64, 64), "WEBP")
+    webp, gif, bmp = (encoded(picture(64, 64), kind) for kind in ("WEBP", "GIF", "BMP"))
     scan = progressive[progressive.rindex(b"\xff\xda") : -2]
     cases = [
         (b"", "is empty"),
-        (b"<html>", "is not a JPEG, PNG or WebP"),
-        (encoded(picture(4, 4), "GIF"), "is a GIF file"),
+        (b"<html>", "is not a JPEG, PNG, WebP, GIF or BMP"),
+        (encoded(picture(4, 4), "TIFF"), "is a TIFF file"),
+        (gif[:6] + b"\xe8\xfd" * 2 + gif[10:], "65000 x 65000"),
+        (gif[:-300], "ends early"),
+        (gif[: 13 + 3 * 256] + b";", "cannot be read as GIF"),
+        (bmp[:18] + struct.pack("<ii", 20000, -20000) + bmp[26:], "20000 x 20000"),
+        (bmp[:18] + struct.pack("<ii", 16000, 16000) + bmp[26:], "ends early"),
+        (bmp[:-20], "ends early"),
+        (bmp[:30] + b"\1" + bmp[31:], "is a compressed BMP"),
         (png(2**31 - 1, 2**31 - 1, 8, 2, []), "beyond the limit"),
         (png(20000, 20000, 8, 2, []), "20000 x 20000"),
         (png(16000, 16000, 8, 2, []), "cannot be read as PNG"),
@@ -194,7 +213,7 @@ def test_damaged_files_never_crash(driver, tmp_path):
     draw = random.Random(0)
     exif = Image.Exif()
     exif[0x0112] = 6
-    for kind in ("JPEG", "PNG", "WEBP"):
+    for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP"):
         whole = encoded(picture(12, 9), kind, exif=exif)
         for _ in range(25):
             data = bytearray(whole)

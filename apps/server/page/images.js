@@ -2,7 +2,8 @@
 
 import { element } from "./dom.js";
 
-const SERVER_TYPES = ["image/png", "image/jpeg", "image/webp"];
+// The server reads BMP too, but a JPEG of one is far smaller.
+const SERVER_TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 // Each request carries all of the conversation's images, so a few photos at their full size would
 // pass the server's limit on a body.
 const LONGEST_SIDE = 2048;
