@@ -1,6 +1,8 @@
 #include "api/locate.h"
 
+#include <memory>
 #include <system_error>
+#include <utility>
 
 #include "api/callbacks.h"
 #include "api/low_bit_names.h"
@@ -44,7 +46,7 @@ bool names_a_file(std::string_view model) {
        path.string(), missing.parent_path().string(), missing.filename().string());
 }
 
-// A GGUF file's header tells too, but only after all its gigabytes have come.
+// The file's header would tell too, but this needs no request.
 void refuse_lattice_variant(const std::string& id) {
   const auto parsed = hub::parse_model_id(id);
   if (!parsed || !names_lattice_type(parsed->variant)) return;
@@ -54,21 +56,29 @@ void refuse_lattice_variant(const std::string& id) {
        id, parsed->repository);
 }
 
-fs::path fetch(const std::string& id, bool weights, const LoadOptions& options,
-               bool projector = false) {
+bool check_gguf_start(const std::string& file, std::string_view start) {
+  const std::optional<gguf::File> header =
+      gguf::parse_header(std::as_bytes(std::span(start)), file);
+  if (header) gguf::check_header(*header);
+  return header.has_value();
+}
+
+// Fetches the settings alone, until more is asked for.
+hub::FetchOptions fetch_options(const LoadOptions& options) {
   const auto on_progress = [&](std::string_view file, std::uint64_t done, std::uint64_t total) {
     report(options,
            {.stage = Progress::Stage::download, .item = file, .done = done, .total = total});
   };
-  return hub::fetch(id, {.weights = weights,
-                         .on_progress = on_progress,
-                         .on_warning = [&](std::string_view message) { warn(options, message); },
-                         .projector = projector});
+  // The settings and the weights are fetched apart, and each fetch meets the same bad token.
+  const auto on_warning = [&, said = std::make_shared<std::string>()](std::string_view message) {
+    if (std::exchange(*said, message) != message) warn(options, message);
+  };
+  return {.weights = false, .on_progress = on_progress, .on_warning = on_warning};
 }
 
-fs::path fetch_settings(const std::string& id, const LoadOptions& options) {
+fs::path fetch_settings(const std::string& id, const hub::FetchOptions& fetching) {
   try {
-    return fetch(id, /*weights=*/false, options);
+    return hub::fetch(id, fetching);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::network) throw;
     // A mistyped relative path looks just like an id.
@@ -80,7 +90,9 @@ fs::path fetch_settings(const std::string& id, const LoadOptions& options) {
 }  // namespace
 
 fs::path fetch_repository(const std::string& id, const LoadOptions& options) {
-  return fetch(id, /*weights=*/true, options);
+  hub::FetchOptions fetching = fetch_options(options);
+  fetching.weights = true;
+  return hub::fetch(id, fetching);
 }
 
 fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& options) {
@@ -94,16 +106,21 @@ fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& 
     fail_as_missing(model);
   }
 
-  if (needs == Needs::weights) refuse_lattice_variant(model);
-  fs::path settings = fetch_settings(model, options);
-  if (needs == Needs::settings) return settings;
+  hub::FetchOptions fetching = fetch_options(options);
+  if (needs == Needs::settings) return fetch_settings(model, fetching);
+  refuse_lattice_variant(model);
+  fetching.check_header = check_gguf_start;
+  const fs::path settings = fetch_settings(model, fetching);
   if (gguf::is_gguf(settings)) {  // its first part, which is too little for read_model_config()
-    const std::string family = gguf::require_model_type(gguf::open_metadata(settings));
-    return fetch(model, /*weights=*/true, options,
-                 options.mmproj.empty() && gguf::takes_projector(family));
+    const gguf::File first = gguf::open_metadata(settings);
+    gguf::check_header(first);
+    fetching.projector =
+        options.mmproj.empty() && gguf::takes_projector(gguf::usual_model_type(first));
+  } else {
+    models::check_settings(read_model_config(settings));
   }
-  models::find_family(read_model_config(settings));
-  return fetch(model, /*weights=*/true, options);
+  fetching.weights = true;
+  return hub::fetch(model, fetching);
 }
 
 }  // namespace nybble

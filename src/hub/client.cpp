@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <sstream>
 #include <thread>
 #include <utility>
 
@@ -15,7 +16,8 @@ constexpr std::size_t kMaxAnswerBytes = std::size_t{64} << 20;
 constexpr int kMaxPages = 1000;
 constexpr std::size_t kMaxListedFiles = 100'000;
 constexpr std::chrono::milliseconds kFirstPause(500);
-constexpr std::chrono::seconds kLongestPause(60);
+constexpr std::chrono::seconds kLongestPause(301);  // the hub counts requests over five minutes
+constexpr std::size_t kMaxStartBytes = std::size_t{64} << 20;
 
 // A longer wait is reported as progress on no file, which lets the caller abandon it.
 constexpr std::chrono::seconds kQuietWait(1);
@@ -30,11 +32,40 @@ std::string next_page(const Response& response) {
   return links.substr(begin + 1, links.find('>', begin) - begin - 1);
 }
 
-std::optional<std::chrono::seconds> retry_after(const Response& response) {
-  const std::string text = response.header("retry-after");
+std::optional<std::chrono::seconds> leading_seconds(std::string_view text) {
   unsigned seconds = 0;
   if (std::from_chars(text.data(), text.data() + text.size(), seconds).ec != std::errc()) return {};
-  return std::min(std::chrono::seconds(seconds), kLongestPause);
+  return std::chrono::seconds(seconds);
+}
+
+// `RateLimit: "api";r=0;t=55` says that no requests remain for 55 seconds, rounded down. It may
+// list several limits.
+std::optional<std::chrono::seconds> until_limits_reset(const Response& response) {
+  std::string text = response.header("ratelimit");
+  std::erase(text, ' ');
+  std::optional<std::chrono::seconds> longest;
+  std::istringstream limits(text);
+  for (std::string limit; std::getline(limits, limit, ',');) {
+    const auto parameter = [&](std::string_view name) {
+      const std::size_t at = limit.find(name);
+      return leading_seconds(at == std::string::npos ? "" : limit.substr(at + name.size()));
+    };
+    const auto reset = parameter(";t=");
+    if (!reset || parameter(";r=") > std::chrono::seconds(0)) continue;
+    longest = std::max(longest, std::optional(*reset + std::chrono::seconds(1)));
+  }
+  return longest;
+}
+
+std::optional<std::chrono::seconds> retry_after(const Response& response) {
+  auto pause = leading_seconds(response.header("retry-after"));
+  if (!pause && response.status == 429) pause = until_limits_reset(response);
+  return pause ? std::optional(std::min(*pause, kLongestPause)) : std::nullopt;
+}
+
+std::string describe_answer(const Response& response) {
+  const std::string said = printable(response.header("x-error-message"));
+  return fmt::format("HTTP {}{}{}", response.status, said.empty() ? "" : ": ", said);
 }
 
 }  // namespace
@@ -73,8 +104,7 @@ Listing Client::list(const std::string& commit) {
 
 void Client::download(const std::string& commit, const std::string& name, const RemoteFile& file,
                       const std::filesystem::path& part, const std::filesystem::path& target) {
-  const std::string url = fmt::format("{}/{}/resolve/{}/{}", http_.settings().endpoint,
-                                      model_.repository, commit, escape_for_url(name, "/"));
+  const std::string url = file_url(commit, name);
   PartialDownload download(part, file);
   const auto report = [&] {
     if (options_.on_progress && download.size() < file.size) {
@@ -104,8 +134,8 @@ void Client::download(const std::string& commit, const std::string& name, const 
       }
       download.append(bytes);
     };
-    const Response response = http_.get(
-        {.url = url, .first_byte = download.size(), .on_body = on_body, .on_wait = report});
+    const Response response =
+        get({.url = url, .first_byte = download.size(), .on_body = on_body, .on_wait = report});
     if (response.status == 416) throw discard("cannot be resumed");
     if (!response.ok()) throw refusal(response, name);
     if (download.size() < file.size) {
@@ -126,6 +156,53 @@ void Client::download(const std::string& commit, const std::string& name, const 
   if (options_.on_progress) options_.on_progress(name, file.size, file.size);
 }
 
+void Client::read_start(const std::string& commit, const std::string& name, const RemoteFile& file,
+                        const std::function<bool(std::string_view)>& has_enough) {
+  struct Enough {};
+  std::string start;
+  std::size_t shown = 0;
+  const auto on_body = [&](const Response&, std::string_view bytes) {
+    start += bytes;
+    if (start.size() < std::min<std::uint64_t>(2 * shown, file.size)) return;
+    shown = start.size();
+    if (has_enough(start) || shown >= std::min<std::uint64_t>(kMaxStartBytes, file.size)) {
+      throw Enough();
+    }
+  };
+  try {
+    retry([&] {
+      start.clear();
+      const Response response =
+          get({.url = file_url(commit, name), .on_body = on_body, .on_wait = wait_reporter()});
+      if (!response.ok()) throw refusal(response, name);
+    });
+  } catch (const Enough&) {
+    // Throwing is how a callback ends a transfer.
+  }
+}
+
+std::string Client::file_url(const std::string& commit, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", http_.settings().endpoint, model_.repository, commit,
+                     escape_for_url(name, "/"));
+}
+
+// The hub refuses an expired token even for a public model, which needs none.
+Response Client::get(const HttpRequest& request) {
+  Response response = http_.get(request);
+  if (response.status != 401 || !response.sent_token) return response;
+  token_fault_ = fmt::format("the hub does not accept the token in {} ({})",
+                             http_.settings().token_source, describe_answer(response));
+  if (options_.on_warning) options_.on_warning(token_fault_ + "; going on without it");
+  http_.forget_token();
+  return http_.get(request);
+}
+
+std::function<void()> Client::wait_reporter() const {
+  return [this, slow_from = Clock::now() + kQuietWait] {
+    if (options_.on_progress && Clock::now() > slow_from) options_.on_progress("", 0, 0);
+  };
+}
+
 Response Client::get_json(const std::string& url,
                           const std::function<void(std::string_view)>& parse) {
   const auto nonsense = [&](std::string_view why) {
@@ -139,13 +216,10 @@ Response Client::get_json(const std::string& url,
   const auto on_body = [&](const Response&, std::string_view bytes) {
     if (body.append(bytes).size() > kMaxAnswerBytes) throw nonsense("the answer has no end");
   };
-  const auto slow_from = Clock::now() + kQuietWait;
-  const auto on_wait = [&] {
-    if (options_.on_progress && Clock::now() > slow_from) options_.on_progress("", 0, 0);
-  };
+  const auto on_wait = wait_reporter();
   retry([&] {
     body.clear();
-    response = http_.get({.url = url, .on_body = on_body, .on_wait = on_wait});
+    response = get({.url = url, .on_body = on_body, .on_wait = on_wait});
     if (!response.ok()) throw refusal(response, "");
   });
   try {
@@ -186,19 +260,19 @@ void Client::retry(const std::function<void()>& work,
 
 RemoteError Client::gated() const {
   const Connection& settings = http_.settings();
-  return {
-      ErrorKind::network,
-      fmt::format("it is gated; ask for access at https://huggingface.co/{} {}", model_.repository,
-                  settings.token.empty()
-                      ? "and set HF_TOKEN to a token of that account"
-                      : "from the account that owns the token in " + settings.token_source)};
+  return {ErrorKind::network,
+          fmt::format("it is gated; ask for access at https://huggingface.co/{} {}{}",
+                      model_.repository,
+                      settings.token.empty()
+                          ? "and set HF_TOKEN to a token of that account"
+                          : "from the account that owns the token in " + settings.token_source,
+                      token_fault_.empty() ? "" : ": " + token_fault_)};
 }
 
 RemoteError Client::refusal(const Response& response, const std::string& file) const {
   const int status = response.status;
   const std::string code = response.header("x-error-code");
-  const std::string said = printable(response.header("x-error-message"));
-  const std::string answer = fmt::format("HTTP {}{}{}", status, said.empty() ? "" : ": ", said);
+  const std::string answer = describe_answer(response);
   const std::string& source = http_.settings().token_source;
 
   if (code == "GatedRepo") return gated();
@@ -210,16 +284,17 @@ RemoteError Client::refusal(const Response& response, const std::string& file) c
     return {ErrorKind::not_found, fmt::format("the hub lists {} but does not have it", file)};
   }
   // Asked without a token, the hub says 401 for a missing model as for a private one.
-  if (response.from_hub && (status == 404 || (status == 401 && !response.sent_token))) {
+  if (response.from_hub && status == 401 && !token_fault_.empty()) {
+    return {
+        ErrorKind::network,
+        fmt::format("{}, and has no such public model; replace the token, or check the spelling",
+                    token_fault_)};
+  }
+  if (response.from_hub && (status == 404 || status == 401)) {
     return {ErrorKind::not_found,
             fmt::format("{} has no such model (HTTP {}); check the spelling, and for a private "
                         "model set HF_TOKEN to a token that may read it",
                         http_.origin(), status)};
-  }
-  if (response.from_hub && status == 401) {
-    return {ErrorKind::network,
-            fmt::format("the hub does not accept the token in {} ({}); replace or remove it",
-                        source, answer)};
   }
   if (response.from_hub && status == 403) {
     return {ErrorKind::network,

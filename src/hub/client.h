@@ -24,7 +24,14 @@ class Client {
   void download(const std::string& commit, const std::string& name, const RemoteFile& file,
                 const std::filesystem::path& part, const std::filesystem::path& target);
 
+  // Shows `has_enough` ever more of the file's start, until it says so or the limit is reached.
+  void read_start(const std::string& commit, const std::string& name, const RemoteFile& file,
+                  const std::function<bool(std::string_view start)>& has_enough);
+
  private:
+  std::string file_url(const std::string& commit, const std::string& name) const;
+  Response get(const HttpRequest& request);
+  std::function<void()> wait_reporter() const;
   Response get_json(const std::string& url, const std::function<void(std::string_view)>& parse);
   // A rise in `position`, the bytes in hand, earns a fresh set of attempts.
   void retry(const std::function<void()>& work,
@@ -36,6 +43,7 @@ class Client {
   Http http_;
   const FetchOptions& options_;
   int attempts_;
+  std::string token_fault_;  // once the hub has refused the token, which is then no longer sent
 };
 
 }  // namespace nybble::hub

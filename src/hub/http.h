@@ -50,6 +50,8 @@ class Http {
   const Connection& settings() const { return settings_; }
   const std::string& origin() const { return origin_; }
 
+  void forget_token() { settings_.token.clear(); }
+
   // Any status is returned. Throws RemoteError where there is none, and what a callback throws.
   Response get(const HttpRequest& request);
 

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/durable_file.h"
+#include "base/gguf_names.h"
 #include "base/paths.h"
 #include "hub/cache.h"
 #include "hub/client.h"
@@ -128,7 +129,20 @@ class Fetch {
     } catch (const Error&) {
       // A read-only cache costs a request on each run, no more.
     }
-    download(client, missing_weights());
+    const Names weights = missing_weights();
+    if (!weights.empty()) check_headers(client);
+    download(client, weights);
+  }
+
+  void check_headers(Client& client) const {
+    const std::string first = gguf_file(*listing_, wanted_);
+    if (first.empty() || !options_.check_header) return;
+    for (const std::string& name : gguf::part_names(first)) {
+      const auto file = listing_->find(name);
+      if (file == listing_->end() || cache_.has(commit_, name, file->second)) continue;
+      client.read_start(commit_, name, file->second,
+                        [&](std::string_view start) { return options_.check_header(name, start); });
+    }
   }
 
   void download(Client& client, const Names& names) const {

@@ -15,6 +15,9 @@ struct FetchOptions {
   std::function<void(std::string_view file, std::uint64_t done, std::uint64_t total)> on_progress;
   std::function<void(std::string_view message)> on_warning;  // a retry, or a wait for a lock
   bool projector = false;  // of a GGUF model, also its vision tower, if the repository has one
+  // Before any part of a GGUF model is downloaded, this sees ever more of each part's start, until
+  // it returns true. It refuses the model by throwing.
+  std::function<bool(const std::string& file, std::string_view start)> check_header;
 };
 
 // Whether `text` has the form `owner/name`, `owner/name:variant` or `name`, with or without

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "models/families.h"
+#include "models/settings.h"
 
 namespace nybble::models {
 namespace {
@@ -88,6 +89,24 @@ const Family& find_family(const Config& config) {
                 fmt::format("is \"{}\", a family that Nybble does not have; it runs {}",
                             names.front(), known),
                 ErrorKind::unsupported);
+}
+
+// A family reads its settings before its tensors, so it is built from none and gets that far.
+void check_settings(const Config& config) {
+  const Family& family = find_family(config);
+  const auto attempt = [&](const auto& build) {
+    try {
+      Checkpoint empty(config, {}, config.source());
+      build(empty);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::unsupported) throw;
+    }
+  };
+  attempt(family.build);
+  if (family.tower == nullptr) return;
+  attempt([&](Checkpoint& empty) {
+    family.tower(empty, {Config::parse("{}", config.source()), 1, kTokenCount.high});
+  });
 }
 
 Network build_network(Checkpoint& checkpoint, const std::function<void(const Network&)>& between) {

@@ -21,6 +21,9 @@ struct Family {
 // Throws for any other, listing those that there are.
 const Family& find_family(const Config& config);
 
+// Throws for a family, or a variant of one, that the settings alone show to be beyond Nybble.
+void check_settings(const Config& config);
+
 // Reads no matrix, and throws if the checkpoint holds a weight that the family leaves unused.
 // `between` may take more of them first.
 Network build_network(Checkpoint& checkpoint,

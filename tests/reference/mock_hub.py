@@ -78,6 +78,7 @@ class MockHub:
         self.revisions = ["main"]
         self.overrides = {}  # file name: fields of its entry in the listing
         self.faults = {}  # end of a path: handlers that each take one request
+        self.expired_token = None
         self.requests = []  # (server, path, headers)
         self.api = Server(self, self.route_api, tls)
         self.store = Server(self, self.route_store)
@@ -98,6 +99,8 @@ class MockHub:
         request.send_file(self.files[path.removeprefix("/store/")])
 
     def route_api(self, request, path):
+        if request.headers["Authorization"] == f"Bearer {self.expired_token}":
+            return request.reply(401, headers={"X-Error-Message": "User Access Token is expired"})
         if "/legacy/" in path:
             moved = request.path.replace("/legacy/", "/owner/name/")
             return request.reply(307, headers={"Location": moved})

@@ -353,6 +353,28 @@ def test_the_token_file(hub, fetch, variables, sent):
     assert hub.requests[0][2]["Authorization"] == sent
 
 
+def test_a_public_model_comes_in_spite_of_an_expired_token(hub, fetch):
+    hub.expired_token = "hf_old"
+    assert content(fetch(HF_TOKEN="hf_old")) == NEEDED
+    assert fetch.log.count("warning: the hub does not accept the token in HF_TOKEN") == 1
+    assert [bool(headers["Authorization"]) for _, _, headers in hub.requests].count(True) == 1
+    assert "replace the token" in fetch.error("owner/private", HF_TOKEN="hf_old")
+
+
+def test_a_rate_limit_is_waited_out(hub, fetch):
+    limits = {"RateLimit": '"pages";r=9;t=50, "api";r=0;t=0'}
+    hub.faults["/revision/main"] = [lambda request: request.reply(429, headers=limits)]
+    assert content(fetch()) == NEEDED
+    assert "retrying in 1 s" in fetch.log
+
+    limits["RateLimit"] = '"api";r=0;t=280'
+    hub.faults["/revision/next"] = [lambda request: request.reply(429, headers=limits)]
+    with fetch.start(f"{MODEL}@next") as process:
+        warning = process.stderr.readline()
+        process.kill()
+    assert "retrying in 281 s" in warning
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
     [("HF_TOKEN", "a\r\nX-More: b"), ("HF_ENDPOINT", "hub"), ("HF_HUB_DOWNLOAD_TIMEOUT", "soon")],

@@ -54,10 +54,13 @@ enum class ValueType : std::uint32_t {
   f64
 };
 
+struct HeaderGoesOn {};
+
 class HeaderReader {
  public:
-  HeaderReader(std::span<const std::byte> bytes, const std::string& source)
-      : bytes_(bytes), source_(source) {}
+  // Past the end of bytes that are not the whole file, it throws HeaderGoesOn.
+  HeaderReader(std::span<const std::byte> bytes, const std::string& source, bool whole)
+      : bytes_(bytes), source_(source), whole_(whole) {}
 
   std::size_t position() const { return position_; }
 
@@ -68,6 +71,7 @@ class HeaderReader {
   // `size` bytes from `start`, which need not lie in the header.
   std::span<const std::byte> extent(std::size_t start, std::size_t size) const {
     const std::size_t end = checked_add(start, size, source_);
+    if (end > bytes_.size() && !whole_) throw HeaderGoesOn();
     if (end > bytes_.size()) fail_as_short(source_, bytes_.size(), end);
     return bytes_.subspan(start, size);
   }
@@ -111,6 +115,7 @@ class HeaderReader {
 
   std::span<const std::byte> bytes_;
   const std::string& source_;
+  bool whole_;
   std::size_t position_ = 0;
 };
 
@@ -247,6 +252,17 @@ Extent read_tensor(HeaderReader& reader, File& file) {
           .tensor = &*entry};
 }
 
+// After the magic has passed.
+File read_header(HeaderReader& reader, const std::string& source, std::vector<Extent>& extents) {
+  reader.read<std::uint32_t>();
+  check_version(reader.read<std::uint32_t>(), source);
+  extents.resize(reader.count("tensors", kMaxTensors));
+  File file = read_metadata(reader, reader.count("metadata keys", kMaxKeys), source);
+  file.header = reader.extent(0, reader.position());
+  for (Extent& extent : extents) extent = read_tensor(reader, file);
+  return file;
+}
+
 std::size_t read_alignment(const Config& metadata) {
   constexpr std::string_view kKey = "general.alignment";
   const auto alignment =
@@ -267,14 +283,10 @@ std::span<const std::string_view> File::strings(std::string_view key) const {
 File parse(std::span<const std::byte> bytes, const std::string& source,
            const Weight::Backing& backing) {
   check_magic(bytes, source);
-  HeaderReader reader(bytes, source);
-  reader.read<std::uint32_t>();
-  check_version(reader.read<std::uint32_t>(), source);
-  std::vector<Extent> extents(reader.count("tensors", kMaxTensors));
-  File file = read_metadata(reader, reader.count("metadata keys", kMaxKeys), source);
-  file.header = bytes.first(reader.position());
+  HeaderReader reader(bytes, source, /*whole=*/true);
+  std::vector<Extent> extents;
+  File file = read_header(reader, source, extents);
   file.backing = backing;
-  for (Extent& extent : extents) extent = read_tensor(reader, file);
 
   const std::size_t alignment = read_alignment(file.metadata);
   const std::size_t start = round_up(reader.position(), alignment);
@@ -295,6 +307,18 @@ File parse(std::span<const std::byte> bytes, const std::string& source,
     extent.tensor->second.backing = backing;
   }
   return file;
+}
+
+std::optional<File> parse_header(std::span<const std::byte> start, const std::string& source) {
+  HeaderReader reader(start, source, /*whole=*/false);
+  try {
+    reader.extent(0, sizeof(std::uint32_t));
+    check_magic(start, source);
+    std::vector<Extent> extents;
+    return read_header(reader, source, extents);
+  } catch (const HeaderGoesOn&) {
+    return std::nullopt;
+  }
 }
 
 std::string without_tensors(const File& file) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -54,6 +55,10 @@ struct File {
 // and `source` names them in errors.
 File parse(std::span<const std::byte> bytes, const std::string& source,
            const Weight::Backing& backing = {});
+
+// The header alone, from the start of a file: the tensors have no bytes. Unset if it goes on past
+// `start`.
+std::optional<File> parse_header(std::span<const std::byte> start, const std::string& source);
 
 // The bytes of a file with the same metadata and no tensors.
 std::string without_tensors(const File& file);

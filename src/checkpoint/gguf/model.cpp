@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "checkpoint/gguf/architectures/architectures.h"
+#include "checkpoint/gguf/blocks.h"
 #include "checkpoint/gguf/translation.h"
 
 namespace nybble::gguf {
@@ -51,7 +52,7 @@ const Architecture* find_architecture(const File& file) {
   return found == kArchitectures.end() ? nullptr : &*found;
 }
 
-void require_model(const File& file) {
+void require_model(const File& file, bool has_tensors) {
   const Config& metadata = file.metadata;
   const std::string kind = metadata.text("general.type").value_or("model");
   const auto refuse = [&](std::string_view content, std::string_view advice) {
@@ -63,7 +64,7 @@ void require_model(const File& file) {
   if (kind == "mmproj" || metadata.text(kArchitectureKey) == "clip") {
     refuse("a vision tower", "name the text model's file, and give this as its mmproj");
   }
-  if (file.tensors.empty()) refuse("only a vocabulary", "it serves to tokenize");
+  if (!has_tensors) refuse("only a vocabulary", "it serves to tokenize");
   constexpr std::string_view kRotated = "prism.hadamard.version";
   if (metadata.has(kRotated)) {
     metadata.reject(kRotated, "says that the weights are rotated, which Nybble does not undo",
@@ -109,7 +110,7 @@ std::vector<int> stop_tokens(const File& file) {
 }  // namespace
 
 Model read_model(const File& file) {
-  require_model(file);
+  require_model(file, !file.tensors.empty());
   const Architecture* architecture = find_architecture(file);
   if (architecture == nullptr) refuse_architecture(file.metadata);
   Translation model(file, std::string(architecture->name));
@@ -121,6 +122,17 @@ Model read_model(const File& file) {
   architecture->translate(model);
   return {.config = Config::of(std::move(model.config), file.metadata.source()),
           .tensors = std::move(model.tensors)};
+}
+
+void check_header(const File& part) {
+  const Config& metadata = part.metadata;
+  if (metadata.integer("split.no").value_or(0) == 0) {
+    require_model(part, !part.tensors.empty() || metadata.integer("split.count") > 1);
+    require_model_type(part);
+  }
+  for (const auto& [name, tensor] : part.tensors) {
+    stored_rows(tensor, fmt::format("{}: tensor {}", metadata.source(), name));
+  }
 }
 
 std::string usual_model_type(const File& file) {
@@ -154,6 +166,12 @@ Config read_generation_config(const File& file) {
   copy("min_p", "min_p");
   if (!settings.empty()) settings["do_sample"] = settings.value("temperature", 1.0) > 0;
   copy("penalty_repeat", "repetition_penalty");
+  // llama.cpp says -1 for the whole text, and 0 for no penalty.
+  if (const auto window = file.metadata.number("general.sampling.penalty_last_n"); window == 0) {
+    settings["repetition_penalty"] = 1;
+  } else if (window > 0) {
+    copy("penalty_last_n", "repetition_window");
+  }
   copy("mirostat", "mirostat");
   copy("xtc_probability", "xtc_probability");
   if (const std::vector<int> stops = stop_tokens(file); !stops.empty())

@@ -19,6 +19,9 @@ struct Model {
 // Reads no matrix. Throws for an architecture or a tensor type that Nybble does not have.
 Model read_model(const File& file);
 
+// Throws likewise, from what the header of one part of a model shows.
+void check_header(const File& part);
+
 // The model_type that the file's architecture usually stands for; empty for an unknown one.
 std::string usual_model_type(const File& file);
 // The same, but throws for an unknown one.
