@@ -46,6 +46,9 @@ struct Graph {
   std::vector<Node> nodes;  // in an order that can be run; the last is the output
   std::vector<StateSpec> states;
   std::optional<BlankFilling> blank_filling;
+  // The model's own code hides all that comes before this token. No op does, so no prompt may have
+  // it.
+  std::optional<std::int32_t> document_end;
 
   int output_width() const { return nodes.back().width; }
 

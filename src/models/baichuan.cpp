@@ -11,7 +11,12 @@
 namespace nybble::models {
 namespace {
 
+constexpr int kFirstVocabulary = 64000;
 constexpr int kSecondVocabulary = 125696;
+constexpr int kMostAddedTokens = 1024;  // by a fine-tuning that keeps the vocabulary
+constexpr int kWidthOf7b = 4096;
+constexpr int kWidthOf13b = 5120;
+constexpr const char* kFirstFusedMatrix = "model.layers.0.self_attn.W_pack.weight";
 
 // The slopes of the ALiBi paper: a geometric series for the largest power of two of the heads, and
 // for the rest every other term of the series that is twice as fine.
@@ -33,15 +38,41 @@ void to_unit_length(std::span<const float> row, std::span<float> unit) {
                          [&](float value) { return static_cast<float>(value / length); });
 }
 
-// No setting names the version or the kind of positions, which differ only in the models' code.
+bool normalizes_head(const Checkpoint& checkpoint, int vocabulary) {
+  const bool second = vocabulary >= kSecondVocabulary || checkpoint.config().has("z_loss_weight");
+  const bool first =
+      vocabulary >= kFirstVocabulary && vocabulary <= kFirstVocabulary + kMostAddedTokens;
+  return read_variant(checkpoint, kFirstFusedMatrix,
+                      {.key = "normalize_head",
+                       .likely = second,
+                       .certain = first || second,
+                       .true_if = "the model's code has NormHead, as Baichuan 2's does"});
+}
+
+// The 13B models name their length model_max_length. The 7B ones have max_position_embeddings, and
+// a fine-tuning may add either.
+bool has_alibi(const Checkpoint& checkpoint, int width) {
+  const Config& config = checkpoint.config();
+  const bool has_positions = config.has("max_position_embeddings");
+  return read_variant(
+      checkpoint, kFirstFusedMatrix,
+      {.key = "alibi",
+       .likely = width == kWidthOf13b || (width != kWidthOf7b && !has_positions),
+       .certain = width == kWidthOf7b || width == kWidthOf13b ||
+                  has_positions != config.has("model_max_length"),
+       .true_if = "the model's code builds an ALiBi mask, as the 13B models' does"});
+}
+
 class Baichuan final : public DecoderBuilder {
  public:
-  using DecoderBuilder::DecoderBuilder;
+  Baichuan(const DecoderSpec& settings, Checkpoint& source)
+      : DecoderBuilder(settings, source),
+        normalizes_head_(normalizes_head(source, settings.vocabulary)),
+        has_alibi_(has_alibi(source, settings.hidden_size)) {}
 
  private:
   TokenMatrices tokens() override {
-    const bool second = spec().vocabulary >= kSecondVocabulary || config().has("z_loss_weight");
-    if (!second) return DecoderBuilder::tokens();
+    if (!normalizes_head_) return DecoderBuilder::tokens();
     const int rows = spec().vocabulary;
     const int width = spec().hidden_size;
     return {.embedding = checkpoint().matrix(spec().names.embedding + ".weight", rows, width),
@@ -51,13 +82,15 @@ class Baichuan final : public DecoderBuilder {
 
   SelfAttention attention(const Layer& layer) override {
     SelfAttention block = DecoderBuilder::attention(layer);
-    // The 13B models, whose settings have only model_max_length unless a fine-tuning added more.
-    if (!config().has("max_position_embeddings") || spec().hidden_size == 5120) {
+    if (has_alibi_) {
       block.rotary.reset();
       block.attention.slopes = alibi_slopes(spec().heads);
     }
     return block;
   }
+
+  bool normalizes_head_;
+  bool has_alibi_;
 };
 
 }  // namespace
@@ -65,7 +98,7 @@ class Baichuan final : public DecoderBuilder {
 Network baichuan(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
   DecoderSpec spec = read_decoder_spec(
-      config, {.vocabulary = 64000,
+      config, {.vocabulary = kFirstVocabulary,
                .max_positions = config.integer("model_max_length", kTokenCount).value_or(4096)});
   spec.names.query_key_value = {"self_attn.W_pack"};
   checkpoint.ignore("future_mask");

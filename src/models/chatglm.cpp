@@ -8,12 +8,21 @@ namespace nybble::models {
 namespace {
 
 constexpr int kChatGlm2Vocabulary = 65024;
+constexpr int kGlm4Vocabulary = 151329;  // before it is padded
 
-// rope_ratio multiplies the base. In ChatGLM2-6B-32K alone it divides the positions, which only
-// that model's code says; its ratio and vocabulary tell it from the others.
-FixedFrequencies read_frequencies(const Config& config, const DecoderSpec& spec) {
-  const double ratio = config.number("rope_ratio", {1, kFactor.high}).value_or(1);
-  const bool interpolates = ratio == 16 && spec.vocabulary == kChatGlm2Vocabulary;
+// rope_ratio multiplies the base in GLM-4 and in ChatGLM3, whose long models have 50 and 500. In
+// ChatGLM2-6B-32K, which has 16, it divides the positions.
+FixedFrequencies read_frequencies(const Checkpoint& checkpoint, const DecoderSpec& spec) {
+  const double ratio = checkpoint.config().number("rope_ratio", {1, kFactor.high}).value_or(1);
+  const bool is_second = ratio == 16 && spec.vocabulary == kChatGlm2Vocabulary;
+  const bool interpolates = read_variant(
+      checkpoint, "transformer.encoder.layers.0.self_attention.query_key_value.weight",
+      {.key = "rope_ratio_divides_positions",
+       .likely = is_second,
+       .certain = is_second || ratio == 1 || ratio == 50 || ratio == 500 ||
+                  spec.vocabulary >= kGlm4Vocabulary,
+       .true_if =
+           "the model's code divides the positions by rope_ratio, as ChatGLM2-6B-32K's does"});
   FixedFrequencies frequencies =
       plain_frequencies(interpolates ? 10000 : 10000 * ratio, spec.head_size / 4);
   if (interpolates) {
@@ -60,7 +69,7 @@ Network chatglm(Checkpoint& checkpoint) {
   check_heads(config, spec, "multi_query_group_num", "kv_channels", 4);
   spec.output_bias = spec.feed_forward_bias = config.flag("add_bias_linear").value_or(false);
   spec.qkv_bias = spec.output_bias || config.flag("add_qkv_bias").value_or(false);
-  spec.positions = {.rotary = {.frequencies = read_frequencies(config, spec), .spacing = 1},
+  spec.positions = {.rotary = {.frequencies = read_frequencies(checkpoint, spec), .spacing = 1},
                     .context = config.integer("seq_length", kTokenCount).value_or(2048)};
   return build_decoder(spec, checkpoint);
 }

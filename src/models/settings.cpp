@@ -37,6 +37,17 @@ void refuse_setting(const Config& config, std::string_view key, std::string_view
                 ErrorKind::unsupported);
 }
 
+bool read_variant(const Checkpoint& checkpoint, const std::string& fused, const Variant& variant) {
+  const Config& config = checkpoint.config();
+  if (const std::optional<bool> given = config.flag(variant.key)) return *given;
+  if (variant.certain || checkpoint.has(fused + ".0")) return variant.likely;
+  config.reject(variant.key,
+                fmt::format("is missing, and the other settings do not tell; set it to true if {}, "
+                            "and otherwise to false",
+                            variant.true_if),
+                ErrorKind::unsupported);
+}
+
 void require_flag(const Config& config, std::string_view key, bool value) {
   if (config.flag(key).value_or(value) == value) return;
   config.reject(key, fmt::format("must be {} in this family", value), ErrorKind::unsupported);

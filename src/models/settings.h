@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
 #include "graph/ops.h"
 
@@ -28,6 +30,18 @@ void refuse_setting(const Config& config, std::string_view key, std::string_view
 
 // Throws if the flag is there with the other value.
 void require_flag(const Config& config, std::string_view key, bool value);
+
+// Which of two variants a model is, where only its code says, which is never run.
+struct Variant {
+  std::string_view key;  // a flag, by which config.json may say it
+  bool likely = false;
+  bool certain = false;      // the other settings are those of a published model
+  std::string_view true_if;  // what the flag means, for the refusal
+};
+
+// Throws if the flag is absent and the variant uncertain. That is not so for a GGUF file or a saved
+// model, which have the `fused` matrix in parts: converting them took the likely variant.
+bool read_variant(const Checkpoint& checkpoint, const std::string& fused, const Variant& variant);
 
 // From `key` if it is there, else from `other_key`.
 int read_size(const Config& config, std::string_view key, std::string_view other_key,

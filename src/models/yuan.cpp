@@ -13,6 +13,8 @@
 namespace nybble::models {
 namespace {
 
+constexpr int kYuanDocumentEnd = 77185;  // <eod>
+
 class Yuan final : public DecoderBuilder {
  public:
   using DecoderBuilder::DecoderBuilder;
@@ -73,9 +75,15 @@ Network yuan(Checkpoint& checkpoint) {
                                                 .layers = 24,
                                                 .max_positions = 8192,
                                                 .tied = true,
-                                                .stop_token = 77185});
+                                                .stop_token = kYuanDocumentEnd});
   spec.names.gate_up = {"mlp.up_proj", "mlp.gate_proj"};  // the first is the activated one
-  return Yuan(std::move(spec), checkpoint).build();
+  Network network = Yuan(std::move(spec), checkpoint).build();
+  // The publisher's code applies the first setting only with the second.
+  if (config.flag("reset_attention_mask").value_or(false) &&
+      config.flag("reset_position_ids").value_or(true)) {
+    network.decoder.document_end = config.integer("eod_token").value_or(kYuanDocumentEnd);
+  }
+  return network;
 }
 
 }  // namespace nybble::models

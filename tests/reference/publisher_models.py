@@ -123,6 +123,8 @@ def baichuan(folder, layers=2, alibi=False, second=False, **changes):
         **{"intermediate_size": INNER, "num_hidden_layers": layers, "num_attention_heads": heads},
         "model_max_length" if alibi else "max_position_embeddings": 4096,
     }
+    if vocabulary == VOCABULARY and not second:  # no published model's, so it does not tell
+        config["normalize_head"] = False
     save(folder, config | changes, renamed(model, "self_attn.W_pack", {}))
     if second:
         model.lm_head.weight.copy_(functional.normalize(model.lm_head.weight))

@@ -11,6 +11,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf_files import ORIGINAL, convert
 from publisher_models import baichuan, chatglm, minicpm, qwen, variant
+from quantized_models import edit_json
 from test_encoders import QUERY, encode, minilm, tiny, tokenizer  # noqa: F401
 from test_families import (  # noqa: F401
     LONGROPE,
@@ -101,6 +102,56 @@ def test_logits_from_the_file_and_saved_from_it(nybble, run, tmp_path, name):
     assert_same_logits(run, file, folder)
     nybble("convert", file, tmp_path / "saved", "--low-bit", "f32")
     assert_same_logits(run, tmp_path / "saved", file)
+
+
+def test_glm4_with_the_sections_of_a_vision_model(run, tmp_path):
+    """The converter puts the even ones of a head's turned columns before the odd ones."""
+    order = [*range(0, 10, 2), *range(1, 10, 2), *range(10, 20)]
+
+    def as_for_sections(writer, tensors):
+        writer.add_rope_dimension_sections([1, 2, 2, 0])
+        for name, values in tensors.items():
+            if re.search(r"\.attn_[qk]\.", name):
+                heads = values.reshape(-1, 20, *values.shape[1:])
+                tensors[name] = heads[:, order].reshape(values.shape)
+
+    folder = make("glm4", tmp_path / "model")
+    assert_same_logits(run, convert(folder, tmp_path / "model.gguf", edit=as_for_sections), folder)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "mixtral", "smollm3"])
+def test_a_file_with_no_rotary_base_has_its_familys(run, tmp_path, name):
+    folder = make(name, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    del config["rope_theta"]
+    (folder / "config.json").write_text(json.dumps(config))
+    assert_same_logits(run, convert(folder, tmp_path / "model.gguf"), folder)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_gemma3_as_ollama_converts_it(run, tmp_path, large):
+    def as_ollama(writer, tensors):
+        for key in [key for key in writer.kv_data[0] if ".rope." in key]:
+            del writer.kv_data[0][key]
+        if large:
+            tensors["v.post_layernorm.weight"] = tensors["mm.mm_soft_emb_norm.weight"] = np.ones(3)
+        else:
+            writer.add_float32("gemma3.rope.global.freq_base", 500)
+            writer.add_float32("gemma3.rope.local.freq_base", 70)
+            writer.add_final_logit_softcapping(30)
+
+    folder = make("gemma3", tmp_path / "model")
+    if large:
+        edit_json(folder / "config.json", rope_theta=1e6, max_position_embeddings=131072)
+    else:
+        edit_json(folder / "config.json", rope_scaling=None, rope_local_base_freq=70)
+    assert_same_logits(run, convert(folder, tmp_path / "model.gguf", edit=as_ollama), folder)
+
+
+def test_chatglm2_32k_divides_its_positions(run, tmp_path):
+    chatglm(tmp_path / "model", rope_ratio=16, padded_vocab_size=65024, layernorm_epsilon=1e-5)
+    file = convert(tmp_path / "model", tmp_path / "model.gguf")
+    assert_same_logits(run, file, tmp_path / "model")
 
 
 FUSIONS = {

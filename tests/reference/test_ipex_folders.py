@@ -124,6 +124,24 @@ def test_the_folder_of_optimize_model(nybble, tmp_path):
     assert_same_values(exact_values(nybble, folder), exact_values(nybble, plain))
 
 
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_minicpm_folder_must_say_which_release_saved_it(nybble, run, tmp_path, scaled):  # noqa: F811
+    source, folder = tmp_path / "float", tmp_path / "ipex"
+    reference = publisher_models.minicpm(source)
+    config = json.loads((source / "config.json").read_text())
+    stored = load_file(source / "model.safetensors")
+    for name in list(stored):
+        if scaled and name.endswith(("o_proj.weight", "down_proj.weight")):
+            stored[name] *= config["scale_depth"] / config["num_hidden_layers"] ** 0.5
+        if "q_proj" in name:
+            parts = [stored.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"]
+            stored[name.replace("q_proj", "qkv_proj")] = torch.cat(parts)
+    write_folder(folder, config | {"model_type": "minicpm", TYPE: "bf16"}, stored)
+    assert "residual_scale_in_weights is missing" in nybble("info", folder, status=1).stderr
+    edit_json(folder / "config.json", residual_scale_in_weights=scaled)
+    np.testing.assert_allclose(run(folder, PROMPT, 1)[1], reference(PROMPT, []), atol=1e-3)
+
+
 def native(config):
     return lambda folder: save_random_model(folder, config)
 
@@ -211,6 +229,7 @@ def test_a_real_folder(nybble, run, real_folders, name):  # noqa: F811
 @pytest.mark.slow
 def test_minicpm_is_not_scaled_twice(nybble, run, real_folders):  # noqa: F811
     root = real_folders["minicpm"]
+    edit_json(root / "ipex/config.json", residual_scale_in_weights=True)
     expected = run(root / "float", PROMPT, 1)[1]
     for folder in (root / "ipex", saved_tensors(nybble, root / "ipex", "f32")[0]):
         assert relative_error(run(folder, PROMPT, 1)[1], expected) < 0.02

@@ -5,6 +5,7 @@
 import numpy as np
 import pytest
 from publisher_models import MAKERS, MASK, SOP, baichuan, chatglm, chatglm1, random_prompt
+from quantized_models import edit_json
 from test_devices import environment  # noqa: F401
 from test_families import (  # noqa: F401
     CONFIGS,
@@ -15,6 +16,7 @@ from test_families import (  # noqa: F401
     run,
     save_random_model,
 )
+from test_hybrid_families import yuan
 
 NATIVE = ["gemma2", "gemma3", "gemma3-with-tower", "phi3", "phi4-mini", "smollm3", "glm", "glm4"]
 PUBLISHERS = ["minicpm", "qwen-long-prompt", "baichuan-7b", "baichuan2-13b", "chatglm1", "chatglm2"]
@@ -42,6 +44,50 @@ def test_chatglm2_32k_divides_its_positions(run, tmp_path):
     rotary = {"rope_scaling": {"rope_type": "linear", "factor": 16.0}}
     reference = chatglm(tmp_path / "model", rotary=rotary, rope_ratio=16, padded_vocab_size=65024)
     assert_matches(run, tmp_path / "model", reference, random_prompt(6), 2)
+
+
+UNCERTAIN = {
+    "normalize_head": lambda folder, on: baichuan(folder, second=on, vocab_size=102),
+    "alibi": lambda folder, on: baichuan(
+        folder, alibi=on, model_max_length=4096, max_position_embeddings=4096
+    ),
+    "rope_ratio_divides_positions": lambda folder, on: chatglm(
+        folder,
+        rope_ratio=4,
+        rotary={"rope_scaling": {"rope_type": "linear", "factor": 4.0}}
+        if on
+        else {"rope_theta": 4e4},
+    ),
+}
+
+
+@pytest.mark.parametrize("on", [False, True])
+@pytest.mark.parametrize("key", UNCERTAIN)
+def test_a_variant_that_the_settings_do_not_tell_must_be_set(run, nybble, tmp_path, key, on):
+    folder = tmp_path / "model"
+    reference = UNCERTAIN[key](folder, on)
+    assert f"{key} is missing" in nybble("info", folder, status=1).stderr
+    edit_json(folder / "config.json", **{key: on})
+    assert_matches(run, folder, reference, random_prompt(20), 2)
+
+
+def test_a_model_that_was_saved_with_a_guessed_variant_still_opens(run, nybble, tmp_path):
+    folder, saved = tmp_path / "model", tmp_path / "saved"
+    reference = chatglm(folder, rope_ratio=4, rotary={"rope_theta": 4e4})
+    edit_json(folder / "config.json", rope_ratio_divides_positions=False)
+    nybble("convert", folder, saved, "--low-bit", "f32")
+    edit_json(saved / "config.json", rope_ratio_divides_positions=None)
+    assert_matches(run, saved, reference, random_prompt(20), 2)
+
+
+def test_yuan2_refuses_a_prompt_that_its_mask_would_cut(nybble, tmp_path):
+    folder = tmp_path / "model"
+    yuan(folder, reset_attention_mask=True, reset_position_ids=True, eod_token=7)
+    options = ["run", folder, "--max-tokens", 1, "--json", "--prompt-ids"]
+    nybble(*options, "5,6,8")
+    assert "set reset_attention_mask to false" in nybble(*options, "5,7,8", status=1).stderr
+    edit_json(folder / "config.json", reset_attention_mask=False)
+    nybble(*options, "5,7,8")
 
 
 def test_chatglm1_fills_a_blank_within_the_prompt(run, tmp_path):

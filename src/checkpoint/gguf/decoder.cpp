@@ -78,15 +78,15 @@ json rope_scaling(Translation& model, int pairs) {
 
 void translate_rotation(Translation& model) {
   const int head = model.head_size();
-  const int turned =
-      model.file.metadata.integer(model.key("rope.dimension_count"), {2, head}).value_or(head);
+  const int turned = turned_columns(model);
   if (turned != head) {
     const double share = static_cast<double>(turned) / head;
     // Readers round the product down.
     model.config["partial_rotary_factor"] =
         share * head < turned ? std::nextafter(share, 1) : share;
   }
-  model.config["rope_theta"] = model.number("rope.freq_base").value_or(10000);
+  // Converters leave the base out where config.json did, and so the family's default applies.
+  if (const auto base = model.number("rope.freq_base")) model.config["rope_theta"] = *base;
   if (json scaling = rope_scaling(model, turned / 2); !scaling.is_null()) {
     model.config["rope_scaling"] = std::move(scaling);
   }
@@ -105,6 +105,11 @@ std::vector<int> halves_from_pairs(int heads, int head_size) {
 }
 
 }  // namespace
+
+int turned_columns(const Translation& model) {
+  const int head = model.head_size();
+  return model.file.metadata.integer(model.key("rope.dimension_count"), {2, head}).value_or(head);
+}
 
 void translate_decoder_settings(Translation& model) {
   const std::string causal = model.key("attention.causal");

@@ -5,6 +5,9 @@
 // The steps that most architectures share.
 namespace nybble::gguf {
 
+// How many of the first columns of a head the rotation turns.
+int turned_columns(const Translation& model);
+
 // Sets the sizes, the RMS norms' epsilon, the tie of the head and the rotation under Llama's keys.
 void translate_decoder_settings(Translation& model);
 

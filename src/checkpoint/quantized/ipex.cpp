@@ -22,6 +22,7 @@ namespace nybble::quantized {
 namespace {
 
 constexpr int kPaddedMultiple = 256;
+constexpr const char* kResidualScaleKey = "residual_scale_in_weights";
 
 // The first columns of a matrix whose groups do not depend on its width.
 class FirstColumns final : public RowSource {
@@ -220,6 +221,17 @@ class Folder {
   const std::string& source_;
 };
 
+// IPEX-LLM 2.1 rewrote MiniCPM in every other way as 2.2 does, and a folder does not say which did.
+bool has_residual_scale(const Config& config) {
+  if (const std::optional<bool> given = config.flag(kResidualScaleKey)) return *given;
+  config.reject(
+      kResidualScaleKey,
+      "is missing; set it to true if IPEX-LLM 2.2.0 or later saved this MiniCPM, and to "
+      "false if 2.1.0 or earlier did. For a nightly build between those, use the original "
+      "model",
+      ErrorKind::unsupported);
+}
+
 void undo_rewrites(Folder& folder, nlohmann::json& settings, const Config& config) {
   constexpr Range<int> kCount{1, 1 << 16};
   constexpr int kBaichuan2Vocabulary = 125696;
@@ -238,7 +250,7 @@ void undo_rewrites(Folder& folder, nlohmann::json& settings, const Config& confi
   if (family == "baichuan" && config.integer("vocab_size") == kBaichuan2Vocabulary) {
     folder.mark_head_as_normalized();
   }
-  if (family == "minicpm" && merged) {
+  if (family == "minicpm" && merged && has_residual_scale(config)) {
     // Each branch's scale, scale_depth / sqrt(layers), is in its last matrix already.
     settings["scale_depth"] = std::sqrt(config.integer("num_hidden_layers", kCount).value_or(32));
   }
@@ -261,7 +273,8 @@ Decoder ipex_decoder(const Config& config) {
     if (const auto head = tensors.find("lm_head.weight"); head != tensors.end()) {
       head->second.optional = tensors.contains("transformer.output_layer.weight");
     }
-    for (const char* key : {kIpexTypeKey, "bigdl_disk_embedding", "bigdl_lcmu_enabled"}) {
+    for (const char* key :
+         {kIpexTypeKey, kResidualScaleKey, "bigdl_disk_embedding", "bigdl_lcmu_enabled"}) {
       settings.erase(key);
     }
   };

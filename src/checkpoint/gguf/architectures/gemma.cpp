@@ -40,6 +40,26 @@ void translate_as_gemma(Translation& model, int layers_of_27b) {
   model.change_values("norm.weight", less_one);
 }
 
+// Ollama's converter has other keys for the bases or none, and leaves out the scaling of the models
+// with a long context. It writes a cap that Gemma 3 does not have, and keeps the tower in the file.
+void mend_as_from_ollama(Translation& model) {
+  if (const auto base = model.number("rope.global.freq_base")) {
+    model.config["rope_theta"] = *base;
+    model.config.erase("final_logit_softcapping");
+  }
+  if (const auto base = model.number("rope.local.freq_base")) {
+    model.config["rope_local_base_freq"] = *base;
+  }
+  const bool states_scaling = model.file.metadata.has(model.key("rope.scaling.type")) ||
+                              model.config.contains("rope_scaling");
+  if (!states_scaling && model.size("context_length") >= 131072) {
+    model.config["rope_scaling"] = {{"rope_type", "linear"}, {"factor", 8}};
+  }
+  std::erase_if(model.tensors, [](const auto& entry) {
+    return entry.first.starts_with("v.") || entry.first.starts_with("mm.");
+  });
+}
+
 }  // namespace
 
 void gemma2(Translation& model) {
@@ -59,6 +79,7 @@ void gemma3(Translation& model) {
   if (const double cap = model.number("final_logit_softcapping").value_or(0); cap != 0) {
     model.config["final_logit_softcapping"] = cap;
   }
+  if (!model.number("rope.freq_base")) mend_as_from_ollama(model);
 }
 
 }  // namespace nybble::gguf

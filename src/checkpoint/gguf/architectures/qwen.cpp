@@ -32,6 +32,7 @@ void qwen2(Translation& model) {
 // The text model of Qwen2-VL and 2.5-VL.
 void qwen2vl(Translation& model) {
   qwen2(model);
+  model.config.emplace("rope_theta", 1e6);
   std::vector<int> pairs = model.file.metadata.integers(model.key("rope.dimension_sections"));
   pairs.resize(3);  // for a picture's time, row and column; llama.cpp has a fourth axis, with none
   nlohmann::json& scaling = model.config["rope_scaling"];
