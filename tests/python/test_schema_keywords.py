@@ -1,4 +1,4 @@
-"""Sets, overlapping branches, conditions and rich patterns, checked with jsonschema and pydantic."""
+"""Sets, overlapping branches, conditions and patterns, checked with jsonschema and pydantic."""
 
 # ruff: noqa: F811  (fixtures of other modules, taken as arguments)
 

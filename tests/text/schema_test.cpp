@@ -224,6 +224,9 @@ TEST(Schema, NumbersAreExactlyThoseWithinTheBounds) {
           << round << " " << value;
     }
   }
+  for (const char* schema : {"{}", R"({"type": "integer", "minimum": 0})"}) {
+    expect_language(schema, {std::string(78, '7')}, {std::string(79, '7')});
+  }
   // The last would be read as 1.
   expect_language(R"({"minimum": 0, "exclusiveMaximum": 1})", {"0.999999999999999", "0.0"},
                   {"-0", "1.0", "0.99999999999999999"});

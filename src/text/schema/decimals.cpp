@@ -14,7 +14,9 @@
 namespace nybble::text::schema {
 namespace {
 
-constexpr int kMostWholeDigits = 40;
+constexpr int kMostWholeDigits = 78;  // of a 256-bit integer
+constexpr int kMostDividedDigits =
+    19;  // under a factor, where each needs a state for each remainder
 
 int order_of(std::strong_ordering order) { return order < 0 ? -1 : order > 0 ? 1 : 0; }
 
@@ -32,7 +34,7 @@ bool satisfies(const NumberRule::Bound& bound, int order) {
 }
 
 // With no exponent and no negative zero.
-Automaton plain_numbers(bool integers, Budget& budget) {
+Automaton plain_numbers(bool integers, int most_digits, Budget& budget) {
   enum Phase : std::uint8_t { start, whole, point, fraction };
   // Until a digit is not 0, `digits` counts the zeros; then it counts from that digit.
   using Key = std::tuple<Phase, bool, bool, int>;
@@ -43,7 +45,7 @@ Automaton plain_numbers(bool integers, Budget& budget) {
       edge('.', '.', Key(point, negative, nonzero, digits));
     }
     const Phase next = phase <= whole ? whole : fraction;
-    if (phase == whole ? nonzero && digits < kMostWholeDigits : digits < kExactDigits) {
+    if (phase == whole ? nonzero && digits < most_digits : digits < kExactDigits) {
       edge('0', '0', Key(next, negative && !nonzero, nonzero, digits + 1));
       edge('1', '9', Key(next, false, true, nonzero ? digits + 1 : 1));
     }
@@ -151,7 +153,9 @@ Automaton NumberRule::spellings(bool integers, Budget& budget) const {
                                      kMostWholeDigits - 1),
                          "a number", budget);
   }
-  Automaton numbers = plain_numbers(integers, budget);
+  const bool divides = !factors.empty() || !non_factors.empty();
+  Automaton numbers =
+      plain_numbers(integers, divides ? kMostDividedDigits : kMostWholeDigits, budget);
   for (const Bound& bound : bounds)
     numbers = intersect(numbers, numbers_within(bound, budget), budget);
   for (const Decimal& factor : factors)
