@@ -241,3 +241,14 @@ def test_settings_that_cannot_run(nybble, tmp_path, name, changes, complaint):
     file = make(tmp_path / "model", name) / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
     assert complaint in nybble("info", file.parent, status=1).stderr
+
+
+def test_yuan2_refuses_a_prompt_that_its_mask_would_cut(nybble, tmp_path):
+    folder = tmp_path / "model"
+    yuan(folder, reset_attention_mask=True, reset_position_ids=True, eod_token=7)
+    options = ["run", folder, "--max-tokens", 1, "--json", "--prompt-ids"]
+    nybble(*options, "5,6,8")
+    assert "set reset_attention_mask to false" in nybble(*options, "5,7,8", status=1).stderr
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"reset_attention_mask": False}))
+    nybble(*options, "5,7,8")

@@ -16,7 +16,6 @@ from test_families import (  # noqa: F401
     run,
     save_random_model,
 )
-from test_hybrid_families import yuan
 
 NATIVE = ["gemma2", "gemma3", "gemma3-with-tower", "phi3", "phi4-mini", "smollm3", "glm", "glm4"]
 PUBLISHERS = ["minicpm", "qwen-long-prompt", "baichuan-7b", "baichuan2-13b", "chatglm1", "chatglm2"]
@@ -78,16 +77,6 @@ def test_a_model_that_was_saved_with_a_guessed_variant_still_opens(run, nybble, 
     nybble("convert", folder, saved, "--low-bit", "f32")
     edit_json(saved / "config.json", rope_ratio_divides_positions=None)
     assert_matches(run, saved, reference, random_prompt(20), 2)
-
-
-def test_yuan2_refuses_a_prompt_that_its_mask_would_cut(nybble, tmp_path):
-    folder = tmp_path / "model"
-    yuan(folder, reset_attention_mask=True, reset_position_ids=True, eod_token=7)
-    options = ["run", folder, "--max-tokens", 1, "--json", "--prompt-ids"]
-    nybble(*options, "5,6,8")
-    assert "set reset_attention_mask to false" in nybble(*options, "5,7,8", status=1).stderr
-    edit_json(folder / "config.json", reset_attention_mask=False)
-    nybble(*options, "5,7,8")
 
 
 def test_chatglm1_fills_a_blank_within_the_prompt(run, tmp_path):
