@@ -237,7 +237,7 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
   auto* ids = add_list(command, "--prompt-ids", arguments.prompt_ids, 0, "The prompt as token ids");
   auto* raw = command.add_flag("--raw", arguments.raw, "Uses no chat template");
   add_repeated(command, "--image", "FILE", arguments.images,
-               "A JPEG, PNG or WebP file for a vision model; repeatable");
+               "A JPEG, PNG, WebP, GIF or BMP file for a vision model; repeatable");
   add_reply_options(command, arguments);
   Request& request = arguments.request;
   add_number<int>(command, "--top-logprobs", request.top_logprobs, {0, 100},

@@ -271,7 +271,7 @@ bool respond(Chat& conversation, const std::string& message) {
       conversation.save(file());
     } else if (is_command(message)) {
       report_error(fmt::format("{} is not a command; /help lists them", message));
-    } else if (!message.empty()) {
+    } else if (message.find_first_not_of(" \t\n") != std::string::npos) {
       conversation.take_turn(message);
     }
   } catch (const Error& error) {

@@ -37,7 +37,8 @@ std::string read_prompt(const RunArguments& arguments) {
         "--no-stdin");
   }
   if (prompt.empty()) return piped;
-  return piped + (piped.ends_with('\n') ? "\n" : "\n\n") + prompt;
+  piped.erase(piped.find_last_not_of(" \t\n") + 1);
+  return piped + "\n\n" + prompt;
 }
 
 std::vector<TokenId> encode_prompt(const RunArguments& arguments, const Tokenizer& tokenizer,

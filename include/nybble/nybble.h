@@ -262,7 +262,7 @@ nybble_status nybble_chat_prompt_json(const nybble_tokenizer* tokenizer, const c
 
 enum { NYBBLE_IMAGE_TOKEN = -200 };
 
-// A JPEG, PNG or WebP file, by its path or its bytes.
+// A JPEG, PNG, WebP, GIF or BMP file, by its path or its bytes.
 nybble_status nybble_image_read(const char* path, nybble_image** image);
 nybble_status nybble_image_from_bytes(const void* bytes, size_t size, nybble_image** image);
 // Three bytes a pixel, row by row.

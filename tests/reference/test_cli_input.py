@@ -54,6 +54,7 @@ def test_piped_text_and_the_prompt_both_reach_the_model(prompt):
     whole = "user\nThe word is PEAR.\n\nWhat is the word?<|im_end|>"
     assert whole in prompt("-p", "What is the word?", input="The word is PEAR.\n")
     assert prompt("--raw", "-p", "b", input="a") == "a\n\nb"
+    assert prompt("--raw", "-p", "b", input="a\n \n\n") == "a\n\nb"
     assert prompt("--raw", "-p", "b", input=" \r\n") == "b"
 
 
@@ -117,6 +118,10 @@ def test_an_argument_from_a_windows_file_is_read_as_its_clean_form(prompt):
 def test_chat_reads_a_file_as_its_clean_form(nybble, letters_model, form):
     messages = nybble.json("chat", letters_model, *QUICK, input=SAVED_AS[form])["messages"]
     assert [said["content"] for said in messages[::2]] == [*filter(None, TEXT.splitlines())]
+
+
+def test_chat_takes_a_line_of_spaces_as_blank(nybble, letters_model):
+    assert nybble.json("chat", letters_model, *QUICK, input=" \t\n")["messages"] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
