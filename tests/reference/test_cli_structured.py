@@ -55,3 +55,20 @@ def test_the_repetition_window_limits_the_penalty(nybble, saved_smollm2):
     penalized = [*run, "--logit-bias", "500=100", "--repetition-penalty", 100]
     assert nybble.json(*penalized, "--repetition-window", 2)["token_ids"] == [500]
     assert nybble.json(*penalized, "--repetition-window", 3)["token_ids"] != [500]
+
+
+def test_a_call_keeps_a_long_integer(nybble, saved_smollm2):
+    arguments = {"number": 123456789012345678901234}
+    schema = {
+        "type": "object",
+        "properties": {"number": {"type": "integer"}},
+        "required": ["number"],
+    }
+    tools = [
+        "--tools",
+        json.dumps([{"name": "store", "parameters": schema}]),
+        "--require-tool-call",
+    ]
+    run = ["run", saved_smollm2, *QUICK, "--chat-template", TEMPLATE, *tools, "--one-tool-call"]
+    call = nybble.json(*run, "-n", 80, "-p", f"Store this: {json.dumps(arguments)}")
+    assert call["arguments"] == arguments
