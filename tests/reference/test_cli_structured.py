@@ -25,7 +25,8 @@ def test_json_schema(nybble, saved_smollm2, tmp_path):
     assert [len(place) for place in reply["top_logprobs"]] == [2] * len(reply["token_ids"])
     chat = ["chat", saved_smollm2, *QUICK, "--json-schema", json.dumps(SCHEMA)]
     assert nybble.json(*chat, input=ASK + "\n") == {"city": "Paris"}
-    assert "contains" in nybble(*run, "--json-schema", '{"contains": {}}', status=1).stderr
+    refused = nybble(*run, "--json-schema", '{"$dynamicRef": "#a"}', status=1)
+    assert "$dynamicRef" in refused.stderr
 
 
 def test_tools(nybble, saved_smollm2):
