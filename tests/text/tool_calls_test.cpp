@@ -174,6 +174,13 @@ TEST_P(ToolCalls, ThatAreCutOffOrMalformedStayText) {
   }
 }
 
+TEST_P(ToolCalls, ThatEndUnclosedThinkingCount) {
+  if (calls_.starts_with("get")) return;  // such a call can only start a reply
+  EXPECT_EQ(split("<think>Hm.\n" + calls_ + "\n"), (Split{"", "Hm.", expected_}));
+  EXPECT_EQ(split("<think>Hm.\n" + calls_ + " Or not."),
+            (Split{"", "Hm.\n" + calls_ + " Or not."}));
+}
+
 TEST_P(ToolCalls, ThatAreRequiredFitTheirSchemas) {
   request_.require_tool_call = true;
   const Json schema = Json::parse(kTwoTools)[0]["function"]["parameters"];
@@ -265,6 +272,36 @@ TEST(TaggedArguments, TakeTheirTypesFromTheSchema) {
   EXPECT_EQ(event.tool_calls[0].arguments,
             R"({"s": " {\"a\": 1}\n", "b": true, "n": null, "m": "5", "l": ["</parameter>"]})");
 }
+
+class TaggedCalls : public ToolCalls {};
+
+TEST_P(TaggedCalls, KeepValuesThatQuoteTagsWithinALine) {
+  const std::vector<std::string> words = {"<tool_call>",
+                                          "</tool_call>",
+                                          "<function=get>",
+                                          "</function>",
+                                          "<parameter=x>",
+                                          "<parameter=days>",
+                                          "</parameter>",
+                                          "<think>",
+                                          "</think>",
+                                          "[1]",
+                                          " and ",
+                                          "<parameter=city>",
+                                          "<",
+                                          "word"};
+  for (int round = 0; round < 150; ++round) {
+    std::string value = "a";
+    for (int count = 0; count < 4; ++count) value += words[random_() % words.size()] + " b";
+    const std::string call = "<tool_call>\n<function=get>\n<parameter=city>\n" + value +
+                             "\n</parameter>\n<parameter=days>\n3\n</parameter>\n</function>\n"
+                             "</tool_call>\n";
+    const Json one = Json::array({"get", {{"city", value}, {"days", 3}}});
+    EXPECT_EQ(split(call + call + "Done."), (Split{"Done.", "", Json::array({one, one})}));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Qwen, TaggedCalls, ::testing::Values(dialects()[1]));
 
 }  // namespace
 }  // namespace nybble::testing

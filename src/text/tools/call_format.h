@@ -1,10 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
 namespace nybble::text {
+
+inline constexpr std::string_view kBlanks = " \t\r\n";
+
+inline std::string_view without_blanks(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+inline bool is_blank(std::string_view text) { return without_blanks(text).empty(); }
 
 // How a family of models writes a tool call: `open`, the body, then `close`.
 struct CallFormat {
@@ -19,6 +30,15 @@ struct CallFormat {
   std::vector<std::string_view> markers() const {
     return {open,      close,        before_id,   after_name, before_key,
             after_key, before_value, after_value, end};
+  }
+
+  // Under a grammar a bare value ends at the first of these, and so cannot contain one: a closing
+  // tag that another tag follows, or a line that goes on with the call though that tag is missing.
+  std::vector<std::string> value_ends() const {
+    const std::string line(padding);
+    const std::string closer = line + std::string(after_value);
+    if (padding.empty()) return {closer + "<", closer + "\n<"};
+    return {closer + "<", closer + "\n<", line + std::string(before_key), line + std::string(end)};
   }
 
   Body body = Body::object;

@@ -1,5 +1,7 @@
 #include "text/tools/reply_grammar.h"
 
+#include <fmt/ranges.h>
+
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +16,16 @@ namespace {
 
 using schema::Rule;
 
+// A pattern that matches just this text.
+std::string literal_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    pattern += byte < 0x80 ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  }
+  return pattern;
+}
+
 class ReplyGrammar {
  public:
   ReplyGrammar(const ReplyLayout& layout, const Tokenizer& tokenizer, const char* subject)
@@ -26,14 +38,8 @@ class ReplyGrammar {
         line_(grammar_.words({"", "\n"})) {}
 
   schema::Matcher build(std::string_view json_schema) && {
-    std::vector<Rule> answers;
-    if (!json_schema.empty()) {
-      const schema::Json root = schema::parse_request_json(json_schema, "json_schema");
-      schema::Document document(root, "json_schema", grammar_.budget());
-      answers.push_back(needed(schema::JsonRules(grammar_, document).any_value(), document));
-    }
-    if (layout_.tools) answers.push_back(calls(/*enforced=*/json_schema.empty()));
-    const Rule root = grammar_.sequence({thinking(), lead_, grammar_.choice(std::move(answers))});
+    const Rule root =
+        layout_.shaped == Shaped::begun_calls ? free_reply() : shaped_reply(json_schema);
     const std::vector<bool> matches = grammar_.prune();
     for (const auto& [rule, name] : needed_) {
       if (!matches[rule])
@@ -56,59 +62,151 @@ class ReplyGrammar {
     return token ? grammar_.token(*token) : word(text);
   }
 
-  // After free text, in which the marker may also have been begun letter by letter.
-  Rule end_marker(std::string_view text) { return grammar_.choice({marker(text), word(text)}); }
-
-  Rule thinking() {
-    using enum ReplyLayout::Thinking;
-    const bool may_begin = layout_.thinking == possible && layout_.splits_reasoning &&
-                           marker_token(tokenizer_, layout_.think_open);
-    if (layout_.thinking != begun && !may_begin) return grammar_.sequence({});
-    const Rule rest = grammar_.sequence(
-        {grammar_.text(schema::text_without(layout_.think_close, grammar_.budget())),
-         end_marker(layout_.think_close)});
-    return may_begin
-               ? grammar_.optional(grammar_.sequence({line_, marker(layout_.think_open), rest}))
-               : rest;
+  // After free text, in which the marker may also have been begun letter by letter. An ordinary
+  // token is read as its letters, so that it may still turn out to be a part of that text.
+  Rule end_marker(std::string_view text) {
+    const std::optional<std::int32_t> token = marker_token(tokenizer_, text);
+    if (!token || !tokenizer_.is_special(*token)) return word(text);
+    return grammar_.choice({grammar_.token(*token), word(text)});
   }
 
-  Rule calls(bool enforced) {
+  // The texts that have no match of any of the patterns.
+  schema::Automaton texts_without(const std::vector<std::string>& patterns) {
+    schema::Budget& budget = grammar_.budget();
+    return subtract(schema::any_text(0, budget),
+                    schema::compile_regex(fmt::format("{}", fmt::join(patterns, "|")),
+                                          "the markers of a call", budget),
+                    budget);
+  }
+
+  Rule thought() {
+    return grammar_.text(schema::text_without(layout_.think_close, grammar_.budget()));
+  }
+
+  // `answer`, perhaps after thinking. `unclosed` is a reply's rest that never ends its thinking.
+  Rule after_thinking(Rule answer, bool may_begin, Rule unclosed) {
+    using enum ReplyLayout::Thinking;
+    const Rule rest = grammar_.choice(
+        {grammar_.sequence({thought(), end_marker(layout_.think_close), answer}), unclosed});
+    if (layout_.thinking == begun) return rest;
+    if (layout_.thinking == over || !may_begin || !marker_token(tokenizer_, layout_.think_open)) {
+      return answer;
+    }
+    return grammar_.choice({answer, grammar_.sequence({line_, marker(layout_.think_open), rest})});
+  }
+
+  Rule shaped_reply(std::string_view json_schema) {
+    std::vector<Rule> answers;
+    if (!json_schema.empty()) {
+      const schema::Json root = schema::parse_request_json(json_schema, "json_schema");
+      schema::Document document(root, "json_schema", grammar_.budget());
+      answers.push_back(needed(schema::JsonRules(grammar_, document).any_value(), document));
+    }
+    if (layout_.tools) {
+      const Rule one = any_body(/*all_enforced=*/json_schema.empty());
+      const int most =
+          layout_.one_call || format_.body == CallFormat::Body::list ? 1 : schema::kUnbounded;
+      answers.push_back(
+          format_.bare ? one : grammar_.list(call(marker(format_.open), one), line_, 1, most));
+    }
+    return after_thinking(grammar_.sequence({lead_, grammar_.choice(std::move(answers))}),
+                          layout_.splits_reasoning, grammar_.choice({}));
+  }
+
+  // Any text, in which a marker that begins a call must go on as one. Thinking is wholly free, as a
+  // model may speak of its markers there.
+  Rule free_reply() {
+    const Rule one = any_body(/*all_enforced=*/false);
+    std::vector<std::string> starts{literal_pattern(format_.open)};
+    Rule opening = end_marker(format_.open);
+    if (!format_.before_name.empty()) {
+      starts.push_back(literal_pattern(format_.before_name));
+      opening = grammar_.optional(opening);
+    }
+    const Rule text = grammar_.text(texts_without(starts));
+    Rule first = text;
+    if (format_.bare) {
+      for (const Tool& tool : *layout_.tools) {
+        if (!tool.strict) continue;
+        for (const std::string& head : heads(tool.name)) {
+          starts.push_back(R"(^(?: |\n\n?)?)" + literal_pattern(head));
+        }
+      }
+      first = grammar_.choice(
+          {grammar_.text(texts_without(starts)), grammar_.sequence({lead_, one, text})});
+    }
+    const Rule later =
+        grammar_.repeat(grammar_.sequence({call(opening, one), text}), 0, schema::kUnbounded);
+    return after_thinking(grammar_.sequence({first, later}), /*may_begin=*/true, thought());
+  }
+
+  // The body of a call of any tool. Unless `all_enforced`, only strict tools' schemas count.
+  Rule any_body(bool all_enforced) {
     const schema::Json anything = schema::Json::object();
     std::vector<Rule> bodies;
     std::optional<Rule> free;
     for (const Tool& tool : *layout_.tools) {
+      const bool enforced = all_enforced || tool.strict;
       if (!enforced && !free) free = arguments(anything, tool.name);
-      bodies.push_back(body(tool.name, free ? *free : arguments(tool.parameters, tool.name)));
+      bodies.push_back(body(tool.name, enforced ? arguments(tool.parameters, tool.name) : *free));
     }
-    const int most = layout_.one_call ? 1 : schema::kUnbounded;
-    Rule one = grammar_.choice(std::move(bodies));
-    if (format_.bare) return one;
+    return grammar_.choice(std::move(bodies));
+  }
+
+  // One call with its markers, or the format's list of them.
+  Rule call(Rule opening, Rule one) {
     if (format_.body == CallFormat::Body::list) {
       const Rule comma = grammar_.sequence({word(","), space_});
-      return grammar_.sequence({marker(format_.open), space_, word("["), space_,
+      const int most = layout_.one_call ? 1 : schema::kUnbounded;
+      return grammar_.sequence({opening, space_, word("["), space_,
                                 grammar_.list(one, comma, 1, most), space_, word("]"),
                                 marker(format_.close)});
     }
-    if (format_.body != CallFormat::Body::named) one = grammar_.sequence({line_, one});
-    if (!format_.close.empty()) one = grammar_.sequence({one, line_, marker(format_.close)});
-    return grammar_.list(grammar_.sequence({marker(format_.open), one}), line_, 1, most);
+    if (format_.bare || format_.body == CallFormat::Body::named) {
+      return grammar_.sequence({opening, one});
+    }
+    if (format_.close.empty()) return grammar_.sequence({opening, line_, one});
+    return grammar_.sequence({opening, line_, one, line_, marker(format_.close)});
   }
 
   Rule arguments(const schema::Json& parameters, const std::string& tool) {
     schema::Document document(parameters, "the schema of the tool " + tool, grammar_.budget());
-    schema::JsonRules rules(grammar_, document);
+    schema::JsonRules rules(grammar_, document, /*any_order=*/true);
     if (format_.body != CallFormat::Body::tagged) return needed(rules.object(), document);
+    if (!spelling_) spelling_ = tagged_spelling();
+    return needed(rules.tagged_object(*spelling_), document);
+  }
+
+  schema::TaggedSpelling tagged_spelling() {
+    // A string cannot hold what would end it, nor end so that its closing tag completes that.
+    const std::string next = std::string(format_.padding) + "<";
+    std::vector<std::string> ends;
+    for (const std::string& end : format_.value_ends()) {
+      ends.push_back(literal_pattern(end));
+      if (end.ends_with(next)) {
+        ends.push_back(literal_pattern(end.substr(0, end.size() - next.size())) + "$");
+      }
+    }
     const Rule gap = format_.before_value.empty() ? word("") : line_;
-    return needed(
-        rules.tagged_object({.before_key = marker(format_.before_key),
-                             .before_value = grammar_.sequence({end_marker(format_.after_key), gap,
-                                                                marker(format_.before_value),
-                                                                word(format_.padding)}),
-                             .after_value = grammar_.sequence(
-                                 {word(format_.padding), end_marker(format_.after_value), line_}),
-                             .key_end = std::string(format_.after_key),
-                             .value_end = std::string(format_.after_value)}),
-        document);
+    const Rule closer = grammar_.sequence({end_marker(format_.after_value), line_});
+    return {
+        .before_key = marker(format_.before_key),
+        .before_value = grammar_.sequence({end_marker(format_.after_key), gap,
+                                           marker(format_.before_value), word(format_.padding)}),
+        .after_value = format_.padding.empty()
+                           ? closer
+                           : grammar_.sequence({word(format_.padding), grammar_.optional(closer)}),
+        .key_end = std::string(format_.after_key),
+        .strings = texts_without(ends)};
+  }
+
+  // The ways in which a body of JSON, or a bare named one, starts: up to where the tool is known.
+  std::vector<std::string> heads(const std::string& name) const {
+    if (format_.body == CallFormat::Body::named) return {name + std::string(format_.after_name)};
+    const std::string quoted = schema::Json(name).dump();
+    std::vector<std::string> ways{R"({"name": )" + quoted};
+    if (format_.bare) ways.push_back(R"({"type": "function", "name": )" + quoted);
+    return ways;
   }
 
   Rule body(const std::string& name, Rule given) {
@@ -119,9 +217,9 @@ class ReplyGrammar {
     if (format_.body == CallFormat::Body::named) {
       return grammar_.sequence({word(name), call_id(), marker(format_.after_name), given});
     }
-    const std::string head =
-        fmt::format(R"({{"name": {}, "{}": )", schema::Json(name).dump(), format_.arguments_key);
-    return grammar_.sequence({word(head), given, word("}")});
+    return grammar_.sequence({grammar_.words(heads(name)),
+                              word(fmt::format(R"(, "{}": )", format_.arguments_key)), given,
+                              word("}")});
   }
 
   Rule call_id() {
@@ -138,6 +236,7 @@ class ReplyGrammar {
   Rule space_;
   Rule lead_;                                         // before the answer
   Rule line_;                                         // a line end or nothing
+  std::optional<schema::TaggedSpelling> spelling_;    // made for the first tool
   std::vector<std::pair<Rule, std::string>> needed_;  // rules that must match something
 };
 

@@ -12,6 +12,17 @@
 #include "text/tools/tool_list.h"
 
 namespace nybble::text {
+namespace {
+
+// Not every vocabulary calls its markers special: DeepSeek's that open a turn are not.
+bool is_marker(const Tokenizer& tokenizer, TokenId token) {
+  if (token < 0) return false;  // the place of an image
+  const std::string bytes = tokenizer.token_bytes(token);
+  return tokenizer.is_special(token) ||
+         (bytes.size() > 4 && bytes.starts_with('<') && bytes.ends_with('>'));
+}
+
+}  // namespace
 
 ReplyPlanner::ReplyPlanner(Tokenizer tokenizer, std::optional<ChatTemplate> chat_template,
                            int tokens)
@@ -20,15 +31,19 @@ ReplyPlanner::ReplyPlanner(Tokenizer tokenizer, std::optional<ChatTemplate> chat
 ReplyPlan ReplyPlanner::plan(const Request& request,
                              const std::vector<TokenId>& stop_tokens) const {
   const bool constrained = request.require_tool_call || !request.json_schema.empty();
-  ReplyLayout layout{.splits_reasoning = request.split_reasoning, .calls_come_first = constrained};
+  ReplyLayout layout{.splits_reasoning = request.split_reasoning};
   read_thinking(request, layout);
   read_tools(request, layout);
-  // The text of a constrained reply has no room for the thinking that its prompt began.
-  if (constrained && layout.thinking == ReplyLayout::Thinking::begun)
-    layout.splits_reasoning = true;
+  if (constrained) {
+    layout.shaped = Shaped::whole_answer;
+    // The text of a constrained reply has no room for the thinking that its prompt began.
+    if (layout.thinking == ReplyLayout::Thinking::begun) layout.splits_reasoning = true;
+  } else if (layout.tools && std::ranges::any_of(*layout.tools, &Tool::strict)) {
+    layout.shaped = Shaped::begun_calls;
+  }
 
   ReplyPlan plan;
-  if (constrained) {
+  if (layout.shaped != Shaped::nothing) {
     // A required call leaves no text for the schema to bind, though it must still be a schema.
     if (request.require_tool_call && !request.json_schema.empty()) {
       reply_matcher({}, request.json_schema, tokenizer_);
@@ -60,6 +75,14 @@ void ReplyPlanner::read_thinking(const Request& request, ReplyLayout& layout) co
   const std::string tail = tokenizer_.decode(last, /*skip_special=*/false);
   if (trim_right(tail).ends_with(layout.think_open)) layout.thinking = ReplyLayout::Thinking::begun;
   if (trim_right(tail).ends_with(layout.think_close)) layout.thinking = ReplyLayout::Thinking::over;
+  // A message that is continued may end within its thinking.
+  const auto marker = std::find_if(request.prompt.rbegin(), request.prompt.rend(),
+                                   [&](TokenId token) { return is_marker(tokenizer_, token); });
+  if (layout.thinking == ReplyLayout::Thinking::possible && marker != request.prompt.rend() &&
+      *marker == marker_token(tokenizer_, layout.think_open)) {
+    layout.thinking = ReplyLayout::Thinking::begun;
+    layout.mid_thought = true;
+  }
 }
 
 void ReplyPlanner::read_tools(const Request& request, ReplyLayout& layout) const {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "text/tools/call_reader.h"
+#include "text/tools/tool_list.h"
 
 namespace nybble::text {
 namespace {
@@ -55,6 +55,9 @@ void ReplySplitter::push(std::string_view piece, bool last, std::string& text, E
 
 void ReplySplitter::pass(std::size_t bytes, Outlet& outlet, std::string& out) {
   outlet.write(std::string_view(held_).substr(0, bytes), out);
+  for (const char c : std::string_view(held_).substr(0, bytes)) {
+    at_line_start_ = c == '\n' || (at_line_start_ && kBlanks.find(c) != std::string_view::npos);
+  }
   held_.erase(0, bytes);
 }
 
@@ -73,8 +76,7 @@ void ReplySplitter::look_for_thinking(bool last, std::string& text) {
 
 void ReplySplitter::read_thinking(bool last, std::string& text, Event& event) {
   const bool splits = layout_.splits_reasoning;
-  pass(start_of(layout_.think_close, held_, last), splits ? reasoning_ : text_,
-       splits ? event.reasoning : text);
+  pass_thinking(last, splits ? reasoning_ : text_, splits ? event.reasoning : text, event);
   if (!held_.starts_with(layout_.think_close)) return;
   if (!splits) text_.write(layout_.think_close, text);
   held_.erase(0, layout_.think_close.size());
@@ -82,30 +84,79 @@ void ReplySplitter::read_thinking(bool last, std::string& text, Event& event) {
   layout_.thinking = Thinking::over;
 }
 
-void ReplySplitter::read_answer(bool last, std::string& text, Event& event) {
+// Passes on what is surely thinking. Calls within it are only thought of, unless they end a reply
+// whose thinking is never closed.
+void ReplySplitter::pass_thinking(bool last, Outlet& outlet, std::string& out, Event& event) {
+  const auto room = [&] { return start_of(layout_.think_close, held_, last); };
+  // A grammar for the whole answer makes the model close its thinking first.
+  const bool may_call = layout_.tools && layout_.shaped != Shaped::whole_answer;
+  while (may_call && held_.find(layout_.think_close) == std::string::npos) {
+    pass(std::min(next_call_start(last), room()), outlet, out);
+    if (room() == 0) return;
+    ReadCalls read = read_last_calls(last);
+    if (read.undecided) return;
+    if (!read.calls.empty()) return take_calls(std::move(read), event);
+    pass(1, outlet, out);
+  }
+  pass(room(), outlet, out);
+}
+
+// The calls that the held text starts with, if nothing else follows them.
+ReadCalls ReplySplitter::read_last_calls(bool last) const {
+  ReadCalls all;
+  while (all.length < held_.size()) {
+    ReadCalls read =
+        read_calls(std::string_view(held_).substr(all.length),
+                   {.ended = last, .at_boundary = all.length > 0}, layout_.format, *layout_.tools);
+    if (read.calls.empty()) return read;
+    all.calls.insert(all.calls.end(), read.calls.begin(), read.calls.end());
+    all.length += read.length;
+    all.length += count_blanks(std::string_view(held_).substr(all.length));
+  }
+  return last ? all : ReadCalls{.undecided = true};
+}
+
+// The first place in the held text where a call may start: at a marker, or else, since the opening
+// marker may be missing, on a new line.
+std::size_t ReplySplitter::next_call_start(bool last) const {
   const CallFormat& format = layout_.format;
+  const std::size_t opening = start_of(format.open, held_, last);
+  if (format.bare) return opening;
+  if (!format.before_name.empty()) {
+    return std::min(opening, start_of(format.before_name, held_, last));
+  }
+  const std::size_t line = at_line_start_ ? 0 : std::min(held_.find('\n'), held_.size()) + 1;
+  return std::min({opening, held_.find_first_not_of(kBlanks, line), held_.size()});
+}
+
+void ReplySplitter::read_answer(bool last, std::string& text, Event& event) {
   while (!held_.empty() && !done()) {
-    if (!layout_.tools || (layout_.calls_come_first && !at_boundary_)) {
-      pass(held_.size(), text_, text);
-    } else {
-      pass(at_boundary_ ? count_blanks(held_) : start_of(format.open, held_, last), text_, text);
+    if (!layout_.tools || (layout_.shaped == Shaped::whole_answer && !at_boundary_)) {
+      return pass(held_.size(), text_, text);
     }
-    if (held_.empty() || !(at_boundary_ || held_.starts_with(format.open))) return;
-    ReadCalls read = read_calls(held_, last, format, *layout_.tools);
+    pass(at_boundary_ ? count_blanks(held_) : next_call_start(last), text_, text);
+    if (held_.empty()) return;
+    ReadCalls read =
+        read_calls(held_, {.ended = last, .at_boundary = at_boundary_, .shaped = layout_.shaped},
+                   layout_.format, *layout_.tools);
     if (read.undecided) return;
     at_boundary_ = !read.calls.empty();
-    if (!at_boundary_) {
-      if (held_.starts_with(format.open)) pass(format.open.size(), text_, text);
-      continue;
+    if (at_boundary_) {
+      take_calls(std::move(read), event);
+    } else {
+      pass(1, text_, text);
     }
-    held_.erase(0, read.length);
-    text_.blanks.clear();
-    text_.skips_blanks = !text_.wrote;
-    for (ToolCallPiece& call : read.calls) {
-      if (done()) break;
-      call.index = calls_++;
-      event.tool_calls.push_back(std::move(call));
-    }
+  }
+}
+
+void ReplySplitter::take_calls(ReadCalls read, Event& event) {
+  held_.erase(0, read.length);
+  text_.blanks.clear();
+  text_.skips_blanks = !text_.wrote;
+  for (ToolCallPiece& call : read.calls) {
+    if (done()) break;
+    call.index = calls_++;
+    event.tool_calls.push_back(std::move(call));
   }
 }
 

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "nybble/request.h"
-#include "text/tools/call_format.h"
+#include "text/tools/call_reader.h"
 
 namespace nybble::text {
-
-struct Tool;
 
 // What a reply may hold besides its answer.
 struct ReplyLayout {
@@ -21,12 +19,13 @@ struct ReplyLayout {
   std::string_view think_open = "<think>";
   std::string_view think_close = "</think>";
   Thinking thinking = Thinking::possible;
+  bool mid_thought = false;       // the prompt has some of the thinking
   bool splits_reasoning = false;  // or else it stays in the text, with its markers
 
   std::shared_ptr<const std::vector<Tool>> tools;  // null if no call is looked for
   CallFormat format;
   bool one_call = false;
-  bool calls_come_first = false;  // after any other text, nothing is a call
+  Shaped shaped = Shaped::nothing;
 };
 
 // Splits a reply into text, reasoning and tool calls. It holds back whatever may yet turn out to be
@@ -56,13 +55,18 @@ class ReplySplitter {
   void look_for_thinking(bool last, std::string& text);
   void read_thinking(bool last, std::string& text, Event& event);
   void read_answer(bool last, std::string& text, Event& event);
+  void pass_thinking(bool last, Outlet& outlet, std::string& out, Event& event);
+  std::size_t next_call_start(bool last) const;
+  ReadCalls read_last_calls(bool last) const;
+  void take_calls(ReadCalls read, Event& event);
   void pass(std::size_t bytes, Outlet& outlet, std::string& out);
 
   ReplyLayout layout_;
   std::string held_;
   Outlet text_;
-  Outlet reasoning_{.skips_blanks = true};
+  Outlet reasoning_{.skips_blanks = !layout_.mid_thought};
   bool at_boundary_ = true;  // of the answer, only calls and white space have come since its start
+  bool at_line_start_ = true;  // only white space has come since a line end
   int calls_ = 0;
 };
 

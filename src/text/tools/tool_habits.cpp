@@ -7,63 +7,12 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/tools/known_formats.h"
 
 namespace nybble::text {
 namespace {
 
 using nlohmann::ordered_json;
-
-bool mentions(std::string_view text, std::string_view word) {
-  return text.find(word) != std::string_view::npos;
-}
-
-// `prompt` has the trial's tool, and its call if the template prints calls.
-std::optional<CallFormat> format_shown(std::string_view prompt) {
-  using enum CallFormat::Body;
-  const auto has = [&](std::string_view word) { return mentions(prompt, word); };
-  if (has("<tool_call>") && has("<parameter=")) {  // Qwen3-Coder, Qwen3.5
-    return CallFormat{.body = tagged,
-                      .open = "<tool_call>",
-                      .close = "</tool_call>",
-                      .before_name = "<function=",
-                      .after_name = ">",
-                      .before_key = "<parameter=",
-                      .after_key = ">",
-                      .after_value = "</parameter>",
-                      .padding = "\n",
-                      .end = "</function>"};
-  }
-  if (has("<tool_call>") && has("<arg_key>")) {  // GLM-4.5 and later
-    return CallFormat{.body = tagged,
-                      .open = "<tool_call>",
-                      .before_key = "<arg_key>",
-                      .after_key = "</arg_key>",
-                      .before_value = "<arg_value>",
-                      .after_value = "</arg_value>",
-                      .end = "</tool_call>"};
-  }
-  if (has("<tool_call>")) return CallFormat{.open = "<tool_call>", .close = "</tool_call>"};
-  if (has("[TOOL_CALLS]") && has("[ARGS]")) {  // Mistral's tokenizers from version 11
-    return CallFormat{.body = named,
-                      .open = "[TOOL_CALLS]",
-                      .before_id = has("[CALL_ID]") ? "[CALL_ID]" : "",
-                      .after_name = "[ARGS]"};
-  }
-  if (has("[TOOL_CALLS]")) return CallFormat{.body = list, .open = "[TOOL_CALLS]"};
-  if (has("<|tool_call|>") || has("<|/tool|>")) {  // Granite 3, and Phi-4-mini
-    return CallFormat{.body = has("<|tool_call|>{") ? object : list,
-                      .open = "<|tool_call|>",
-                      .close = has("<|/tool|>") ? "<|/tool_call|>" : ""};
-  }
-  if (has(R"({"name": "trial_call", "parameters": {)")) {  // Llama 3
-    return CallFormat{
-        .open = "<|python_tag|>", .close = ";", .bare = true, .arguments_key = "parameters"};
-  }
-  if (has("<sop>") && has("<|assistant|>trial_call")) {  // GLM-4
-    return CallFormat{.body = named, .open = "<|assistant|>", .bare = true, .after_name = "\n"};
-  }
-  return std::nullopt;
-}
 
 // A conversation with one tool, written as the habits found so far say.
 class ToolTrial {
@@ -72,28 +21,32 @@ class ToolTrial {
 
   // Empty if the template refuses it.
   std::string render(const ToolHabits& habits, int calls, const char* id = "a1b2c3d4e") const {
-    ordered_json conversation = question();
-    conversation["tools"] = ordered_json::parse(R"([{"type": "function", "function": {
-      "name": "trial_tool", "description": "Tries.", "parameters": {"type": "object",
-      "properties": {"a": {"type": "string", "description": "Text."}}, "required": ["a"]}}}])");
-    habits.put_tools(conversation);
+    ordered_json conversation = with_tool(habits);
     if (calls == 0) return render(conversation);
 
     ordered_json reply = {{"role", "assistant"}, {"content", ""}};
     for (int call = 0; call < calls && habits.calls <= ToolHabits::Calls::strings; ++call) {
-      ordered_json arguments = {{call == 0 ? "trial_key" : "second_key", "text"}};
+      ordered_json arguments =
+          call == 0 ? ordered_json::parse(kTrialArguments) : ordered_json{{"second_key", "text"}};
       if (habits.calls == ToolHabits::Calls::strings) arguments = arguments.dump();
       reply["tool_calls"].push_back(
           {{"id", id},
            {"type", "function"},
-           {"function", {{"name", "trial_call"}, {"arguments", arguments}}}});
+           {"function", {{"name", kTrialCall}, {"arguments", arguments}}}});
     }
-    if (habits.calls == ToolHabits::Calls::metadata) reply["metadata"] = "trial_call";
+    if (habits.calls == ToolHabits::Calls::metadata) reply["metadata"] = kTrialCall;
     conversation["messages"].push_back(std::move(reply));
     conversation["messages"].push_back({{"role", habits.result_role},
                                         {"tool_call_id", id},
                                         {"name", "trial_tool"},
-                                        {"content", "trial_result"}});
+                                        {"content", kTrialResult}});
+    return render(conversation);
+  }
+
+  // The same tool, and an answer in words where render() has the call.
+  std::string render_answered(const ToolHabits& habits) const {
+    ordered_json conversation = with_tool(habits);
+    conversation["messages"].push_back({{"role", "assistant"}, {"content", kTrialAnswer}});
     return render(conversation);
   }
 
@@ -102,6 +55,15 @@ class ToolTrial {
  private:
   static ordered_json question() {
     return ordered_json::parse(R"({"messages": [{"role": "user", "content": "Hello"}]})");
+  }
+
+  static ordered_json with_tool(const ToolHabits& habits) {
+    ordered_json conversation = question();
+    conversation["tools"] = ordered_json::parse(R"([{"type": "function", "function": {
+      "name": "trial_tool", "description": "Tries.", "parameters": {"type": "object",
+      "properties": {"a": {"type": "string", "description": "Text."}}, "required": ["a"]}}}])");
+    habits.put_tools(conversation);
+    return conversation;
   }
 
   std::string render(const ordered_json& conversation) const {
@@ -138,16 +100,19 @@ ToolHabits ToolHabits::of(const ChatTemplate& chat_template) {
              unshown, [&] { return mentions(trial.render(habits, 0), "trial_tool"); });
   find_first(habits.calls, {Calls::objects, Calls::strings, Calls::metadata}, Calls::content, [&] {
     const std::string prompt = trial.render(habits, 1);
-    return mentions(prompt, "trial_call") && !mentions(prompt, "{'trial_key'");
+    return mentions(prompt, kTrialCall) && !mentions(prompt, "{'trial_key'");
   });
   find_first<std::string>(habits.result_role, {"tool", "observation", "user"}, "tool",
-                          [&] { return mentions(trial.render(habits, 1), "trial_result"); });
+                          [&] { return mentions(trial.render(habits, 1), kTrialResult); });
   if (habits.calls <= Calls::strings) {
     habits.short_ids = trial.render(habits, 1, "call_with_a_long_id").empty();
     habits.one_call = !mentions(trial.render(habits, 2), "second_key");
   }
   if (habits.calls == Calls::metadata) habits.one_call = true;
-  if (habits.place < Place::ignored) habits.format = format_shown(trial.render(habits, 1));
+  if (habits.place < Place::ignored) {
+    const std::string prompt = trial.render(habits, 1);
+    habits.format = find_call_format(prompt, trial.render_answered(habits));
+  }
   if (!habits.format && habits.place != Place::tools) habits.place = unshown;
   return habits;
 }

@@ -19,6 +19,11 @@ std::vector<Tool> parse_tools(std::string_view text) {
       fail(ErrorKind::invalid_argument, "tools[{}] must be a function with a name", tools.size());
     }
     Tool tool{.name = function["name"].get<std::string>()};
+    const Json strict = function.value("strict", item.value("strict", Json()));
+    if (!strict.is_null() && !strict.is_boolean()) {
+      fail(ErrorKind::invalid_argument, "strict in tools[{}] must be true or false", tools.size());
+    }
+    tool.strict = strict == true;
     tool.parameters = std::move(function["parameters"]);
     if (tool.parameters.is_null()) tool.parameters["properties"] = Json::object();
     tools.push_back(std::move(tool));

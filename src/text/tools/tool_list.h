@@ -10,6 +10,7 @@ namespace nybble::text {
 struct Tool {
   std::string name;
   nlohmann::ordered_json parameters;  // a schema, not yet checked
+  bool strict = false;                // no call of it may break that schema
 };
 
 // Request::tools: a list of {"type": "function", "function": F}, or of the Fs themselves.
