@@ -253,8 +253,8 @@ def test_a_round_trip_through_a_published_template(folder, name):
 @pytest.mark.parametrize("name", ["google", "microsoft", "HuggingFaceTB", "deepseek"])
 def test_a_template_without_tools_refuses_calls(folder, name):
     model = with_published(folder, name)
-    assert model.chat_prompt("Hi", tools=TOOLS) == model.chat_prompt("Hi")
-    for attempt in (model.chat, model.generate):
+    assert model.chat_prompt("Hi", tools=TOOLS, adapt_messages=False) == model.chat_prompt("Hi")
+    for attempt in (model.chat, model.generate, model.chat_prompt):
         with pytest.raises(nybble.UnsupportedError, match="no place for tools"):
             attempt("Hi", tools=TOOLS)
 
