@@ -262,7 +262,7 @@ def test_a_template_without_tools_refuses_calls(folder, name):
 def test_refusals(tiny):
     for options, words in [
         ({"json_schema": ""}, "must be an object"),
-        ({"json_schema": {"contains": {}}}, "contains cannot be enforced"),
+        ({"json_schema": {"$dynamicRef": "#a"}}, "dynamicRef cannot be enforced"),
         ({"json_schema": {"const": object()}}, "cannot be written as JSON"),
         ({"tools": [{"type": "web_search"}]}, r"tools\[0\]"),
         ({"require_tool_call": True}, "needs tools"),
