@@ -121,12 +121,13 @@ class ToolCalls : public ::testing::TestWithParam<Dialect> {
     return tokens;
   }
 
-  // A random reply within the request's constraint.
-  std::optional<Split> generate() {
+  // A random reply within the request's constraint, which begins with `start`.
+  std::optional<Split> generate(const std::string& start = "") {
     const text::ReplyPlan plan = planner_.plan(request_, {kEndOfReply});
+    for (const TokenId token : tokens_of(start)) plan.constraint->advance(token);
     const auto reply = random_reply(*plan.constraint, tokenizer_.size(), random_, 1500);
     if (!reply) return std::nullopt;
-    std::vector<std::string> pieces;
+    std::vector<std::string> pieces{start};
     for (const TokenId token : *reply) plan.detokenizer->push(token, pieces.emplace_back());
     return split_pieces(*plan.splitter, pieces);
   }
@@ -187,7 +188,7 @@ TEST_P(ToolCalls, ThatAreRequiredFitTheirSchemas) {
   text::schema::Budget budget("the test");
   text::schema::Document document(schema, "the test", budget);
   int checked = 0;
-  for (int round = 0; round < 8; ++round) {
+  for (int round = 0; round < 16; ++round) {
     const std::optional<Split> result = generate();
     if (!result) continue;
     EXPECT_EQ(result->text, "");
@@ -201,11 +202,20 @@ TEST_P(ToolCalls, ThatAreRequiredFitTheirSchemas) {
   EXPECT_GE(checked, 6);
 }
 
+TEST_P(ToolCalls, OfAStrictToolFitOnceTheyAreBegun) {
+  request_.tools = R"([{"name": "get", "strict": true, "parameters":
+    {"properties": {"days": {"const": 3}}, "required": ["days"]}}])";
+  const std::size_t name_end = calls_.find("get") + (calls_.starts_with("get") ? 4 : 3);
+  const Split result = generate(calls_.substr(0, name_end)).value();
+  ASSERT_FALSE(result.calls.empty()) << result.text;
+  for (const Json& call : result.calls) EXPECT_EQ(call, Json::parse(R"(["get", {"days": 3}])"));
+}
+
 TEST_P(ToolCalls, OrElseTheAnswerFitsTheSchema) {
   request_.json_schema = R"({"enum": [7]})";
   request_.prompt = tokens_of("<think>");
   request_.split_reasoning = request_.parallel_tool_calls = false;
-  request_.tools = R"([{"name": "get", "parameters": {"not": {"required": ["a"]}}}])";
+  request_.tools = R"([{"name": "get", "parameters": {"$dynamicRef": "#a"}}])";
   int finished = 0;
   for (int round = 0; round < 6; ++round) {
     const std::optional<Split> result = generate();
@@ -216,7 +226,7 @@ TEST_P(ToolCalls, OrElseTheAnswerFitsTheSchema) {
   EXPECT_GE(finished, 3);
   request_.require_tool_call = true;
   EXPECT_THAT([&] { generate(); },
-              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("tool get at #: not")));
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("tool get at #: $dynamicRef")));
 }
 
 TEST_P(ToolCalls, GoBackIntoThePrompt) {

@@ -229,8 +229,9 @@ class ArgumentSplitter {
     if (index == tags_.size()) return true;
     const std::optional<std::string_view>& key = tags_[index].key;
     if (!key || used_.contains(*key)) return false;
-    if (starts_line(index - 1)) return true;
-    return !is_used_later(index) && (!is_padded_ || expects_argument(tool_, *key));
+    if (starts_line(index - 1) && starts_line(index)) return true;
+    return !is_used_later(index) &&
+           (!is_padded_ || starts_line(index - 1) || expects_argument(tool_, *key));
   }
 
   std::size_t next_argument(std::size_t opening) const {
