@@ -152,7 +152,13 @@ text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec) {
 Sampling default_sampling(const Request& request, const EngineSpec& spec) {
   const Sampling& asked = request.sampling;
   const bool greedy = asked.temperature == 0 || asked.top_k == 1 || asked.top_p == 0;
-  return request.raw_prompt || greedy ? spec.sampling : spec.chat_sampling.value_or(spec.sampling);
+  if (request.raw_prompt || greedy) return spec.sampling;
+  Sampling chat = spec.chat_sampling.value_or(spec.sampling);
+  // Values in JSON are often copied from the prompt, and a penalty misspells them.
+  if (!request.json_schema.empty() || !request.tools.empty()) {
+    chat.repetition_penalty = spec.sampling.repetition_penalty;
+  }
+  return chat;
 }
 
 SamplingRule resolve_sampling(const Sampling& asked, const Sampling& defaults) {

@@ -23,7 +23,8 @@ std::vector<TokenId> stop_tokens_of(const Request& request, const EngineSpec& sp
 text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec);
 
 // The defaults for the fields that the request leaves unset. A raw prompt, or a request for the
-// likeliest token, takes only what the model's files say; any other takes those of a chat.
+// likeliest token, takes only what the model's files say; any other takes those of a chat. A schema
+// or tools get no repetition penalty but the files'.
 Sampling default_sampling(const Request& request, const EngineSpec& spec);
 
 // The request's settings over the model's defaults. A request that narrows the choice (top-k,
