@@ -1,6 +1,5 @@
 """A model whose mapped file is written to says so, and one whose file is replaced goes on."""
 
-import os
 import shutil
 import sys
 
@@ -60,7 +59,7 @@ def test_a_file_that_is_replaced_or_deleted_stays_in_use(saved, tmp_path):
     file = saved / "nybble.safetensors"
     (tmp_path / "new").write_bytes(with_other_weights(file))
     file.chmod(0o600)
-    os.replace(tmp_path / "new", file)
+    (tmp_path / "new").replace(file)
     assert tokens(model) == expected
     shutil.rmtree(saved)
     assert tokens(model) == expected
@@ -111,3 +110,25 @@ def test_a_bus_error_in_another_file_still_ends_the_process(saved, tmp_path):
     """
     (tmp_path / "other").write_bytes(bytes(10))
     assert run_script(script, saved, tmp_path / "other").stdout == "True\n"
+
+
+def test_nothing_is_saved_from_an_overwritten_file(saved, tmp_path):
+    model = nybble.load(saved, threads=1)
+    file = saved / "nybble.safetensors"
+    file.write_bytes(with_other_weights(file))
+    with pytest.raises(nybble.FileError, match=OVERWRITTEN):
+        model.save(tmp_path / "again")
+    assert not (tmp_path / "again").exists()
+
+
+def test_nothing_is_converted_from_one(source, tmp_path):
+    file = source / "model.safetensors"
+    other = with_other_weights(file)
+
+    def overwrite(_):
+        with file.open("r+b") as opened:
+            opened.write(other)
+
+    with pytest.raises(nybble.FileError, match=OVERWRITTEN):
+        nybble.convert(source, tmp_path / "saved", threads=1, on_progress=overwrite)
+    assert not (tmp_path / "saved").exists()
