@@ -8,7 +8,6 @@
 
 #include "api/auto_placement.h"
 #include "api/callbacks.h"
-#include "api/generation_settings.h"
 #include "api/load_plan.h"
 #include "api/model_state.h"
 #include "api/recipe.h"
@@ -56,17 +55,6 @@ void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
     progress.done += work(weight);
     if (work(weight) > 0) report(options, progress);
   }
-}
-
-void finish_info(LoadPlan& plan, const OptionalTokenizer& tokenizer, const LoadOptions& options) {
-  plan.finish(tokenizer, options);
-  const bool chats = tokenizer.state && (tokenizer.state->chat_template ||
-                                         (plan.vision && plan.vision->tower->has_llava_format));
-  const LoadOptions warned{.on_warning = [](std::string_view) {}};
-  plan.info.chat_sampling =
-      chats ? read_generation_settings(plan.info.folder, plan.checkpoint.config(), warned)
-                  .chat_sampling
-            : plan.info.sampling;
 }
 
 EngineSpec model_engine_spec(const Model::State& state, const LoadPlan& plan) {
@@ -129,7 +117,7 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options, const FileWa
   if (options.calibrate) calibrate(plan, tokenizer.get(), options);
   pack_weights(plan, tokenizer, options);
   auto executor = plan.backend->compile_staged(plan.network.decoder, plan.compile);
-  finish_info(plan, tokenizer.get(), options);
+  plan.finish(tokenizer.get(), options);
   placement::StagedExecutor& staged = *executor;
 
   auto state =
@@ -153,7 +141,7 @@ ModelInfo Model::inspect(const std::string& model, const LoadOptions& options) {
   for (const std::string& note : {plan.memory_refusal, plan.memory_warning}) {
     if (!note.empty()) warn(options, note);
   }
-  finish_info(plan, OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
+  plan.finish(OptionalTokenizer::load(plan.info.folder, options.chat_template), options);
   return std::move(plan.info);
 }
 
