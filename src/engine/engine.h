@@ -34,6 +34,7 @@ struct EngineSpec {
   int emitted_tokens = 0;   // only tokens below this are ever sampled
   std::vector<Rotary> rotaries;
   std::optional<BlankFilling> blank_filling;
+  std::optional<TokenId> document_end;    // see Graph
   Sampling sampling;                      // defaults; an unset one is greedy, with no adjustment
   std::optional<Sampling> chat_sampling;  // in their place for a chat; see default_sampling()
   std::vector<TokenId> stop_tokens;

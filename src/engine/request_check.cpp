@@ -1,5 +1,6 @@
 #include "engine/request_check.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -79,6 +80,12 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
          request.prompt.size(), context);
   }
   check_tokens(request.prompt, "the prompt", spec.embedding_rows);
+  if (spec.document_end && std::ranges::count(request.prompt, *spec.document_end) > 0) {
+    fail(ErrorKind::unsupported,
+         "the prompt has token {}, which ends a document and hides all before it in this model's "
+         "own code; send only what follows it, or set reset_attention_mask to false in config.json",
+         *spec.document_end);
+  }
   check_tokens(request.stop_tokens, "stop_tokens", spec.logits_width);
   check_splices(request, spec.embedding_width);
 

@@ -34,6 +34,7 @@ EngineSpec engine_spec(const Graph& graph) {
                   .embedding_width = graph.token_table().columns(),
                   .emitted_tokens = graph.output_width(),
                   .blank_filling = graph.blank_filling,
+                  .document_end = graph.document_end,
                   .costs = speculation::Costs::of(graph, nullptr)};
   spec.states = graph.states;
   for (const Node& node : graph.nodes) {
