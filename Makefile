@@ -1,6 +1,6 @@
 # Short names for the CMake presets and scripts/. Each target installs what it lacks.
 
-MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL = HuggingFaceTB/SmolLM2-1.7B-Instruct
 PROMPT = Explain in a few sentences why the sky is blue.
 PREFIX ?= /usr/local
 
@@ -25,7 +25,7 @@ all:
 	@cmake --build --preset release --target apps/cli/all >&2
 
 run: all
-	@$(BUILD)/bin/nybble run "$$MODEL" -p "$$PROMPT"
+	@$(BUILD)/bin/nybble run "$$MODEL" -p "$$PROMPT" --no-stdin
 
 openvino:
 	@scripts/openvino.sh
@@ -104,7 +104,8 @@ lint: configure-tests
 format:
 	@scripts/lint.sh --format
 
-bench: all
+bench: python
+	cmake --build --preset release --target apps/cli/all
 	scripts/python.sh bench bench/compare.py $(ARGS)
 
 install: all

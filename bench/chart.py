@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from results import BASELINE, OURS, Results, Row
+from results import OURS, Results, Row
 
 OUR_COLOR = "#0b7a75"
 PEER_COLOR = "#aab2bb"
@@ -15,14 +15,12 @@ STYLE = {"font.size": 9, "svg.hashsalt": "nybble"}  # the salt makes the file re
 def _draw_panel(panel: Axes, row: Row, phase: str, names: list[str]) -> None:
     rates = [row.median(name, phase) for name in names]
     labels = [f"{rate:.{0 if rate >= 100 else 1}f}" if rate else "not run" for rate in rates]
-    if ratio := row.ratio(phase, BASELINE):
-        labels[names.index(OURS)] += f" ({ratio:.1f}×)"
     lengths = [rate or 0 for rate in rates]
     colors = [OUR_COLOR if name == OURS else PEER_COLOR for name in names]
     panel.bar_label(panel.barh(names, lengths, color=colors), labels, padding=3)
     work = "prefill," if phase == "prefill" else "decode after"
     panel.set_title(f"{work} {row.prompt_tokens:,} tokens", loc="left", fontsize=9)
-    panel.set(xlim=(0, 1.65 * max(lengths)), ylim=(len(names) - 0.5, -0.5), xticks=[])
+    panel.set(xlim=(0, 1.3 * max(lengths)), ylim=(len(names) - 0.5, -0.5), xticks=[])
     panel.tick_params(length=0)
     panel.set_axis_on()
     panel.set_frame_on(False)
@@ -44,8 +42,13 @@ def draw(results: Results, path: Path) -> None:
             line = panels[shapes.index(row.shape)]
             line[0].set_ylabel(row.shape, fontweight="bold")
             for offset, phase in enumerate(("prefill", "decode")):
-                _draw_panel(line[2 * prompts.index(row.prompt_tokens) + offset], row, phase, names)
-        title = f"Tokens per second with 4-bit weights (× is against {BASELINE})"
+                _draw_panel(
+                    line[2 * prompts.index(row.prompt_tokens) + offset],
+                    row.at_best(phase),
+                    phase,
+                    names,
+                )
+        title = "Tokens per second in about 4 bits: Nybble's defaults, and each peer at its fastest"
         figure.suptitle(f"{title}\n{results.machine}", fontsize=10)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -4,22 +4,27 @@ import platform
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from contenders.base import STARTUP_PROMPT_TOKENS, Contender, Job
+from contenders.base import STARTUP_PROMPT_TOKENS, Contender, Figures, Job, Setup
 from contenders.ik_llama import IkLlama
 from contenders.ipex_llm import IpexLlm
-from contenders.llama_cpp import LlamaCpp
+from contenders.llama_cpp import MOST_DOWNLOADED_TYPE, LlamaCpp
 from contenders.nybble import Nybble
 from contenders.openvino_genai import OpenVinoGenAi
 from options import CASES, PROMPTS, REPOSITORY, parse_options
 from processes import CannotRunError
 from report import report
-from results import Results, Sample
+from results import BASELINE, Results, Sample, score_key
 from shapes import SHAPES
+from tuning import SHORT_PROMPT, Tuner
 
-Plan = dict[Job, list[Contender]]
+from models import reference
+
+Plan = dict[Job, list[tuple[Contender, Setup]]]
+RATE_CASES = ("speed", "int8")
 
 
 def say(line: str) -> None:
@@ -29,14 +34,14 @@ def say(line: str) -> None:
 def jobs(options: Namespace) -> Iterator[Job]:
     for name in options.shapes:
         shape = SHAPES[name].cut(options.layers) if options.layers else SHAPES[name]
-        prompts = options.prompts or (PROMPTS[:1] if shape.large else PROMPTS)
+        prompts = options.prompts or (PROMPTS if shape.hub_id else PROMPTS[:1])
         lengths = {
             "speed": prompts,
             "int8": prompts[:1],
             "batch": [options.batch_prompt],
             "startup": [STARTUP_PROMPT_TOKENS],
         }
-        for case in options.cases or (CASES[:1] if shape.large else CASES):
+        for case in options.cases or (CASES if shape.hub_id else CASES[:1]):
             for length in lengths[case]:
                 yield Job(case, shape, length, options.output_tokens)
 
@@ -66,35 +71,89 @@ def prepare(options: Namespace, contenders: list[Contender], results: Results) -
     """Makes every model first, so that no round is disturbed."""
     plan: Plan = {job: [] for job in jobs(options)}
     for job, ready in plan.items():
+        if job.shape.hub_id:
+            reference(job.shape)
         for contender in contenders:
-            what = f"{contender.name} on {job.shape.name} in {job.bits} bits"
-            if job.case in contender.cases and what not in results.not_run:
+            for setup in contender.setups(job) if job.case in contender.cases else []:
+                what = f"{contender.name} on {job.shape.name} in {setup.weights}"
                 try:
-                    contender.prepare(job)
-                    ready.append(contender)
+                    if what not in results.not_run:
+                        contender.prepare(job, setup)
+                        ready.append((contender, setup))
                 except CannotRunError as error:
                     give_up(results, what, error)
     return plan
 
 
-def measure_round(plan: Plan, threads: int, name: str, results: Results) -> None:
-    for job, contenders in plan.items():
-        for contender in list(contenders):
-            what = f"{contender.name} on {job.shape.name}, {job.case} at {job.prompt_tokens} tokens"
-            try:
-                figures = contender.measure(job, threads)
-            except CannotRunError as error:
-                give_up(results, what, error)
-                contenders.remove(contender)
+class Run:
+    """The stages of one run. Each saves what it has measured."""
+
+    def __init__(self, plan: Plan, threads: int, results: Results, output: Path) -> None:
+        self.plan, self.threads, self.results, self.output = plan, threads, results, output
+
+    def _attempt(
+        self,
+        contender: Contender,
+        job: Job,
+        setup: Setup,
+        action: Callable[[Job, Setup, int], Figures],
+    ) -> Figures:
+        what = f"{contender.name} ({setup}) on {job.shape.name}, {job.case} at {job.prompt_tokens}"
+        if what in self.results.not_run:
+            return {}
+        try:
+            figures = action(job, setup, self.threads)
+        except CannotRunError as error:
+            give_up(self.results, what, error)
+            return {}
+        say(f"{what}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
+        return figures
+
+    def _measure(
+        self, samples: list[Sample], name: str, contender: Contender, job: Job, setup: Setup
+    ) -> Figures:
+        figures = self._attempt(contender, job, setup, contender.measure)
+        if figures:
+            place = (job.case, job.shape.name, job.prompt_tokens, contender.name)
+            samples.append(Sample(name, *place, figures, str(setup)))
+            self.results.save(self.output)
+        return figures
+
+    def tune(self, name: str) -> None:
+        """Leaves only each contender's fastest setups in the plan."""
+        tuner = Tuner(partial(self._measure, self.results.tries, name))
+        for job, entries in self.plan.items():
+            if job.case not in RATE_CASES:
                 continue
-            say(f"{what}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
-            if "weight_bytes" in figures:
-                figures["bytes_per_weight"] = figures["weight_bytes"] / job.shape.matrix_weights()
-            results.samples.append(
-                Sample(name, job.case, job.shape.name, job.prompt_tokens, contender.name, figures)
-            )
-        # Nobody always goes first.
-        contenders[:] = contenders[1:] + contenders[:1]
+            chosen = []
+            for contender in dict.fromkeys(contender for contender, _ in entries):
+                setups = [setup for owner, setup in entries if owner is contender]
+                kept = tuner.fastest(contender, job, setups)
+                # The file that most people have is shown for its accuracy, fast or not.
+                if (
+                    contender.name == BASELINE
+                    and job.shape.hub_id
+                    and job.prompt_tokens <= SHORT_PROMPT
+                ):
+                    kept += [setup for setup in setups if setup.weights == MOST_DOWNLOADED_TYPE]
+                chosen += [(contender, setup) for setup in dict.fromkeys(kept)]
+            entries[:] = chosen
+
+    def measure_round(self, name: str) -> None:
+        for job, entries in self.plan.items():
+            for contender, setup in entries:
+                self._measure(self.results.samples, name, contender, job, setup)
+            entries[:] = entries[1:] + entries[:1]  # nobody always goes first
+
+    def score(self) -> None:
+        """The divergence of the very weights and settings that were timed."""
+        for job, entries in self.plan.items():
+            for contender, setup in entries if job.shape.hub_id and job.case in RATE_CASES else []:
+                key = score_key(job.shape.name, contender.name, str(setup))
+                if key not in self.results.divergences:
+                    figures = self._attempt(contender, job, setup, contender.score)
+                    self.results.divergences[key] = figures.get("divergence")
+                    self.results.save(self.output)
 
 
 def processor_name() -> str:
@@ -122,10 +181,14 @@ def main() -> int:
         results.merge(path)
     if options.rounds:
         plan = prepare(options, [nybble, *usable_peers(options, results)], results)
-    for number in range(1, options.rounds + 1):
-        say(f"round {number} of {options.rounds}")
-        measure_round(plan, threads, f"{started}-{number}", results)
-        results.save(output)
+        run = Run(plan, threads, results, output)
+        say("trying each peer's setups")
+        run.tune(started)
+        for number in range(1, options.rounds + 1):
+            say(f"round {number} of {options.rounds}")
+            run.measure_round(f"{started}-{number}")
+        say("scoring; the timing is over")
+        run.score()
     results.save(output)
     say(f"saved {output}")
 

@@ -3,10 +3,19 @@
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from cache import ROOT, remove
 from processes import run
+
+
+@cache
+def tests_python() -> Path:
+    """The tests' environment, which has transformers, and for which `make python` builds."""
+    script = Path(__file__).resolve().parents[1] / "scripts/python.sh"
+    found = run(script, "test", "-c", "import sys; print(sys.executable)", installs=True)
+    return Path(found.output.strip())
 
 
 @dataclass(frozen=True)

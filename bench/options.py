@@ -9,7 +9,8 @@ from shapes import SHAPES
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 CASES = ("speed", "int8", "batch", "startup")
-PEERS = ("llama.cpp", "openvino", "ipex-llm", "ik_llama.cpp")
+USUAL_PEERS = ("llama.cpp", "openvino", "ik_llama.cpp")
+PEERS = (*USUAL_PEERS, "ipex-llm")  # that one is many times slower than the others
 PROMPTS = (512, 4080)
 
 
@@ -49,19 +50,24 @@ def parse_options() -> argparse.Namespace:
         description="Runs Nybble in turn with other engines. Lists are separated by commas."
     )
     add = parser.add_argument
-    default_shapes = [name for name, shape in SHAPES.items() if not shape.large and not shape.part]
+    default_shapes = [name for name, shape in SHAPES.items() if shape.by_default]
     add("--shapes", type=names(SHAPES), default=default_shapes, help=", ".join(SHAPES))
-    add("--peers", type=names(PEERS), default=PEERS, help=f"{', '.join(PEERS)}, or none")
-    add("--cases", type=names(CASES), help=", ".join(CASES))
-    add("--prompts", type=_lengths, help="tokens; default 512,4080; int8 takes the first")
+    add("--peers", type=names(PEERS), default=USUAL_PEERS, help=f"{', '.join(PEERS)}, or none")
+    add("--cases", type=names(CASES), help=f"{', '.join(CASES)}; random weights get the first")
+    add("--prompts", type=_lengths, help="default 512,4080; int8 and random weights take the first")
     add("--batch-prompt", type=at_least(1), default=128, help="tokens per sequence; default 128")
     add("--output-tokens", type=at_least(2), default=32, help="default 32")
     add("--rounds", type=at_least(0), default=3, help="default 3; 0 only reports --merge's files")
     add("--threads", type=at_least(1), help="for every engine; default: what Nybble picks")
     add("--layers", type=at_least(1), help="cuts each shape short, to try the set-up")
-    add("--kv-cache", metavar="TYPE", help="Nybble's cache; the peers keep their own default")
+    add("--kv-cache", metavar="TYPE", help="Nybble's cache; each peer takes its fastest")
     add("--prepare", action="store_true", help="only makes the environments and the models")
-    add("--ik-llama-bench", type=Path, metavar="FILE", help="ik_llama.cpp's llama-bench")
+    add(
+        "--ik-llama-bench",
+        type=Path,
+        metavar="FILE",
+        help="ik_llama.cpp's, beside its llama-quantize and llama-perplexity",
+    )
     add_program(parser)
     add("--merge", type=Path, nargs="+", default=[], metavar="FILE", help="saved results to add")
     add("--output", type=Path, metavar="FILE", help="default: build/bench/TIME.json")

@@ -53,7 +53,8 @@ def time_command(model: str, prompt: list[int], count: int) -> Figures:
         *("--temperature", "0", "--repetition-penalty", "1", "--device", "cpu"),
         *("--lookahead", "0"),  # a reply to random tokens soon repeats itself
     ]
-    timings = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["timings"]
+    output = subprocess.run(command, input=b"", capture_output=True, check=True).stdout
+    timings = json.loads(output)["timings"]
     return timings["decode_tokens_per_second"], timings["total_seconds"]
 
 

@@ -21,6 +21,7 @@ import numpy as np
 import nybble
 from numpy.typing import NDArray
 from processes import run
+from workers.scoring import log_softmax
 
 HEADLINE = ("sym_int4", "auto", "auto+calibrate", "Q4_0", "Q4_K_M+imatrix")
 EVERY_TYPE = (
@@ -44,12 +45,6 @@ class Score:
 
 def is_llama_cpp(name: str) -> bool:
     return name[:1].isupper()
-
-
-def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    logits -= logits.max(axis=1, keepdims=True)
-    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    return logits
 
 
 class Comparison:

@@ -1,7 +1,7 @@
 """The results as Markdown tables."""
 
 from contenders.nybble import BATCH_SEQUENCES
-from results import BASELINE, OURS, Results, Row
+from results import BASELINE, OURS, Results, Row, score_key
 
 
 def _show(value: float | None, form: str, scale: float = 1) -> str:
@@ -19,34 +19,39 @@ def _table(title: str, header: list[str], rows: list[list[str]]) -> list[str]:
     return ["", title, "", *lines]
 
 
-def _rates(title: str, rows: list[Row]) -> list[str]:
-    header = ["Shape", "Prompt", "Engine", "Prefill", "Decode", "Bytes/weight", "Peak MB", "Rounds"]
+def _rates(title: str, rows: list[Row], divergences: dict[str, float | None]) -> list[str]:
+    header = ["Model", "Prompt", "Engine", "Setup", "Weights MB", "Divergence"]
+    header += ["Prefill", "Decode", "Peak MB", "Rounds"]
     cells = [
         [
             row.shape,
             str(row.prompt_tokens),
             name,
-            _show(row.median(name, "prefill"), "{:.1f}"),
-            _show(row.median(name, "decode"), "{:.1f}"),
-            _show(row.median(name, "bytes_per_weight"), "{:.3f}"),
-            _show(row.median(name, "peak_memory"), "{:.0f}", 1e-6),
-            str(len(row.by_round(name, "decode"))),
+            setup,
+            _show(own.median(name, "weight_bytes"), "{:.0f}", 1e-6),
+            _show(divergences.get(score_key(row.shape, name, setup)), "{:.4f}"),
+            _show(own.median(name, "prefill"), "{:.1f}"),
+            _show(own.median(name, "decode"), "{:.1f}"),
+            _show(own.median(name, "peak_memory"), "{:.0f}", 1e-6),
+            str(len(own.samples)),
         ]
         for row in rows
         for name in row.contenders()
+        for setup, own in row.setups(name).items()
     ]
     return _table(f"{title}, in tokens per second", header, cells)
 
 
 def _ratios(title: str, rows: list[Row]) -> list[str]:
-    header = ["Shape", "Work", f"Against {BASELINE}", "Against the fastest peer", "Of the limit"]
+    header = ["Model", "Work", f"Against {BASELINE}", "Against the fastest peer", "Of the limit"]
     phases = {
         "prefill": ("prefill, {} tokens", "multiply_adds_per_s", " of {:.0f} G multiply-adds/s"),
         "decode": ("decode after {}", "bytes_per_s", " of {:.1f} GB/s"),
     }
     cells = []
-    for row in rows:
+    for whole_row in rows:
         for phase, (work, limit, unit) in phases.items():
+            row = whole_row.at_best(phase)
             fastest = row.fastest_peer(phase)
             cells.append(
                 [
@@ -62,7 +67,7 @@ def _ratios(title: str, rows: list[Row]) -> list[str]:
 
 
 def _batch(rows: list[Row]) -> list[str]:
-    header = ["Shape", "Prompt", "1 sequence", f"{BATCH_SEQUENCES} sequences", "Ratio"]
+    header = ["Model", "Prompt", "1 sequence", f"{BATCH_SEQUENCES} sequences", "Ratio"]
     cells = [
         [
             row.shape,
@@ -97,15 +102,17 @@ def _startup(rows: list[Row]) -> list[str]:
         for row in rows
     ]
     return [
-        *_table("Start-up, in seconds", ["Shape", "Work", OURS, BASELINE, "Ratio"], times),
-        *_table("Nybble's memory while loading bf16, in MB", ["Shape", *sizes], memory),
+        *_table("Start-up, in seconds", ["Model", "Work", OURS, BASELINE, "Ratio"], times),
+        *_table("Nybble's memory while loading bf16, in MB", ["Model", *sizes], memory),
     ]
 
 
 def report(results: Results) -> str:
     lines = [results.machine]
-    for case, title in {"speed": "4 bits", "int8": "8 bits (sym_int8 and Q8_0)"}.items():
-        lines += _rates(title, results.rows(case)) + _ratios(title, results.rows(case))
+    for case, title in {"speed": "4 bits", "int8": "8 bits"}.items():
+        rows = results.rows(case)
+        lines += _rates(f"{title}: what was tried", Results(samples=results.tries).rows(case), {})
+        lines += _rates(title, rows, results.divergences) + _ratios(title, rows)
     lines += _batch(results.rows("batch")) + _startup(results.rows("startup"))
     lines += ["", *(f"- {name}: {version}" for name, version in results.versions.items())]
     lines += [f"- Not run: {what}: {why}" for what, why in results.not_run.items()]

@@ -1,7 +1,8 @@
 """What was measured, as it is saved, and the medians and ratios that follow from it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 
@@ -17,6 +18,11 @@ class Sample:
     prompt_tokens: int
     contender: str
     figures: dict[str, float]
+    setup: str = ""  # the weights and settings, where a contender has several
+
+
+def score_key(shape: str, contender: str, setup: str) -> str:
+    return f"{shape}; {contender}; {setup}"
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,22 @@ class Row:
     def contenders(self) -> list[str]:
         names = {sample.contender for sample in self.samples}
         return sorted(names, key=lambda name: (name != OURS, name != BASELINE, name))
+
+    def setups(self, contender: str) -> dict[str, "Row"]:
+        """The contender's samples, in a row for each of its setups."""
+        rows: dict[str, Row] = {}
+        for sample in self.samples:
+            if sample.contender == contender:
+                rows.setdefault(sample.setup, replace(self, samples=[])).samples.append(sample)
+        return rows
+
+    def at_best(self, figure: str) -> "Row":
+        """Keeps, for each contender, only the setup with the highest median of that figure."""
+        samples = []
+        for name in self.contenders():
+            rates = [(row.median(name, figure) or 0, row) for row in self.setups(name).values()]
+            samples += max(rates, key=itemgetter(0))[1].samples
+        return replace(self, samples=samples)
 
     def by_round(self, contender: str, figure: str) -> dict[str, float]:
         return {
@@ -62,6 +84,8 @@ class Results:
     versions: dict[str, str] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)  # what, and why
     samples: list[Sample] = field(default_factory=list)
+    tries: list[Sample] = field(default_factory=list)  # they chose the setups, and are in no median
+    divergences: dict[str, float | None] = field(default_factory=dict)  # by score_key()
 
     def rows(self, case: str) -> list[Row]:
         rows: dict[tuple[str, int], Row] = {}
@@ -80,13 +104,16 @@ class Results:
     def merge(self, path: Path) -> None:
         try:
             saved = json.loads(path.read_text())
-            other = Results(**{**saved, "samples": [Sample(**item) for item in saved["samples"]]})
+            lists = {key: [Sample(**item) for item in saved[key]] for key in ("samples", "tries")}
+            other = Results(**(saved | lists))
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise SystemExit(f"{path} is not a file of benchmark results: {error}") from error
         if self.machine not in ("", other.machine):
             raise SystemExit(f"{path} is from {other.machine}, not from {self.machine}")
         self.machine = other.machine
         self.samples += [sample for sample in other.samples if sample not in self.samples]
+        self.tries += [sample for sample in other.tries if sample not in self.tries]
+        self.divergences |= other.divergences
         self.versions |= other.versions
         reasons = self.not_run | other.not_run
         self.not_run = {what: why for what, why in reasons.items() if what not in self.versions}

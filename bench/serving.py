@@ -60,7 +60,7 @@ class Comparison:
         self.job = Job("batch", shape, options.prompt_tokens, options.output_tokens)
         self.program = options.nybble
         self.folder = folder_with_words(shape)
-        self.gguf = quantized_gguf(self.job)
+        self.gguf = quantized_gguf(shape, "Q4_0")
         self.threads = options.threads or Nybble(self.program).devices(shape)["threads"]
         self.flags = ("--low-bit", "sym_int4", "--device", "cpu", "--threads", self.threads)
         self.prompts = distinct_prompts(BATCH_SEQUENCES, options.prompt_tokens, shape.vocabulary)

@@ -1,4 +1,4 @@
-"""The published dimensions of the models that the benchmark imitates."""
+"""The published dimensions of the models that the benchmark runs or imitates."""
 
 import math
 from dataclasses import dataclass, replace
@@ -41,8 +41,8 @@ class Shape:
     vocabulary: int
     rope_theta: float
     tied_head: bool
-    large: bool = False  # by default gets the speed case at the short prompt only
-    part: bool = False  # a piece of a published shape, run only when named
+    hub_id: str | None = None  # where the real weights are; without it they are random
+    by_default: bool = False  # `make bench` runs it without being asked
     own_head_size: int | None = None
     experts: int = 0  # each of mlp_width
     chosen_experts: int = 0
@@ -52,7 +52,7 @@ class Shape:
         return self.own_head_size or self.width // self.heads
 
     def cut(self, layers: int) -> "Shape":
-        return replace(self, name=f"{self.name}-{layers}-layers", layers=layers)
+        return replace(self, name=f"{self.name}-{layers}-layers", layers=layers, hub_id=None)
 
     def tensors(self) -> list[Tensor]:
         table = (self.vocabulary, self.width)
@@ -109,7 +109,6 @@ _QWEN3_MOE = Shape(
     vocabulary=151936,
     rope_theta=1e6,
     tied_head=False,
-    large=True,
     own_head_size=128,
     experts=128,
     chosen_experts=8,
@@ -118,6 +117,20 @@ _QWEN3_MOE = Shape(
 SHAPES = {
     shape.name: shape
     for shape in (
+        Shape(
+            name="smollm2-1.7b",
+            model_type="llama",
+            layers=24,
+            width=2048,
+            mlp_width=8192,
+            heads=32,
+            kv_heads=32,
+            vocabulary=49152,
+            rope_theta=1.3e5,
+            tied_head=True,
+            hub_id="HuggingFaceTB/SmolLM2-1.7B-Instruct",
+            by_default=True,
+        ),
         Shape(
             name="qwen2.5-0.5b",
             model_type="qwen2",
@@ -129,6 +142,7 @@ SHAPES = {
             vocabulary=151936,
             rope_theta=1e6,
             tied_head=True,
+            by_default=True,
         ),
         Shape(
             name="llama-3.2-1b",
@@ -141,6 +155,7 @@ SHAPES = {
             vocabulary=128256,
             rope_theta=5e5,
             tied_head=True,
+            by_default=True,
         ),
         Shape(
             name="mistral-7b",
@@ -153,7 +168,6 @@ SHAPES = {
             vocabulary=32000,
             rope_theta=1e6,
             tied_head=False,
-            large=True,
         ),
         _QWEN3_MOE,
         # With its vocabulary cut as its layers are, the head keeps its share of the work.
@@ -161,5 +175,9 @@ SHAPES = {
     )
 }
 SHAPES["llama-3.2-1b-quarter"] = replace(
-    SHAPES["llama-3.2-1b"], name="llama-3.2-1b-quarter", layers=4, vocabulary=32064, part=True
+    SHAPES["llama-3.2-1b"],
+    name="llama-3.2-1b-quarter",
+    layers=4,
+    vocabulary=32064,
+    by_default=False,
 )

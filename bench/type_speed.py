@@ -41,9 +41,7 @@ def model_for(name: str, shape: Shape) -> Path:
     if name in RECIPES:
         return made(
             model_path(shape, f"mostly-{name}.gguf"),
-            lambda path: call(
-                "llama", "quantize_as", source=bf16_gguf(shape), target=path, mix=name
-            ),
+            lambda path: call("llama", "quantize", source=bf16_gguf(shape), target=path, mix=name),
         )
     sizes, kind = asdict(shape), GGUF_TYPES[name]
     return made(

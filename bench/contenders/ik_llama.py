@@ -1,35 +1,55 @@
 import re
 from pathlib import Path
 
-from processes import CannotRunError, run
+from cache import made, model_path, remove
+from processes import CannotRunError, call, run
+from workers.protocol import TEXT_FILE, WINDOW, WINDOWS
 
-from contenders.base import Contender, Figures, Job
-from contenders.llama_cpp import quantized_gguf
+from contenders.base import Contender, Figures, Job, Setup
+from contenders.llama_cpp import gguf_types, quantized_gguf
+from models import bf16_gguf, importance_matrix, reference
 
-SETTINGS = ("-rtr", "1", "-fa", "1")
+OWN_TYPE = "IQ4_KS"  # llama.cpp has no such type
 
 
 class IkLlama(Contender):
     name = "ik_llama.cpp"
     cases = ("speed", "int8")
+    attention_settings = ({"-ctk": "q8_0", "-ctv": "q8_0"},)
 
     def __init__(self, program: Path | None) -> None:
         self.program = program
 
-    def describe(self) -> str:
+    def _tool(self, name: str) -> Path:
         if self.program is None:
             raise CannotRunError("give the path of its llama-bench with --ik-llama-bench")
-        return f"llama-bench {' '.join(SETTINGS)}"
+        return self.program.with_name(name)
 
-    def prepare(self, job: Job) -> Path:
-        return quantized_gguf(job)
+    def describe(self) -> str:
+        version = run(self._tool("llama-perplexity"), "--version").log.splitlines()[0]
+        return f"{version}; flash attention"
 
-    def measure(self, job: Job, threads: int) -> Figures:
+    def setups(self, job: Job) -> list[Setup]:
+        types = [*gguf_types(job), *([OWN_TYPE] if job.bits == 4 else [])]
+        return [Setup(name, settings) for name in types for settings in ({}, {"-rtr": 1})]
+
+    def prepare(self, job: Job, setup: Setup) -> Path:
+        def quantize(target: Path) -> None:
+            importance = importance_matrix(job.shape)
+            guide = ("--imatrix", importance) if importance else ()
+            run(self._tool("llama-quantize"), *guide, bf16_gguf(job.shape), target, OWN_TYPE)
+
+        if setup.weights == OWN_TYPE:
+            return made(model_path(job.shape, f"{OWN_TYPE}.gguf"), quantize)
+        return quantized_gguf(job.shape, setup.weights)
+
+    def measure(self, job: Job, setup: Setup, threads: int) -> Figures:
         # -gp times the decoding after a prompt. The log has that same prompt's time.
         test = ("-p", 0, "-n", 0, "-gp", f"{job.prompt_tokens},{job.output_tokens - 1}", "-r", 1)
-        model = self.prepare(job)
-        options = ("-t", threads, "-ngl", 0, "-o", "json", "-v")
-        finished = run(self.program, "-m", model, *SETTINGS, *test, *options)
+        model = self.prepare(job, setup)
+        settings = (word for pair in setup.settings.items() for word in pair)
+        options = ("-fa", 1, "-t", threads, "-ngl", 0, "-o", "json", "-v")
+        finished = run(self._tool("llama-bench"), "-m", model, *settings, *test, *options)
         prompt = re.search(r"prompt eval time = *([\d.]+) ms / *(\d+) tokens", finished.log)
         decode = re.search(r'"avg_ts": *([\d.]+)', finished.output)
         if not prompt or not decode or int(prompt[2]) != job.prompt_tokens:
@@ -40,3 +60,16 @@ class IkLlama(Contender):
             "peak_memory": finished.peak_memory,
             "weight_bytes": model.stat().st_size,
         }
+
+    def score(self, job: Job, setup: Setup, threads: int) -> Figures:
+        settings: list[object] = []
+        for flag, value in setup.settings.items():
+            settings += [flag] if flag == "-rtr" else [flag, value]  # here it takes no value
+        original, logits = reference(job.shape), model_path(job.shape, "ik-logits")
+        text = ("-f", original / TEXT_FILE, "-c", WINDOW, "-b", WINDOW, "--chunks", WINDOWS)
+        model = ("-m", self.prepare(job, setup), "-t", threads, *settings)
+        try:
+            run(self._tool("llama-perplexity"), *model, *text, "--kl-divergence-base", logits)
+            return dict(call("ik", "score", path=logits, reference=original))
+        finally:
+            remove(logits)

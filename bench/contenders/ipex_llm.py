@@ -4,7 +4,7 @@ from cache import made, model_path
 from environments import Environment
 from processes import call
 
-from contenders.base import Contender, Figures, Job
+from contenders.base import Contender, Figures, Job, Setup
 from models import bf16_folder
 
 # The versions that ipex-llm[all] names.
@@ -30,17 +30,20 @@ class IpexLlm(Contender):
     name = "ipex-llm"
 
     def describe(self) -> str:
-        return f"{call('ipex', 'describe', ENVIRONMENT.python())['version']}; sym_int4"
+        return str(call("ipex", "describe", ENVIRONMENT.python())["version"])
 
-    def prepare(self, job: Job) -> Path:
+    def setups(self, job: Job) -> list[Setup]:
+        return [Setup("sym_int4")]
+
+    def prepare(self, job: Job, setup: Setup) -> Path:
         def convert(folder: Path) -> None:
             source = bf16_folder(job.shape)
             call("ipex", "convert", ENVIRONMENT.python(), source=source, target=folder)
 
         return made(model_path(job.shape, "ipex-llm-sym_int4"), convert)
 
-    def measure(self, job: Job, threads: int) -> Figures:
+    def measure(self, job: Job, setup: Setup, threads: int) -> Figures:
         arguments = job.worker_arguments(threads)
         return dict(
-            call("ipex", "speed", ENVIRONMENT.python(), path=self.prepare(job), **arguments)
+            call("ipex", "speed", ENVIRONMENT.python(), path=self.prepare(job, setup), **arguments)
         )

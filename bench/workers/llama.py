@@ -1,17 +1,30 @@
-"""llama.cpp through its C API, with the defaults of its own programs."""
+"""llama.cpp through its C API, with the defaults of its own programs but for `settings`."""
 
 import ctypes
 import platform
 import time
 from pathlib import Path
+from typing import Any
 
 import llama_cpp as api
+import numpy as np
 
-from workers.protocol import Meter, distinct_prompts, random_prompt, serve, shared_rates
+from workers.importance_file import read_importance
+from workers.protocol import WINDOW, Meter, distinct_prompts, random_prompt, serve, shared_rates
+from workers.scoring import SCORED, Logits, divergence
 
 
 class Session:
-    def __init__(self, path: str, context: int, threads: int, sequences: int = 1) -> None:
+    def __init__(
+        self,
+        path: str,
+        context: int,
+        threads: int,
+        sequences: int = 1,
+        *,
+        flash_attention: bool = True,
+        cache: str = "f16",
+    ) -> None:
         api.llama_backend_init()
         model_settings = api.llama_model_default_params()
         model_settings.n_gpu_layers = 0
@@ -22,7 +35,12 @@ class Session:
         settings.n_ctx = context * sequences
         settings.n_seq_max = sequences
         settings.n_threads = settings.n_threads_batch = threads
-        settings.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_ENABLED
+        settings.flash_attn_type = (
+            api.LLAMA_FLASH_ATTN_TYPE_ENABLED
+            if flash_attention
+            else api.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
+        settings.type_k = settings.type_v = getattr(api, f"GGML_TYPE_{cache.upper()}")
         self.context = api.llama_init_from_model(self.model, settings)
         if not self.context:
             raise RuntimeError(f"llama.cpp cannot make a context of {context} tokens")
@@ -46,6 +64,16 @@ class Session:
             tokens = [api.llama_sampler_sample(self.sampler, self.context, -1)]
             times.append(time.perf_counter() - start)
         return times
+
+    def scored_logits(self, window: list[int]) -> Logits:
+        api.llama_memory_clear(api.llama_get_memory(self.context), False)
+        tokens = (api.llama_token * len(window))(*window)
+        batch = api.llama_batch_get_one(tokens, len(window))
+        batch.logits = (ctypes.c_int8 * len(window))(*[1] * len(window))
+        if status := api.llama_decode(self.context, batch):
+            raise RuntimeError(f"llama_decode gave status {status}")
+        size = (len(window), api.llama_vocab_n_tokens(api.llama_model_get_vocab(self.model)))
+        return np.ctypeslib.as_array(api.llama_get_logits(self.context), size)[SCORED]
 
     def generate_together(self, prompts: list[list[int]], count: int) -> list[list[float]]:
         """Each token's time on the clock. The prompts share batches, then a step takes them all."""
@@ -81,18 +109,26 @@ def describe() -> dict[str, str]:
     return {"version": f"llama-cpp-python {api.__version__}; {features.strip(' |')}"}
 
 
-def quantize(source: str, target: str, bits: int, threads: int) -> dict[str, float]:
-    return quantize_as(source, target, f"Q{bits}_0", threads, pure=True)
-
-
-def quantize_as(
-    source: str, target: str, mix: str, threads: int = 0, pure: bool = False
+def quantize(
+    source: str,
+    target: str,
+    mix: str,
+    threads: int = 0,
+    pure: bool = False,
+    importance: str | None = None,
 ) -> dict[str, float]:
     """`pure` gives every matrix the same type, the embedding and the head too."""
     settings = api.llama_model_quantize_default_params()
     settings.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{mix}")
     settings.pure = pure
     settings.nthread = threads
+    if importance:
+        squares = read_importance(Path(importance))
+        entries = [
+            (name.encode(), values.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), len(values))
+            for name, values in squares.items()
+        ]
+        settings.imatrix = (api.llama_model_imatrix_data * (len(entries) + 1))(*entries)
     start = time.perf_counter()
     if api.llama_model_quantize(source.encode(), target.encode(), ctypes.byref(settings)):
         raise RuntimeError(f"llama.cpp cannot quantize {source}")
@@ -109,12 +145,21 @@ def first_token(
 
 
 def speed(
-    path: str, prompt_tokens: int, output_tokens: int, vocabulary: int, threads: int
+    path: str,
+    prompt_tokens: int,
+    output_tokens: int,
+    vocabulary: int,
+    threads: int,
+    **settings: Any,
 ) -> dict[str, float]:
     meter = Meter()
-    session = Session(path, prompt_tokens + output_tokens, threads)
+    session = Session(path, prompt_tokens + output_tokens, threads, **settings)
     figures = meter.measure(session.generate, prompt_tokens, output_tokens, vocabulary)
     return {**figures, "weight_bytes": Path(path).stat().st_size}
+
+
+def score(path: str, reference: str, threads: int, **settings: Any) -> dict[str, float]:
+    return divergence(reference, Session(path, WINDOW, threads, **settings).scored_logits)
 
 
 def parallel(
@@ -128,4 +173,4 @@ def parallel(
 
 
 if __name__ == "__main__":
-    serve(describe, quantize, quantize_as, first_token, speed, parallel)
+    serve(describe, quantize, first_token, speed, score, parallel)

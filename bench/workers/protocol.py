@@ -10,6 +10,11 @@ RESULT_MARK = "result: "
 WARM_UP_PROMPT_TOKENS = 16
 WARM_UP_OUTPUT_TOKENS = 2
 
+# A real model is scored on so many windows of so many tokens, from a text in this file.
+WINDOWS = 8
+WINDOW = 512
+TEXT_FILE = "text.txt"
+
 
 def serve(*functions: Callable[..., Mapping[str, object]]) -> None:
     """Calls the function named by argv[1] with the JSON keyword arguments in argv[2]."""

@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape, Tensor
 
+from workers.gguf_settings import BF16, start_gguf
 from workers.protocol import serve
 
 # Drawing billions of normal values takes minutes, so tensors are windows on one repeating stock.
 # Its length is prime, so that no two rows of a matrix are equal.
 STOCK_LENGTH = 4_194_301
 BF16_ONE = 0x3F80
-BF16 = gguf.GGMLQuantizationType.BF16
-GGUF_ARCHITECTURES = {"qwen2": "qwen2", "qwen3_moe": "qwen3moe"}
 
 
 @cache
@@ -101,24 +100,7 @@ def _stock_blocks(kind: gguf.GGMLQuantizationType) -> NDArray[np.uint8]:
 
 def _write_gguf(shape: Shape, path: Path, kind: gguf.GGMLQuantizationType = BF16) -> None:
     """The rows of q and k keep Hugging Face's order: it changes the output, not the work."""
-    writer = gguf.GGUFWriter(path, GGUF_ARCHITECTURES.get(shape.model_type, "llama"))
-    if kind == BF16:
-        writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
-    writer.add_block_count(shape.layers)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.mlp_width)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
-    if shape.experts:
-        writer.add_expert_count(shape.experts)
-        writer.add_expert_used_count(shape.chosen_experts)
-        writer.add_expert_feed_forward_length(shape.mlp_width)
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_rope_freq_base(shape.rope_theta)
-    writer.add_context_length(TRAINED_CONTEXT)
-    writer.add_layer_norm_rms_eps(NORM_EPSILON)
+    writer = start_gguf(shape, path, kind)
     writer.add_tokenizer_model("no_vocab")
 
     def size_of(matrix: Tensor) -> int:
