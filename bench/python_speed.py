@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--reference-rounds", type=int, default=2, help="of transformers")
     options = parser.parse_args()
 
-    ours = AutoModelForCausalLM.from_pretrained(options.model, load_in_4bit=True)
+    ours = AutoModelForCausalLM.from_pretrained(options.model, load_in_low_bit="sym_int4")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     folder, count = str(ours.engine.info.folder), options.output_tokens
     draw = random.Random(0)
