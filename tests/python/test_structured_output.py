@@ -194,10 +194,15 @@ def test_thinking_that_the_prompt_began_comes_before_the_constrained_answer(tiny
 
 
 def test_stop_strings_leave_calls_alone(tiny):
-    options = {"require_tool_call": True, "parallel_tool_calls": False, "stop": '"'}
+    options = {
+        "require_tool_call": True,
+        "parallel_tool_calls": False,
+        "stop": '"',
+        "temperature": 0,
+    }
     reply = tiny.chat("Hi", tools=TOOLS, **options)
     assert (reply.finish_reason, reply.text, len(reply.tool_calls)) == ("tool_calls", "", 1)
-    cut = tiny.chat("Hi", tools=TOOLS, require_tool_call=True, max_tokens=20)
+    cut = tiny.chat("Hi", tools=TOOLS, require_tool_call=True, max_tokens=20, temperature=0)
     assert (cut.finish_reason, cut.tool_calls) == ("length", [])
     assert "<tool_call>" in cut.text
 
