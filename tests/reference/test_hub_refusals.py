@@ -6,9 +6,14 @@ from contextlib import closing
 import gguf
 import numpy as np
 import pytest
+import test_gguf_families
+import vision_models
 from gguf import GGMLQuantizationType as Type
 from gguf_files import finish
 from mock_hub import MockHub
+from test_families import one_thread_without_gradients  # noqa: F401
+
+MAKERS = test_gguf_families.MAKERS | vision_models.FAMILIES
 
 
 @pytest.fixture
@@ -20,7 +25,7 @@ def refusal(nybble, tmp_path):
             hub.expired_token = "hf_old"
             env = {"HF_ENDPOINT": hub.api.url, "HF_HUB_CACHE": tmp_path / "cache", **variables}
             message = nybble("info", model, env=env, status=1).stderr
-        assert all(blob.stat().st_size < 1000 for blob in tmp_path.glob("cache/*/blobs/*"))
+        assert all(blob.stat().st_size < 5000 for blob in tmp_path.glob("cache/*/blobs/*"))
         return message
 
     return run
@@ -77,3 +82,12 @@ def test_an_expired_token_is_reported_once(refusal):
     message = refusal(files, HF_TOKEN="hf_old")
     assert message.count("does not accept the token") == 1
     assert "model.safetensors" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MAKERS)
+def test_settings_that_run_are_not_refused(refusal, tmp_path, name):
+    MAKERS[name](tmp_path / "model")
+    config = (tmp_path / "model/config.json").read_bytes()
+    message = refusal({"config.json": config, "model.safetensors": bytes(9)})
+    assert "model.safetensors" in message.splitlines()[-1]

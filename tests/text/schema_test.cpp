@@ -177,6 +177,17 @@ TEST(Schema, DependenciesAndConditions) {
                   {R"({"a":1,"b":null})"}, {R"({"b":1})"});
 }
 
+TEST(Schema, ConditionsThatExcludeOneAnotherDoNotMultiply) {
+  std::string cases = "{}";
+  for (int kind = 0; kind < 40; ++kind) {
+    cases += fmt::format(R"(, {{"if": {{"properties": {{"k": {{"const": {0}}}}}}},
+                               "then": {{"properties": {{"v": {{"const": {0}}}}}}}}})",
+                         kind);
+  }
+  expect_language(R"({"properties": {"k": {"type": "integer"}}, "allOf": [)" + cases + "]}",
+                  {R"({"k":17,"v":17})"}, {R"({"k":17,"v":18})"});
+}
+
 TEST(Schema, PropertiesMayBeAllowedInAnyOrder) {
   const auto root = text::schema::Json::parse(R"({"required": ["b"],
       "properties": {"a": {"const": 1}, "b": {"const": 2}, "c": false},

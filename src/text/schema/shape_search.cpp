@@ -63,7 +63,8 @@ class ShapeSearch {
       } else if (!draft.conditions.empty() && !document_.lenient()) {
         choose_outcome(std::move(draft), open);
       } else if (draft.failed < draft.rivals.size() && !document_.lenient()) {
-        choose_failure(std::move(draft), open);
+        const Json& rival = *draft.rivals[draft.failed++];
+        choose_failure(rival, std::move(draft), open);
       } else if (depth_ == 0 || is_alive(draft)) {
         shapes.push_back(finished(std::move(draft.shape)));
       }
@@ -119,22 +120,22 @@ class ShapeSearch {
   void choose_outcome(Draft draft, std::vector<Draft>& open) {
     const Draft::Condition choice = take_first(draft.conditions);
     const Keywords& keywords = *draft.shape.parts[choice.part].keywords;
-    Way holds;
-    Way fails;
     if (const auto* dependent = choice.dependent) {
-      holds = {{dependent->second}, [=](Shape& shape) { shape.require(dependent->first); }};
-      fails = {{}, [=](Shape& shape) { shape.forbid(dependent->first); }};
-    } else {
-      holds.terms = {keywords.condition};
-      fails.terms = {{keywords.condition, true}};
-      if (keywords.then != nullptr) holds.terms.emplace_back(keywords.then);
-      if (keywords.otherwise != nullptr) fails.terms.emplace_back(keywords.otherwise);
+      const Way present{{dependent->second},
+                        [=](Shape& shape) { shape.require(dependent->first); }};
+      const Way absent{{}, [=](Shape& shape) { shape.forbid(dependent->first); }};
+      return choose({present, absent}, draft, choice.part, open);
     }
-    choose({holds, fails}, std::move(draft), choice.part, open);
+    Way holds{.terms = {keywords.condition}};
+    Way otherwise;
+    if (keywords.then != nullptr) holds.terms.emplace_back(keywords.then);
+    if (keywords.otherwise != nullptr) otherwise.terms.emplace_back(keywords.otherwise);
+    choose({holds}, draft, choice.part, open);
+    // At once, so that conditions which exclude one another do not multiply.
+    choose_failure(*keywords.condition, taking(otherwise, draft, choice.part), open);
   }
 
-  void choose_failure(Draft draft, std::vector<Draft>& open) {
-    const Json& rival = *draft.rivals[draft.failed++];
+  void choose_failure(const Json& rival, Draft draft, std::vector<Draft>& open) {
     draft.shape.types = draft.shape.written_types();
     const std::vector<Way> ways = ways_to_fail(
         rival, draft.shape, document_, [&](const Schemas& schemas) { return possible(schemas); });
@@ -143,10 +144,11 @@ class ShapeSearch {
       open.push_back(std::move(draft));
       return;
     }
-    choose(ways, std::move(draft), Shape::kNoPart, open);
+    choose(ways, draft, Shape::kNoPart, open);
   }
 
-  void choose(const std::vector<Way>& ways, Draft draft, int parent, std::vector<Draft>& open) {
+  void choose(const std::vector<Way>& ways, const Draft& draft, int parent,
+              std::vector<Draft>& open) {
     const std::size_t before = open.size();
     for (const bool last_resort : {false, true}) {
       for (const Way& way : ways) {
