@@ -182,11 +182,8 @@ Rule JsonRules::string(const Shape& shape, const TaggedSpelling* tags) {
       {shape.patterns, shape.formats, shape.excluded_patterns, shape.excluded_strings,
        shape.length.least, shape.length.most, tags != nullptr});
   if (fresh) {
-    Automaton bare;
-    if (tags != nullptr) {
-      bare = tags->strings.states.empty() ? text_without(tags->value_end, budget_) : tags->strings;
-    }
-    entry->second = text(texts(shape), shape.length.most, tags != nullptr ? &bare : nullptr);
+    entry->second =
+        text(texts(shape), shape.length.most, tags != nullptr ? &tags->strings : nullptr);
   }
   return entry->second;
 }

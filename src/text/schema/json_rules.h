@@ -17,8 +17,7 @@ struct TaggedSpelling {
   Rule before_value = 0;
   Rule after_value = 0;
   std::string key_end;  // what a key cannot contain
-  std::string value_end;
-  Automaton strings;  // the texts that a bare string may be
+  Automaton strings;    // the texts that a bare string may be
 };
 
 // No white space, one space, or a line end and a bounded indent.

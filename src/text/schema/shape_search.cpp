@@ -121,8 +121,11 @@ class ShapeSearch {
     const Draft::Condition choice = take_first(draft.conditions);
     const Keywords& keywords = *draft.shape.parts[choice.part].keywords;
     if (const auto* dependent = choice.dependent) {
-      const Way present{{dependent->second},
-                        [=](Shape& shape) { shape.require(dependent->first); }};
+      const auto with_key = [=](Shape& shape) {
+        shape.types &= kObject;
+        shape.require(dependent->first);
+      };
+      const Way present{{dependent->second}, with_key};
       const Way absent{{}, [=](Shape& shape) { shape.forbid(dependent->first); }};
       return choose({present, absent}, draft, choice.part, open);
     }
