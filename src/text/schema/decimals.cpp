@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
+#include "base/json.h"
 #include "text/schema/regex.h"
 
 namespace nybble::text::schema {
@@ -112,7 +113,7 @@ bool is_multiple(const Decimal& number, const Decimal& factor) {
 }  // namespace
 
 Decimal Decimal::of(const nlohmann::ordered_json& number) {
-  std::string text = number.dump();
+  std::string text = dump_json(number);
   if (number.is_number_float()) {
     std::array<char, 400> buffer{};  // the longest is 5e-324
     text.assign(buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(),

@@ -20,7 +20,7 @@ bool number_may_become(const std::string& start, const Json& target) {
   }
   const Decimal whole = Decimal::of(target);
   const std::string spelled = (whole.negative ? "-" : "") + whole.whole + "." + whole.fraction;
-  return spelled.starts_with(start) || Json::parse(start) == target;
+  return spelled.starts_with(start) || same_value(Json::parse(start), target);
 }
 
 }  // namespace
@@ -129,8 +129,8 @@ bool DistinctState::child_may_become(std::size_t depth, const Json& target) cons
     return target.is_string() && target.get_ref<const std::string&>().starts_with(text_);
   }
   if (text_.empty()) return true;
-  if (text_[0] > '9') return target.is_primitive() && target.dump().starts_with(text_);
-  return target.is_number() && number_may_become(text_, target);
+  if (text_[0] > '9') return target.is_primitive() && dump_json(target).starts_with(text_);
+  return is_any_number(target) && number_may_become(text_, target);
 }
 
 bool DistinctState::may_repeat() const {

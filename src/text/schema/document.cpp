@@ -35,7 +35,7 @@ Json parse_request_json(std::string_view text, std::string_view name) {
          kMostSchemaBytes);
   }
   try {
-    return parse_ordered_json(text, name);
+    return parse_exact_json(text, name);
   } catch (const Error& error) {
     throw Error(ErrorKind::invalid_argument, error.what());
   }
@@ -65,7 +65,7 @@ const Json* Document::get(const Json& schema, const char* keyword, Wanted wanted
   if (found == schema.end()) return nullptr;
   const auto kinds = std::to_array<std::pair<bool, std::string_view>>({
       {found->is_string(), "a string"},
-      {found->is_number(), "a number"},
+      {is_any_number(*found), "a number"},
       {found->is_boolean(), "true or false"},
       {found->is_array(), "a list"},
       {found->is_object(), "an object"},
@@ -79,7 +79,7 @@ const Json* Document::get(const Json& schema, const char* keyword, Wanted wanted
 int Document::count(const Json& schema, const char* keyword, int fallback) const {
   const Json* found = get(schema, keyword, Wanted::number);
   if (found == nullptr) return fallback;
-  const auto value = found->get<double>();
+  const auto value = nearest_double(*found);
   if (value < 0 || value != std::floor(value)) {
     refuse(ErrorKind::invalid_argument, schema,
            fmt::format("{} must be a whole number, 0 or more", keyword));

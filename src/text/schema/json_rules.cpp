@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "text/schema/formats.h"
 #include "text/schema/validation.h"
 
@@ -124,7 +125,7 @@ void JsonRules::add_shape(Rule choice, const Shape& shape, const TaggedSpelling*
     std::vector<std::string> words;
     for (const Json* listed : *shape.values) {
       const bool bare = tags != nullptr && listed->is_string();
-      words.push_back(bare ? listed->get<std::string>() : listed->dump());
+      words.push_back(bare ? listed->get<std::string>() : dump_json(*listed));
     }
     add(grammar_.words(std::move(words)));
     return;

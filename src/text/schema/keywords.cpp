@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "text/schema/document.h"
 #include "text/schema/formats.h"
 
@@ -132,7 +133,7 @@ class KeywordReader {
           {Decimal::of(*get(exclusive, Wanted::number, kNumber)), upper, true});
     }
     if (const Json* given = get("multipleOf", Wanted::number, kNumber)) {
-      if (given->get<double>() <= 0) malformed("multipleOf must be above 0");
+      if (nearest_double(*given) <= 0) malformed("multipleOf must be above 0");
       const Decimal factor = Decimal::of(*given);
       if (factor.whole.size() + factor.fraction.size() > kMostFactorDigits) {
         unenforced("a multipleOf with so many digits");
@@ -219,7 +220,17 @@ class KeywordReader {
 
 }  // namespace
 
+bool is_any_number(const Json& value) {
+  return value.is_number() || long_integer_digits(value).has_value();
+}
+
+double nearest_double(const Json& number) {
+  const std::optional<std::string> digits = long_integer_digits(number);
+  return (digits ? Json::parse(*digits) : number).get<double>();
+}
+
 Types type_of(const Json& value) {
+  if (long_integer_digits(value)) return kInteger;
   if (value.is_number())
     return value.get<double>() == std::floor(value.get<double>()) ? kInteger : kFraction;
   if (value.is_structured()) return value.is_array() ? kArray : kObject;
@@ -227,6 +238,10 @@ Types type_of(const Json& value) {
 }
 
 bool same_value(const Json& first, const Json& second) {
+  // Beside a number that was rounded, an integer beyond 64 bits must be rounded too.
+  if (first.is_number() != second.is_number() && is_any_number(first) && is_any_number(second)) {
+    return nearest_double(first) == nearest_double(second);
+  }
   if (!first.is_structured()) return first == second;
   if (first.type() != second.type() || first.size() != second.size()) return false;
   if (first.is_array()) return std::equal(first.begin(), first.end(), second.begin(), same_value);

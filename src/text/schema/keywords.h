@@ -30,6 +30,10 @@ inline constexpr Types kArray = 32;
 inline constexpr Types kObject = 64;
 inline constexpr Types kAnyType = 127;
 
+// These also know an integer beyond 64 bits, as parse_exact_json() gives it.
+bool is_any_number(const Json& value);
+double nearest_double(const Json& number);
+
 Types type_of(const Json& value);
 
 // As JSON Schema compares: 1 equals 1.0, and the order of keys is free.

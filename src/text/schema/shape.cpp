@@ -104,7 +104,7 @@ void Shape::restrict_property(const std::string& name, Term term) {
 void Shape::exclude(const Json& value) {
   if (value.is_boolean()) {
     excluded_flags.push_back(value.get<bool>());
-  } else if (value.is_number()) {
+  } else if (is_any_number(value)) {
     number.excluded.push_back(Decimal::of(value));
   } else if (value.is_string()) {
     excluded_strings.push_back(value.get<std::string>());

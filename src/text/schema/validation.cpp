@@ -55,7 +55,7 @@ class Validator {
   }
 
   bool fits_as_its_type(const Keywords& keywords, const Json& value, Evaluated& evaluated) {
-    if (value.is_number()) return keywords.number.admits(Decimal::of(value));
+    if (is_any_number(value)) return keywords.number.admits(Decimal::of(value));
     if (value.is_array()) return fits_array(keywords, value, evaluated);
     if (value.is_object()) return fits_object(keywords, value, evaluated);
     if (!value.is_string()) return true;
