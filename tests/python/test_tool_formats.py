@@ -22,6 +22,9 @@ PARAMETERS = {
 FUNCTION = {"name": "get", "description": "The forecast.", "parameters": PARAMETERS}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 STRICT = [{"type": "function", "function": FUNCTION | {"strict": True}}]
+ONLY_LONG = [
+    {"name": "get", "strict": True, "parameters": {"properties": {"days": {"const": LONG}}}}
+]
 
 
 def template_of(call):
@@ -85,8 +88,8 @@ def without_closer(format, which):
     return head + gaps[0] + rest[0] + gaps[1] + rest[1]
 
 
-def unopened(format):
-    return written(format, **OSLO).removeprefix(OPENINGS[format])
+def unopened(format, **arguments):
+    return written(format, **arguments or OSLO).removeprefix(OPENINGS[format])
 
 
 def as_text(format, reply, options=None):
@@ -117,6 +120,10 @@ CASES = {
         case(each, None, options, city="Oslo", days=-LONG)
         for each in TEMPLATES
         for options in ({}, REQUIRED)
+    ],
+    "long_integers_against_a_strict_schema": [
+        case("hermes", unopened("hermes", days=LONG), {"tools": ONLY_LONG}, days=LONG),
+        as_text("hermes", unopened("hermes", days=LONG + 1), {"tools": ONLY_LONG}),
     ],
     "no_opening_tag": [
         *(case(each, unopened(each), **OSLO) for each in OPENINGS),

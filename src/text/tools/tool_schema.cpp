@@ -67,13 +67,13 @@ std::string bare_argument_json(const Tool& tool, std::string_view key, std::stri
 
 bool argument_fits(const Tool& tool, std::string_view key, std::string_view value) {
   return holds_for_argument(tool, key, [&](const schema::Schemas& schemas, Document& document) {
-    return admits(schemas, parse_ordered_json(value, key), document);
+    return admits(schemas, parse_exact_json(value, key), document);
   });
 }
 
 bool arguments_fit(const Tool& tool, std::string_view arguments) {
   return ask_schema(tool, false, [&](Document& document) {
-    return admits({&tool.parameters}, parse_ordered_json(arguments, tool.name), document);
+    return admits({&tool.parameters}, parse_exact_json(arguments, tool.name), document);
   });
 }
 
