@@ -35,7 +35,7 @@ class Casting(nn.Linear):
 
 
 class Network(nn.Module):
-    """Has each way in which models use a matrix. saved-layers-v1 holds one."""
+    """Has each way in which models use a matrix. Each saved-layers folder holds one."""
 
     def __init__(self):
         super().__init__()
@@ -212,8 +212,9 @@ def test_save_and_load_any_module(tmp_path):
         assert torch.equal(load_low_bit(target, tmp_path)(IDS), model(IDS))
 
 
-def test_version_1_still_loads():
-    got = load_low_bit(Network(), SAVED_V1)(IDS)
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_every_saved_version_still_loads(version):
+    got = load_low_bit(Network(), SAVED_V1.with_name(f"saved-layers-v{version}"))(IDS)
     assert error(got, load_file(SAVED_V1 / "float-outputs.safetensors")["logits"]) < 0.15
 
 
