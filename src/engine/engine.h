@@ -36,7 +36,7 @@ struct EngineSpec {
   std::optional<BlankFilling> blank_filling;
   std::optional<TokenId> document_end;    // see Graph
   Sampling sampling;                      // defaults; an unset one is greedy, with no adjustment
-  std::optional<Sampling> chat_sampling;  // in their place for a chat; see default_sampling()
+  std::optional<Sampling> chat_sampling;  // in their place for a chat; see sampling_rule()
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;

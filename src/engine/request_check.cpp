@@ -156,16 +156,19 @@ text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec) {
   return plan;
 }
 
-Sampling default_sampling(const Request& request, const EngineSpec& spec) {
+SamplingRule sampling_rule(const Request& request, const EngineSpec& spec) {
   const Sampling& asked = request.sampling;
   const bool greedy = asked.temperature == 0 || asked.top_k == 1 || asked.top_p == 0;
-  if (request.raw_prompt || greedy) return spec.sampling;
-  Sampling chat = spec.chat_sampling.value_or(spec.sampling);
-  // Values in JSON are often copied from the prompt, and a penalty misspells them.
-  if (!request.json_schema.empty() || !request.tools.empty()) {
-    chat.repetition_penalty = spec.sampling.repetition_penalty;
-  }
-  return chat;
+  if (request.raw_prompt || greedy) return resolve_sampling(asked, spec.sampling);
+  SamplingRule rule = resolve_sampling(asked, spec.chat_sampling.value_or(spec.sampling));
+  const float stated =
+      asked.repetition_penalty.value_or(spec.sampling.repetition_penalty.value_or(1));
+  if (rule.repetition_penalty == stated) return rule;
+  // The penalty is only our guard against loops, so it must not misspell a name or a number that
+  // the reply takes from the prompt. Nor must it disturb JSON, which repeats its keys.
+  rule.quotable_tokens = static_cast<int>(request.prompt.size());
+  if (!request.json_schema.empty() || !request.tools.empty()) rule.repetition_penalty = stated;
+  return rule;
 }
 
 SamplingRule resolve_sampling(const Sampling& asked, const Sampling& defaults) {

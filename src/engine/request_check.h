@@ -22,10 +22,9 @@ std::vector<TokenId> stop_tokens_of(const Request& request, const EngineSpec& sp
 // Compiles a checked request's schema and tools, and throws if they cannot be used.
 text::ReplyPlan plan_reply(const Request& request, const EngineSpec& spec);
 
-// The defaults for the fields that the request leaves unset. A raw prompt, or a request for the
-// likeliest token, takes only what the model's files say; any other takes those of a chat. A schema
-// or tools get no repetition penalty but the files'.
-Sampling default_sampling(const Request& request, const EngineSpec& spec);
+// Fills in the fields that the request leaves unset. A raw prompt, or a request for the likeliest
+// token, takes only what the model's files say; any other takes the defaults of a chat.
+SamplingRule sampling_rule(const Request& request, const EngineSpec& spec);
 
 // The request's settings over the model's defaults. A request that narrows the choice (top-k,
 // top-p, min-p) means to sample, so on a greedy model it gets temperature 1. A default

@@ -103,7 +103,17 @@ std::vector<TokenScore> Sampler::likeliest(std::span<const float> logits, int co
 void Sampler::penalize(std::span<float> logits, std::span<const TokenId> history,
                        const SamplingRule& rule) {
   const float penalty = rule.repetition_penalty;
-  if (penalty == 1) return;
+  if (penalty == 1 || std::ssize(history) <= rule.quotable_tokens) return;
+  const std::span<const TokenId> quotable = history.first(rule.quotable_tokens);
+  history = history.subspan(quotable.size());
+  const auto mark_quotations = [&](std::uint8_t mark) {
+    for (std::size_t next = 1; next < quotable.size(); ++next) {
+      if (quotable[next - 1] == history.back() && quotable[next] < std::ssize(logits)) {
+        penalized_[quotable[next]] = mark;
+      }
+    }
+  };
+  mark_quotations(1);
   if (rule.repetition_window > 0 && rule.repetition_window < std::ssize(history)) {
     history = history.last(rule.repetition_window);
   }
@@ -117,6 +127,7 @@ void Sampler::penalize(std::span<float> logits, std::span<const TokenId> history
   for (const TokenId token : history) {
     if (token < std::ssize(logits)) penalized_[token] = 0;
   }
+  mark_quotations(0);
 }
 
 float Sampler::find_block_maxima(std::span<const float> logits) {

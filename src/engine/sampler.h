@@ -17,6 +17,9 @@ struct SamplingRule {
   float min_p = 0;
   float repetition_penalty = 1;
   int repetition_window = 0;  // the latest tokens that the penalty looks at; 0 means all
+  // So many tokens at the start of the history may be quoted freely. The penalty does not look at
+  // them, and spares a token that follows the latest one somewhere among them.
+  int quotable_tokens = 0;
 };
 
 // Picks tokens as Hugging Face defines it: penalty, temperature, top-k, top-p, min-p. It takes

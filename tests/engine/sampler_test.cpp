@@ -80,6 +80,16 @@ TEST(Sampler, PenalizesOnlyTheLatestTokensOfAWindow) {
   EXPECT_EQ(logits, (std::vector<float>{4, -2, 1.5F}));
 }
 
+TEST(Sampler, SparesTheQuotableTokensAndWhatContinuesAQuotation) {
+  Sampler sampler(4);
+  const std::vector<TokenId> history = {0, 1, 2, /* the reply: */ 2, 3, 1};
+  std::vector<float> logits = {4, 4, 4, 4};
+  sampler.penalize(logits, history, {.repetition_penalty = 2, .quotable_tokens = 3});
+  EXPECT_EQ(logits, (std::vector<float>{4, 2, 4, 2}));
+  sampler.penalize(logits, history, {.repetition_penalty = 2});
+  EXPECT_EQ(logits, (std::vector<float>{2, 1, 2, 1}));
+}
+
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {
   std::vector<float> logits(70, std::nanf(""));
   std::mt19937_64 random(0);

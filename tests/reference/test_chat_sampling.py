@@ -10,6 +10,18 @@ def test_an_everyday_prompt_ends(nybble, smollm2):
     assert replies[0]["text"] != replies[1]["text"]
 
 
+def test_the_default_penalty_lets_a_reply_copy_from_the_prompt(nybble, saved_smollm2):
+    number = "818-455-1858"
+    flags = ("-p", f"Anna's phone number is {number}. What is Anna's phone number?", "-n", 30)
+
+    def copies(*more):
+        replies = (nybble("run", saved_smollm2, *flags, "--seed", i, *more) for i in range(8))
+        return sum(number in reply.stdout for reply in replies)
+
+    assert copies() >= 6
+    assert copies("--repetition-penalty", 1.1) <= 4  # one that is asked for spares nothing
+
+
 def test_a_schema_gets_no_penalty_that_would_misspell_a_copy(nybble, saved_smollm2):
     schema = json.dumps({"properties": {"phone": {"type": "string"}}, "required": ["phone"]})
     prompt = "Give the phone number as JSON. The phone number is 555-0100-5500."
