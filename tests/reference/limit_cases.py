@@ -269,12 +269,6 @@ def long_token_in_many_strings(scene):
     return scene.run("--json-schema", file, "--logit-bias", f"{long}=100,{quote}=50")
 
 
-def nested(depth, wrap, value):
-    for _ in range(depth):
-        value = wrap(value)
-    return value
-
-
 def hub_with(suffix, answer):
     """`answer(request)` takes every request whose path has that end."""
 
@@ -586,14 +580,15 @@ CASES = [
     ),
     Case("digits of a `multipleOf`", "so many digits", schema({"multipleOf": 1234567891})),
     Case(
-        "values that `uniqueItems` chooses from",
-        "63 values",
-        schema({"uniqueItems": True, "items": {"enum": list(range(64))}}),
-    ),
-    Case(
-        "`oneOf` inside `oneOf`, for one listed value",
-        "nests too deep",
-        schema({"const": 1, **nested(18, lambda inner: {"oneOf": [True, inner]}, True)}),
+        "schemas that include one another, for one listed value",
+        "nest too deep",
+        schema(
+            {
+                "const": 1,
+                "$ref": "#/d/0",
+                "d": [*({"$ref": f"#/d/{n + 1}"} for n in range(512)), {}],
+            }
+        ),
     ),
     Case(
         "steps to find the tokens that a schema allows next",
