@@ -29,10 +29,14 @@ std::vector<Weight> engine_weights(const LoadPlan& plan) {
   return weights;
 }
 
-// A vision tower is read at the first image, and another device's graphs may be compiled later.
+// A vision tower is read at the first image. A device that `auto` adds after the load takes the
+// packed form of a low-bit matrix, but reads a float one from its file.
 bool goes_on_reading_files(const LoadPlan& plan) {
-  return plan.vision || !plan.identity.empty() ||
-         std::ranges::any_of(engine_weights(plan), &Weight::is_mapped);
+  const bool may_add_device = !plan.device.candidates.empty();
+  const auto is_read_later = [&](const Weight& weight) {
+    return weight.is_mapped() || (may_add_device && !is_quantized(weight.encoding()));
+  };
+  return plan.vision || std::ranges::any_of(engine_weights(plan), is_read_later);
 }
 
 void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,

@@ -150,17 +150,19 @@ class Engine::Loop {
   }
 
   void step() {
-    spec_.files.check();  // before the draft model reads them
     // Only the CPU's costs are known. An NPU runs two rows, or 64, as it would 256.
     speculator_.guess(active_, executor_->decode_device() == "cpu");
     const Scheduler::Step step = scheduler_.plan(executor_->prefill_device() == "cpu");
     const auto width = static_cast<std::size_t>(spec_.logits_width);
     const std::span logits(logits_.as<float>(), step.owners.size() * width);
+    // Looking at the files costs system calls, so it is done once, before any result is used.
     try {
-      spec_.files.reading([&] { step.run(*executor_, logits); });
+      step.run(*executor_, logits);
     } catch (const RowError& error) {
+      spec_.files.check();
       return fail_alone(step, error.row());
     }
+    spec_.files.check();
     scheduler_.commit();
     for (std::size_t index = 0; index < step.sequences.size(); ++index) {
       static_cast<Generation&>(*step.sequences[index])

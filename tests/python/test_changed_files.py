@@ -53,6 +53,20 @@ def test_an_embedding_on_disk_is_watched_and_copied_weights_need_no_file(source)
         tokens(on_disk)
 
 
+@pytest.mark.parametrize("node", ["drm/renderD128", "accel/accel0"], ids=["gpu", "npu"])
+def test_copied_weights_need_no_file_beside_an_intel_device(source, tmp_path, monkeypatch, node):
+    vendor = tmp_path / "sys/class" / node / "device/vendor"
+    vendor.parent.mkdir(parents=True)
+    vendor.write_text("0x8086\n")
+    monkeypatch.setenv("NYBBLE_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    model = nybble.load(source, threads=1)
+    expected = tokens(model)
+    file = source / "model.safetensors"
+    file.write_bytes(with_other_weights(file))
+    assert tokens(model) == expected
+
+
 def test_a_file_that_is_replaced_or_deleted_stays_in_use(saved, tmp_path):
     model = nybble.load(saved, threads=1)
     expected = tokens(model)
