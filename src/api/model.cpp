@@ -29,14 +29,9 @@ std::vector<Weight> engine_weights(const LoadPlan& plan) {
   return weights;
 }
 
-// A vision tower is read at the first image. A device that `auto` adds after the load takes the
-// packed form of a low-bit matrix, but reads a float one from its file.
+// Before the weights are packed. A vision tower is read at the first image.
 bool goes_on_reading_files(const LoadPlan& plan) {
-  const bool may_add_device = !plan.device.candidates.empty();
-  const auto is_read_later = [&](const Weight& weight) {
-    return weight.is_mapped() || (may_add_device && !is_quantized(weight.encoding()));
-  };
-  return plan.vision || std::ranges::any_of(engine_weights(plan), is_read_later);
+  return plan.vision || std::ranges::any_of(engine_weights(plan), &Weight::is_mapped);
 }
 
 void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
@@ -54,10 +49,13 @@ void pack_weights(const LoadPlan& plan, const PendingTokenizer& tokenizer,
   for (const Weight& weight : weights) {
     // A damaged tokenizer ends the load now, not after the last matrix.
     if (tokenizer.wait_for(std::chrono::seconds(0)) == std::future_status::ready) tokenizer.get();
+    const std::size_t bytes = work(weight);
     weight.pack(*plan.device.pool);
-    if (plan.borrowed) weight.drop_source();
-    progress.done += work(weight);
-    if (work(weight) > 0) report(options, progress);
+    // The copy of a float matrix serves every later reader, so a file that has only such matrices,
+    // as an adapter's does, is unmapped and may be overwritten.
+    if (plan.borrowed || !is_quantized(weight.encoding())) weight.drop_source();
+    progress.done += bytes;
+    if (bytes > 0) report(options, progress);
   }
 }
 
@@ -119,18 +117,18 @@ Model Model::State::load(LoadPlan plan, const LoadOptions& options, const FileWa
       std::async(std::launch::async | std::launch::deferred, OptionalTokenizer::load,
                  plan.info.folder, options.chat_template);
   if (options.calibrate) calibrate(plan, tokenizer.get(), options);
+  const FileWatch watched = goes_on_reading_files(plan) ? files : FileWatch();
   pack_weights(plan, tokenizer, options);
   auto executor = plan.backend->compile_staged(plan.network.decoder, plan.compile);
   plan.finish(tokenizer.get(), options);
   placement::StagedExecutor& staged = *executor;
 
-  auto state =
-      std::make_shared<State>(State{.info = plan.info,
-                                    .graph = plan.network.decoder,
-                                    .compile = plan.compile,
-                                    .tokenizer = tokenizer.get(),
-                                    .save_source = std::move(save_source),
-                                    .files = goes_on_reading_files(plan) ? files : FileWatch()});
+  auto state = std::make_shared<State>(State{.info = plan.info,
+                                             .graph = plan.network.decoder,
+                                             .compile = plan.compile,
+                                             .tokenizer = tokenizer.get(),
+                                             .save_source = std::move(save_source),
+                                             .files = watched});
   state->engine = std::make_unique<Engine>(
       std::move(executor), model_engine_spec(*state, plan),
       plan.draft ? plan.draft->compile(plan.compile.limits) : DraftModel());

@@ -1,11 +1,14 @@
 """A model whose mapped file is written to says so, and one whose file is replaced goes on."""
 
+import json
 import shutil
 import sys
 
+import numpy as np
 import nybble
 import pytest
 from core_support import IDS, run_script, tiny_folder
+from safetensors.numpy import save_file
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows protects mapped files")
 OVERWRITTEN = "safetensors was overwritten"
@@ -146,3 +149,25 @@ def test_nothing_is_converted_from_one(source, tmp_path):
     with pytest.raises(nybble.FileError, match=OVERWRITTEN):
         nybble.convert(source, tmp_path / "saved", threads=1, on_progress=overwrite)
     assert not (tmp_path / "saved").exists()
+
+
+def test_an_adapter_on_a_mapped_model_needs_no_file(saved, tmp_path):
+    adapter = tmp_path / "adapter"
+    adapter.mkdir()
+    settings = {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "target_modules": ["q_proj"]}
+    (adapter / "adapter_config.json").write_text(json.dumps(settings))
+    random = np.random.default_rng(1)
+    factors = {
+        f"base_model.model.model.layers.{layer}.self_attn.q_proj.lora_{name}.weight": (
+            random.normal(size=shape).astype(np.float32)
+        )
+        for layer in range(2)
+        for name, shape in (("A", (4, 64)), ("B", (64, 4)))
+    }
+    file = adapter / "adapter_model.safetensors"
+    save_file(factors, file)
+    model = nybble.load(saved, lora=adapter, threads=1)
+    expected = tokens(model)
+    assert expected != tokens(nybble.load(saved, threads=1))
+    file.write_bytes(b"")
+    assert tokens(model) == expected

@@ -86,8 +86,8 @@ Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
 
 std::string describe_shortage(std::size_t needed, std::size_t spare) {
   return fmt::format(
-      "its own copy of the weights and cache needs {} MB, and {} MB are free beside the CPU's, "
-      "which a shorter context makes smaller",
+      "its own copy of the weights and cache needs {} MB, and {} MB are free beside the CPU's; "
+      "a shorter context frees more",
       divide_up<std::size_t>(needed, 1'000'000), spare / 1'000'000);
 }
 
