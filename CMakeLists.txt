@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(nybble VERSION 0.2.0 LANGUAGES CXX)
+project(nybble VERSION 0.3.0 LANGUAGES CXX)
 
 option(NYBBLE_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(NYBBLE_UNITY "Compile several files at once: quicker in all, slower after an edit" ON)
