@@ -66,16 +66,40 @@ std::vector<std::int32_t> TokenReader::take(std::size_t count) {
   return taken;
 }
 
+void TokenReader::skip_to_last(std::size_t count) {
+  const std::string_view text = unread_[1];
+  const std::size_t most = count + kTokenizedSliceBytes;
+  // White space and very long words have few tokens, so the tail may have to grow.
+  for (std::size_t bytes = 2 * kTokenizedSliceBytes;; bytes *= 2) {
+    TokenReader tail = *this;
+    const bool is_all = bytes >= text.size();
+    if (!is_all) {
+      const std::string_view last = text.substr(text.size() - bytes);
+      tail.unread_ = {"", last.substr(slice_end(last.substr(0, kTokenizedSliceBytes)))};
+    }
+    while (tail.has_more_than(most)) tail.take(tail.ready_.size() - most);
+    if (is_all || tail.ready_.size() > count) {
+      *this = std::move(tail);
+      return;
+    }
+  }
+}
+
 EncoderWindows::EncoderWindows(const text::Tokenizer& tokenizer, const Settings& settings)
     : tokenizer_(tokenizer),
       settings_(settings),
       room_(tokenizer.room_in_input(settings.query.has_value(), settings.context)),
-      opening_(reader_of(settings.prefix, settings.query.value_or(""))) {
-  opening_.has_more_than(room_);
-}
+      opening_(begin_reading(settings.prefix, settings.query.value_or(""))) {}
 
 TokenReader EncoderWindows::reader_of(std::string_view prefix, std::string_view text) const {
   return {tokenizer_, settings_.lowercases, prefix, text};
+}
+
+TokenReader EncoderWindows::begin_reading(std::string_view prefix, std::string_view text) const {
+  TokenReader reader = reader_of(prefix, text);
+  if (settings_.truncate == true && tokenizer_.truncates_left()) reader.skip_to_last(room_);
+  reader.has_more_than(room_);
+  return reader;
 }
 
 text::EncoderInput EncoderWindows::prefix_input() const {
@@ -84,8 +108,8 @@ text::EncoderInput EncoderWindows::prefix_input() const {
 }
 
 void EncoderWindows::open(std::string_view text, std::size_t number) {
-  TokenReader& reader = reader_.emplace(reader_of(settings_.query ? "" : settings_.prefix, text));
-  reader.has_more_than(room_);
+  TokenReader& reader =
+      reader_.emplace(begin_reading(settings_.query ? "" : settings_.prefix, text));
   head_ = opening_.ready();
   previous_.clear();
   if (!settings_.query) {

@@ -29,6 +29,10 @@ class TokenReader {
   // The next `count` tokens, or all that are left.
   std::vector<std::int32_t> take(std::size_t count);
 
+  // Leaves the end of the text ready(): all of it, or more than `count` tokens. It tokenizes little
+  // of what comes before. Call it before anything is read.
+  void skip_to_last(std::size_t count);
+
  private:
   void read_slice();
 
@@ -72,6 +76,8 @@ class EncoderWindows {
 
  private:
   TokenReader reader_of(std::string_view prefix, std::string_view text) const;
+  // Has read the end of the text that truncation would keep, as far as could fit.
+  TokenReader begin_reading(std::string_view prefix, std::string_view text) const;
   void check_windows(std::size_t number) const;
 
   const text::Tokenizer& tokenizer_;

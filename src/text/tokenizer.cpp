@@ -76,14 +76,18 @@ std::vector<Entry> with_pieces(std::vector<Entry> entries, std::span<const std::
 }
 
 // What `tokenizers` calls longest first: the longer text loses tokens until both are as long.
-void truncate(std::vector<std::int32_t>& first, std::vector<std::int32_t>& second,
-              std::size_t room) {
+void truncate(std::vector<std::int32_t>& first, std::vector<std::int32_t>& second, std::size_t room,
+              bool left) {
   const bool first_is_longer = first.size() > second.size();
   std::vector<std::int32_t>& shorter = first_is_longer ? second : first;
   std::vector<std::int32_t>& longer = first_is_longer ? first : second;
   if (shorter.size() + longer.size() <= room) return;
-  shorter.resize(std::min(shorter.size(), room / 2));
-  longer.resize(room - shorter.size());
+  const auto keep = [left](std::vector<std::int32_t>& ids, std::size_t count) {
+    if (left) ids.erase(ids.begin(), ids.end() - static_cast<std::ptrdiff_t>(count));
+    ids.resize(count);
+  };
+  keep(shorter, std::min(shorter.size(), room / 2));
+  keep(longer, room - shorter.size());
 }
 
 Vocabulary index_added_tokens(std::span<const AddedToken> tokens) {
@@ -147,6 +151,7 @@ struct Tokenizer::Parts {
         token_bytes(std::move(spec.decoder), spell_all(vocabulary, added, special.size())),
         single(std::move(spec.single)),
         pair(std::move(spec.pair)),
+        truncates_left(spec.truncates_left),
         chat_needs_bos(spec.chat_needs_bos),
         built_in_template(std::move(spec.built_in_template)),
         named(std::move(spec.named)) {}
@@ -190,6 +195,7 @@ struct Tokenizer::Parts {
   TokenBytes token_bytes;
   Layout single;
   Layout pair;
+  bool truncates_left;
   bool chat_needs_bos;
   std::string built_in_template;
   NamedTokens named;
@@ -267,13 +273,15 @@ std::size_t Tokenizer::room_in_input(bool pair, std::size_t max_length) const {
   return max_length - added;
 }
 
+bool Tokenizer::truncates_left() const { return parts_->truncates_left; }
+
 EncoderInput Tokenizer::make_input(std::vector<std::int32_t> first,
                                    std::optional<std::vector<std::int32_t>> second,
                                    std::size_t max_length) const {
   const bool pair = second.has_value();
   std::vector<std::int32_t>& other = pair ? *second : second.emplace();
   const std::size_t whole = first.size() + other.size();
-  truncate(first, other, room_in_input(pair, max_length));
+  truncate(first, other, room_in_input(pair, max_length), truncates_left());
 
   EncoderInput input{.truncated = whole - first.size() - other.size()};
   for (const LayoutItem item : pair ? parts_->pair : parts_->single) {

@@ -64,6 +64,9 @@ class Tokenizer {
   // How many tokens of one text, or of a pair, fit in an input beside its special tokens.
   std::size_t room_in_input(bool pair, std::size_t max_length) const;
 
+  // Whether make_input() cuts a text's start instead of its end.
+  bool truncates_left() const;
+
   // From encode_quoted(), as tokenizer(first, second, truncation="longest_first", max_length=...).
   EncoderInput make_input(std::vector<std::int32_t> first,
                           std::optional<std::vector<std::int32_t>> second,

@@ -170,7 +170,8 @@ struct TokenizerSpec {
   ModelSpec model;
   Layout single = {{kFirstText}};
   Layout pair = {{kFirstText}, {kSecondText, 1}};  // empty if the files' is unusable
-  bool chat_needs_bos = false;                     // whether or not the template writes it
+  bool truncates_left = false;  // a text that is cut loses its start, not its end
+  bool chat_needs_bos = false;  // whether or not the template writes it
   std::string built_in_template;
   DecoderSpec decoder;
   NamedTokens named;

@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 from test_encoders import QUERY, encode, minilm, tiny, tokenizer, write_modules
 
 CONTEXT = 24
@@ -90,8 +91,38 @@ def test_a_long_document_has_its_best_score(nybble, tiny, tokenizer, text, label
     assert "the query leaves no room" in refused.stderr
 
 
-def test_truncation_cuts_a_pair_as_transformers_does(nybble, tiny, tokenizer, text):
+def set_sides(folder, config_side, json_side=None):
+    """Names the side to cut in the tokenizer's two files, and gives transformers' tokenizer."""
+    truncation = {"direction": json_side, "max_length": 9, "strategy": "LongestFirst", "stride": 0}
+    for name, key, value in (
+        ("tokenizer_config.json", "truncation_side", config_side),
+        ("tokenizer.json", "truncation", json_side and truncation),
+    ):
+        settings = json.loads((folder / name).read_bytes())
+        settings.pop(key, None)
+        (folder / name).write_text(json.dumps(settings | ({key: value} if value else {})))
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("sides", [("left", None), (None, "Left"), ("right", "Left")])
+@torch.inference_mode()
+def test_truncation_cuts_the_side_that_the_tokenizer_names(nybble, tiny, text, sides):
+    model, folder = tiny("bert")
+    tokenizer = set_sides(folder, *sides)
+    # The last two are too long to be tokenized whole, and one of them ends in few tokens.
+    texts = [SHORT, text, "é " * 70_000 + text, text * 400 + " " * 200_000 + SHORT]
+    options = (*OPTIONS, "--prefix", "passage: ", "--truncate", "--json")
+    result = nybble("embed", folder, *options, input="\n".join(texts))
+    for each, found in zip(texts, json.loads(result.stdout), strict=True):
+        ids = tokenizer(f"passage: {each}", truncation=True, max_length=CONTEXT).input_ids
+        expected = model(torch.tensor([ids])).last_hidden_state[0].mean(0)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_truncation_cuts_a_pair_as_transformers_does(nybble, tiny, text, side):
     model, folder = tiny("bert", CLASSIFIER, num_labels=1)
+    tokenizer = set_sides(folder, side)
     documents = [SHORT, text[:200], text]
     pairs = [
         tokenizer(text[:300], each, truncation=True, max_length=CONTEXT, return_tensors="pt")

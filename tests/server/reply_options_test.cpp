@@ -95,6 +95,8 @@ TEST_F(ReplyOptions, EncodersRefuseByNameToo) {
   EXPECT_EQ(embedded.json()["error"]["param"], "input_type");
   const Answer ranked = post("/v1/rerank", R"({"query": "a", "documents": ["b"], "top_k": 1})");
   EXPECT_EQ(ranked.json()["error"]["param"], "top_k");
+  const Answer cut = post("/v1/embeddings", R"({"input": "a", "truncation_side": "right"})");
+  EXPECT_EQ(cut.json()["error"]["param"], "truncation_side");
   EXPECT_EQ(post("/v1/embeddings", R"({"input": "a", "normalize": true})").status, 200);
 }
 

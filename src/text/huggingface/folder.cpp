@@ -49,6 +49,8 @@ class FolderReader {
         read_pieces(blaming(path_, [&] { return parse_piece_model(bytes); }));
       }
     }
+    spec_.truncates_left =
+        settings_.word("truncation_side", spec_.truncates_left ? "left" : "right") == "left";
     return blaming(path_, [&] { return Tokenizer(std::move(spec_)); });
   }
 
@@ -124,6 +126,7 @@ class FolderReader {
       blaming(path_, [&] {
         root = parse_json(extract_model_tables(text, spec_), "the file");
         read_pipeline(root, spec_);
+        spec_.truncates_left = member(member(root, "truncation"), "direction") == "Left";
       });
     } catch (const Error& error) {
       // If the text is no JSON at all, the full parser says so best.

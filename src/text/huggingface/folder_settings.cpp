@@ -112,6 +112,10 @@ bool FolderSettings::flag(std::string_view key, bool absent) const {
   return blaming(path_, [&] { return flag_member(config_, key, absent); });
 }
 
+std::string FolderSettings::word(std::string_view key, std::string_view absent) const {
+  return blaming(path_, [&] { return string_member(config_, key, absent); });
+}
+
 std::int32_t FolderSettings::count(std::string_view key, std::int32_t absent) const {
   return blaming(path_, [&] { return has(key) ? small_count(member(config_, key), key) : absent; });
 }

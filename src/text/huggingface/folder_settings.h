@@ -40,6 +40,7 @@ class FolderSettings {
   // Of tokenizer_config.json.
   bool has(std::string_view key) const { return !member(config_, key).is_null(); }
   bool flag(std::string_view key, bool absent) const;
+  std::string word(std::string_view key, std::string_view absent) const;
   std::int32_t count(std::string_view key, std::int32_t absent) const;
 
   // `vocabulary` is the file's name, and `is_byte_level` says what it holds.
