@@ -119,6 +119,7 @@ TEST_F(Ollama, AnswersARequestToUnload) {
   EXPECT_EQ(reason("/api/chat", "chat", "0"), "unload");
   EXPECT_EQ(reason("/api/generate", "embedder", R"("0m")"), "unload");
   EXPECT_EQ(reason("/api/generate", "chat", R"("10m")"), "load");
+  EXPECT_EQ(post("/api/generate", R"({"keep_alive": 0})").json()["nybble"]["loaded"], true);
   EXPECT_EQ(post("/api/generate", R"({"model": "other", "keep_alive": 0})").status, 404);
 }
 

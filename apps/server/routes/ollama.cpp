@@ -119,13 +119,14 @@ bool is_no_time(const Json* duration) {
 }
 
 // A request with nothing to answer asks that a model of any kind be loaded or, with a keep_alive of
-// 0, let go. The models stay loaded either way, as in Ollama while another client uses them.
+// 0, let go. As in Ollama, done_reason only names what was asked. The model stays loaded.
 Response answer_load(Call& call, const Fields& body, bool chat) {
   const std::string name = body.text("model").value_or("");
   call.offer = name.empty() ? &call.catalog.offers().front() : &call.catalog.named(name);
   Json line = OllamaLine{.call = call, .chat = chat}({});
-  line.update(
-      {{"done", true}, {"done_reason", is_no_time(body.find("keep_alive")) ? "unload" : "load"}});
+  line.update({{"done", true},
+               {"done_reason", is_no_time(body.find("keep_alive")) ? "unload" : "load"},
+               {"nybble", {{"loaded", true}}}});
   return json_response(line);
 }
 
