@@ -42,6 +42,27 @@ TEST_F(Guards, TakeOnlyHostsThatNobodyCanRegister) {
   EXPECT_EQ(status_with("Host", "site.example"), 403);
 }
 
+// After DNS rebinding, another machine's page looks like the server's own.
+TEST_F(Guards, TakeAPageAtAPrivateNameOnlyWithAKeyOrIfItIsAllowed) {
+  const auto status_at = [&](const std::string& host) {
+    return get("/v1/models",
+               {{"Host", host}, {"Origin", "http://" + host}, {"Authorization", "Bearer key"}})
+        .status;
+  };
+  for (const char* host : {"desk.local:8000", "host.docker.internal", "desk.home.arpa."}) {
+    EXPECT_EQ(status_at(host), 403) << host;
+  }
+  for (const char* host : {"localhost:8000", "a.localhost.", "192.0.2.7:8000"}) {
+    EXPECT_EQ(status_at(host), 200) << host;
+  }
+  configure({.allowed_hosts = {"desk.local"}, .allowed_origins = {"http://shelf.local:*"}});
+  EXPECT_EQ(status_at("desk.local:8000"), 200);
+  EXPECT_EQ(status_at("shelf.local:8000"), 200);
+  EXPECT_EQ(status_at("other.local:8000"), 403);
+  configure({.api_key = "key"});
+  EXPECT_EQ(status_at("other.local:8000"), 200);
+}
+
 TEST_F(Guards, TakeOnlyLocalOriginsAndThoseAllowed) {
   EXPECT_EQ(status_from("http://localhost:8000"), 200);
   for (const char* origin :

@@ -43,15 +43,17 @@ bool is_ip_address(std::string_view name) {
 }
 
 bool is_localhost(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
   return name == "localhost" || name.ends_with(".localhost");
 }
 
-// Nobody can register one of these, so no web site can point it at this machine.
+// No public site can register one of these. But the local network resolves them, and under mDNS any
+// machine on it may claim a name in .local, serve a page there, and then point it at this one.
 bool is_private_name(std::string_view name) {
   static const std::string kOwnName = lowercased(host_name());
   if (name.ends_with('.')) name.remove_suffix(1);
-  return is_localhost(name) || name == kOwnName || name.ends_with(".local") ||
-         name.ends_with(".internal") || name.ends_with(".home.arpa");
+  return name == kOwnName || name.ends_with(".local") || name.ends_with(".internal") ||
+         name.ends_with(".home.arpa");
 }
 
 // A desktop app, or a page that this machine serves. "null" is neither: any site can send it.
@@ -136,8 +138,10 @@ void check_route_options(const RouteOptions& options) {
 
 Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
   const std::string host = lowercased(find_header(request, "host").value_or(""));
-  if (const std::string_view name = without_port(host);
-      !is_ip_address(name) && !is_private_name(name) && !is_listed(options.allowed_hosts, name)) {
+  const std::string_view name = without_port(host);
+  const bool is_trusted =
+      is_ip_address(name) || is_localhost(name) || is_listed(options.allowed_hosts, name);
+  if (!is_trusted && !is_private_name(name)) {
     throw Refusal(403,
                   fmt::format("the host {} is not allowed; start the server with --allow-host",
                               excerpt(name)),
@@ -147,7 +151,17 @@ Headers check_caller(const HttpRequest& request, const RouteOptions& options) {
   const std::optional<std::string_view> stated = find_header(request, "origin");
   if (!stated) return {};
   const std::string origin = lowercased(*stated);
-  if (origin == "http://" + host || origin == "https://" + host) return {};
+  if (origin == "http://" + host || origin == "https://" + host) {
+    // A page under a private name may be another machine's, which would not have the key.
+    if (is_trusted || !options.api_key.empty() || is_listed(options.allowed_origins, origin)) {
+      return {};
+    }
+    throw Refusal(403,
+                  fmt::format("a page at {} may not call a server that has no key; start the "
+                              "server with --allow-host or --api-key",
+                              excerpt(name)),
+                  "", "origin_not_allowed");
+  }
   if (!is_printable(origin) ||
       !(is_local_origin(origin) || is_listed(options.allowed_origins, origin))) {
     throw Refusal(403,
