@@ -105,6 +105,11 @@ TEST_F(Sharing, TheServersSamplingFillsWhatARequestLeavesOut) {
   const char* ollama = R"("stream": false, "options": {"num_predict": 8, "ignore_eos": true})";
   EXPECT_EQ(content(post("/api/chat", with_fields(kHi, ollama)).json()), wanted);
   EXPECT_EQ(content(chat(R"("presence_penalty": 0)").json()["choices"][0]), engine_reply(kHi));
+  const auto drawn = [&] {
+    return content(
+        chat(R"("seed": -1, "temperature": null, "max_tokens": 60)").json()["choices"][0]);
+  };
+  EXPECT_NE(drawn(), drawn());
   EXPECT_TRUE(refuses([&] { configure({.sampling = {.top_p = 2.0F}}); },
                       ErrorKind::invalid_argument, {"top_p"}));
 }

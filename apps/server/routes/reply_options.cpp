@@ -59,8 +59,8 @@ void read_sampling(const Fields& fields, Sampling& sampling) {
   // vLLM's clients say -1 for all.
   if (const auto top_k = fields.whole("top_k", -1)) sampling.top_k = std::max(*top_k, 0);
   for (const char* name : {"random_seed", "seed"}) set_if_given(sampling.seed, fields.bits(name));
-  // Those of Ollama and llama.cpp say -1 for any.
-  if (sampling.seed == ~std::uint64_t{0}) sampling.seed.reset();
+  // Those of Ollama and llama.cpp say -1 for any. An unset seed would take the server's own.
+  if (sampling.seed == ~std::uint64_t{0}) sampling.seed = std::random_device()();
 }
 
 void read_stops(const Fields& fields, Request& request) {
