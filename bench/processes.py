@@ -42,7 +42,7 @@ def _quiet_environment() -> dict[str, str]:
     }
 
 
-def run(*command: object, installs: bool = False) -> Finished:
+def run(*command: object, installs: bool = False, folder: Path | None = None) -> Finished:
     """`installs` keeps the user's environment, which says how to reach package indexes."""
     words = [str(word) for word in command]
     environment = None if installs else _quiet_environment()
@@ -50,7 +50,12 @@ def run(*command: object, installs: bool = False) -> Finished:
         start = time.perf_counter()
         try:
             child = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=output, stderr=log, env=environment
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=log,
+                env=environment,
+                cwd=folder,
             )
         except OSError as error:
             raise CannotRunError(f"cannot start {words[0]}: {error.strerror}") from error

@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from cache import made, model_path, remove
-from processes import CannotRunError, call, run
+from cache import ROOT, made, model_path, remove
+from processes import CannotRunError, Finished, call, run
 from workers.protocol import TEXT_FILE, WINDOW, WINDOWS
 
 from contenders.base import Contender, Figures, Job, Setup
@@ -20,13 +20,14 @@ class IkLlama(Contender):
     def __init__(self, program: Path | None) -> None:
         self.program = program
 
-    def _tool(self, name: str) -> Path:
+    def _run(self, tool: str, *arguments: object) -> Finished:
         if self.program is None:
             raise CannotRunError("give the path of its llama-bench with --ik-llama-bench")
-        return self.program.with_name(name)
+        # Its tools leave a log in the folder that they run in.
+        return run(self.program.absolute().with_name(tool), *arguments, folder=ROOT)
 
     def describe(self) -> str:
-        version = run(self._tool("llama-perplexity"), "--version").log.splitlines()[0]
+        version = self._run("llama-perplexity", "--version").log.splitlines()[0]
         return f"{version}; flash attention"
 
     def setups(self, job: Job) -> list[Setup]:
@@ -37,7 +38,7 @@ class IkLlama(Contender):
         def quantize(target: Path) -> None:
             importance = importance_matrix(job.shape)
             guide = ("--imatrix", importance) if importance else ()
-            run(self._tool("llama-quantize"), *guide, bf16_gguf(job.shape), target, OWN_TYPE)
+            self._run("llama-quantize", *guide, bf16_gguf(job.shape), target, OWN_TYPE)
 
         if setup.weights == OWN_TYPE:
             return made(model_path(job.shape, f"{OWN_TYPE}.gguf"), quantize)
@@ -49,7 +50,7 @@ class IkLlama(Contender):
         model = self.prepare(job, setup)
         settings = (word for pair in setup.settings.items() for word in pair)
         options = ("-fa", 1, "-t", threads, "-ngl", 0, "-o", "json", "-v")
-        finished = run(self._tool("llama-bench"), "-m", model, *settings, *test, *options)
+        finished = self._run("llama-bench", "-m", model, *settings, *test, *options)
         prompt = re.search(r"prompt eval time = *([\d.]+) ms / *(\d+) tokens", finished.log)
         decode = re.search(r'"avg_ts": *([\d.]+)', finished.output)
         if not prompt or not decode or int(prompt[2]) != job.prompt_tokens:
@@ -69,7 +70,7 @@ class IkLlama(Contender):
         text = ("-f", original / TEXT_FILE, "-c", WINDOW, "-b", WINDOW, "--chunks", WINDOWS)
         model = ("-m", self.prepare(job, setup), "-t", threads, *settings)
         try:
-            run(self._tool("llama-perplexity"), *model, *text, "--kl-divergence-base", logits)
+            self._run("llama-perplexity", *model, *text, "--kl-divergence-base", logits)
             return dict(call("ik", "score", path=logits, reference=original))
         finally:
             remove(logits)
