@@ -74,13 +74,13 @@ TEST(ImageCache, KeepsToItsRowsAndDropsTheLongestUnused) {
     return EncodedImage{std::make_shared<KeyedRows>(std::vector<float>(rows), 1)};
   };
   ImageCache cache(10);
-  cache.add({1}, image(4));
-  cache.add({2}, image(4));
-  EXPECT_TRUE(cache.find({1}));
-  cache.add({3}, image(4));
-  EXPECT_TRUE(cache.find({1}));
-  EXPECT_FALSE(cache.find({2}));
-  EXPECT_TRUE(cache.find({3}));
+  cache.add("", {1}, image(4));
+  cache.add("", {2}, image(4));
+  EXPECT_TRUE(cache.find("", {1}));
+  cache.add("", {3}, image(4));
+  EXPECT_TRUE(cache.find("", {1}));
+  EXPECT_FALSE(cache.find("", {2}));
+  EXPECT_TRUE(cache.find("", {3}));
 }
 
 }  // namespace
