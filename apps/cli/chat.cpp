@@ -39,6 +39,12 @@ bool is_command(std::string_view text) {
          std::ranges::all_of(text.substr(1), [](char c) { return c >= 'a' && c <= 'z'; });
 }
 
+// Spaces after a command are invisible, so they must not turn it into a message.
+std::string with_command_trimmed(std::string line) {
+  std::string trimmed = line.substr(0, line.find_last_not_of(" \t") + 1);
+  return is_command(trimmed) ? std::move(trimmed) : std::move(line);
+}
+
 // A file that is dragged into a terminal comes in quotes, or with its spaces escaped.
 std::filesystem::path typed_path(std::string_view command, std::string text) {
   text.erase(0, text.find_first_not_of(' '));
@@ -63,7 +69,7 @@ std::optional<std::string> read_message(LineEditor& editor) {
       return message.empty() ? std::nullopt : std::optional(message);
     }
     message += line.text;
-    if (!line.text.ends_with('\\')) return message;
+    if (!line.text.ends_with('\\')) return with_command_trimmed(std::move(message));
     message.back() = '\n';
   }
 }

@@ -124,6 +124,12 @@ def test_chat_takes_a_line_of_spaces_as_blank(nybble, letters_model):
     assert nybble.json("chat", letters_model, *QUICK, input=" \t\n")["messages"] == []
 
 
+def test_chat_takes_a_command_with_spaces_after_it(nybble, letters_model):
+    lines = "one\n/clear \ntwo \n/exit\t\nthree\n"
+    messages = nybble.json("chat", letters_model, *QUICK, input=lines)["messages"]
+    assert [said["content"] for said in messages[::2]] == ["two "]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_chat_answers_a_line_before_the_next_comes(start, encoding):
     # In UTF-16 these characters have the bytes of line ends.
