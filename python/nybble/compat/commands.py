@@ -76,8 +76,9 @@ def _generating_arguments(options: argparse.Namespace) -> list[str]:
 def cli() -> NoReturn:
     parser = _generating_parser("llm-cli", "Continues a prompt, with no chat template.", 128)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("-p", "--prompt", help="without it or -f, standard input is the prompt")
+    source.add_argument("-p", "--prompt", help="follows any text that is piped in")
     source.add_argument("-f", "--file", type=Path, help="a file with the prompt, in UTF-8")
+    parser.add_argument("--no-stdin", action="store_true", help="leaves standard input unread")
     options = parser.parse_args()
     if options.file is not None:
         try:
@@ -86,6 +87,8 @@ def cli() -> NoReturn:
         except OSError as error:
             parser.exit(1, f"llm-cli: cannot read {options.file}: {error.strerror}\n")
     prompt = [] if options.prompt is None else ["-p", options.prompt]
+    if options.no_stdin and options.file is None:
+        prompt.append("--no-stdin")
     _nybble("run", "--raw", *prompt, *_generating_arguments(options))
 
 

@@ -82,6 +82,9 @@ def test_the_old_commands(command, smollm2, tmp_path):
         ("-m", saved / "bigdl_llm_llama_q8_0.bin", "-f", tmp_path / "prompt.txt"),
     ):
         assert command("cli", *arguments, *flags).stdout.strip() == expected
+        unread = command("cli", *arguments, *flags, "--no-stdin", input="\0 is refused if read")
+        assert unread.stdout.strip() == expected
+    assert "NUL" in command("cli", "-m", saved, "-p", prompt, input="\0", status=1).stderr
     reply = command("chat", "-m", saved, *flags, input="Hello\n").stdout
     assert model.chat("Hello", max_tokens=6, temperature=0).text.strip() in reply
 
