@@ -386,6 +386,17 @@ TEST_F(CApi, ConvertsSavesAndDescribes) {
   nybble_devices_free(devices);
 }
 
+TEST_F(CApi, WarnsOnStandardErrorWithoutACallback) {
+  write_file(folder_ / "é/generation_config.json", R"({"num_beams": 4})");
+  nybble_model* model = nullptr;
+  ::testing::internal::CaptureStderr();
+  const nybble_status status = nybble_model_load(source_.c_str(), &options_, &model);
+  const std::string said = ::testing::internal::GetCapturedStderr();
+  nybble_model_free(model);
+  EXPECT_EQ(status, NYBBLE_OK);
+  EXPECT_NE(said.find("num_beams"), std::string::npos);
+}
+
 TEST_F(CApi, CallbacksWarnCancelAndMayThrow) {
   write_file(folder_ / "é/generation_config.json", R"({"num_beams": 4})");
   std::string heard;
