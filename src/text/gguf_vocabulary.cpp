@@ -127,8 +127,9 @@ void read_sentencepiece(const GgufVocabulary& file, const std::vector<Piece>& pi
                         TokenizerSpec& spec) {
   const bool is_bpe = file.model == "llama";
   if (file.scores.empty()) fail(ErrorKind::bad_file, "tokenizer.ggml.scores is missing");
-  // Baichuan has no dummy prefix, though its files do not say so.
-  const bool usual_prefix = is_bpe && file.architecture != "baichuan";
+  // Baichuan has no dummy prefix, though its files do not say so. Nor do Ollama's files of Gemma.
+  const bool usual_prefix =
+      is_bpe && file.architecture != "baichuan" && !file.architecture.starts_with("gemma");
   PieceModel model{.pieces = pieces,
                    .is_bpe = is_bpe,
                    .byte_fallback = std::ranges::count(pieces, "<0x0A>", &Piece::spelling) > 0,

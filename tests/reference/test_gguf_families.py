@@ -11,7 +11,6 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf_files import ORIGINAL, convert
 from publisher_models import baichuan, chatglm, minicpm, qwen, variant
-from quantized_models import edit_json
 from test_encoders import QUERY, encode, minilm, tiny, tokenizer  # noqa: F401
 from test_families import (  # noqa: F401
     LONGROPE,
@@ -128,23 +127,33 @@ def test_a_file_with_no_rotary_base_has_its_familys(run, tmp_path, name):
     assert_same_logits(run, convert(folder, tmp_path / "model.gguf"), folder)
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_gemma3_as_ollama_converts_it(run, tmp_path, large):
+@pytest.mark.parametrize("kind", ["1B", "4B with a tower", "4B text"])
+def test_gemma3_as_ollama_converts_it(run, tmp_path, kind):
     def as_ollama(writer, tensors):
-        for key in [key for key in writer.kv_data[0] if ".rope." in key]:
-            del writer.kv_data[0][key]
-        if large:
-            tensors["v.post_layernorm.weight"] = tensors["mm.mm_soft_emb_norm.weight"] = np.ones(3)
-        else:
+        metadata = writer.kv_data[0]
+        for key in [key for key in metadata if ".rope." in key]:
+            del metadata[key]
+        if kind == "1B":
             writer.add_float32("gemma3.rope.global.freq_base", 500)
             writer.add_float32("gemma3.rope.local.freq_base", 70)
             writer.add_final_logit_softcapping(30)
+        elif kind == "4B text":
+            writer.add_float32("gemma3.rope.freq_base", 500)
+            writer.add_float32("gemma3.rope.local.freq_base", 70)
+            pattern = [layer % 6 != 5 for layer in range(34)]
+            writer.add_array("gemma3.attention.sliding_window_pattern", pattern)
+        else:
+            del metadata["gemma3.attention.layer_norm_rms_epsilon"]
+            tensors["v.post_layernorm.weight"] = tensors["mm.mm_soft_emb_norm.weight"] = np.ones(3)
 
-    folder = make("gemma3", tmp_path / "model")
-    if large:
-        edit_json(folder / "config.json", rope_theta=1e6, max_position_embeddings=131072)
-    else:
-        edit_json(folder / "config.json", rope_scaling=None, rope_local_base_freq=70)
+    large = {"num_hidden_layers": 34, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    settings = {
+        "1B": {"num_hidden_layers": 7, "rope_local_base_freq": 70},
+        "4B text": {**large, "rope_local_base_freq": 70},
+        "4B with a tower": {**large, "rope_theta": 1e6, "rms_norm_eps": 1e-6},
+    }
+    folder = tmp_path / "model"
+    native("gemma3_text", **GEMMA, **settings[kind])(folder)
     assert_same_logits(run, convert(folder, tmp_path / "model.gguf", edit=as_ollama), folder)
 
 

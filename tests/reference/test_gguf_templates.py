@@ -77,3 +77,18 @@ def test_gemma_takes_a_system_message_in_the_users_turn(nybble, tmp_path):
     file = write_file(tmp_path / "model.gguf", markers, name="Gemma 3 4b It")
     result = nybble.json("tokenize", file, "--chat", input=chat)
     assert result["text"] == expected.replace("Hi", "Be brief.\n\nHi")
+
+
+def test_gemma_gets_no_space_before_a_text_where_its_file_does_not_say(nybble, tmp_path):
+    """Ollama's converter leaves out tokenizer.ggml.add_space_prefix."""
+    words = ["<unk>", "<s>", "</s>", "▁", "a"]
+    for architecture, expected in [("gemma2", [1, 4]), ("gemma3", [1, 4]), ("llama", [1, 3, 4])]:
+        writer = gguf.GGUFWriter(tmp_path / "model.gguf", architecture)
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(words)
+        writer.add_token_scores([0.0] * len(words))
+        writer.add_token_types([2, 3, 3, 1, 1])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        assert nybble.json("tokenize", tmp_path / "model.gguf", input="a")["ids"] == expected

@@ -111,7 +111,7 @@ int turned_columns(const Translation& model) {
   return model.file.metadata.integer(model.key("rope.dimension_count"), {2, head}).value_or(head);
 }
 
-void translate_decoder_settings(Translation& model) {
+void translate_decoder_settings(Translation& model, std::optional<double> usual_epsilon) {
   const std::string causal = model.key("attention.causal");
   if (!model.file.metadata.flag(causal).value_or(true)) {
     model.file.metadata.reject(causal, "is false, but this family attends only to earlier tokens",
@@ -120,6 +120,7 @@ void translate_decoder_settings(Translation& model) {
   // Some converters give Qwen's under the key of a layer norm.
   const std::string_view rms = "attention.layer_norm_rms_epsilon";
   const std::string_view plain = "attention.layer_norm_epsilon";
+  const std::string_view epsilon = !model.number(rms) && model.number(plain) ? plain : rms;
   model.config.update({
       {"vocab_size", model.vocabulary()},
       {"hidden_size", model.width()},
@@ -129,7 +130,7 @@ void translate_decoder_settings(Translation& model) {
       {"head_dim", model.head_size()},
       {"max_position_embeddings", model.size("context_length")},
       {"rms_norm_eps",
-       model.required_number(!model.number(rms) && model.number(plain) ? plain : rms)},
+       usual_epsilon && !model.number(epsilon) ? *usual_epsilon : model.required_number(epsilon)},
       {"tie_word_embeddings", !model.has("output")},
   });
   // Some mixtures of experts have no dense block.

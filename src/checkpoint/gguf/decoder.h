@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "checkpoint/gguf/translation.h"
 
 // The steps that most architectures share.
@@ -9,7 +11,8 @@ namespace nybble::gguf {
 int turned_columns(const Translation& model);
 
 // Sets the sizes, the RMS norms' epsilon, the tie of the head and the rotation under Llama's keys.
-void translate_decoder_settings(Translation& model);
+// The file must have the epsilon, unless `usual_epsilon` is given.
+void translate_decoder_settings(Translation& model, std::optional<double> usual_epsilon = {});
 
 // Makes attn_q, attn_k and attn_v of a fused attn_qkv. A head has `queries` vectors in attn_q.
 void split_qkv(Translation& model, int queries = 1);

@@ -28,7 +28,7 @@ std::vector<std::string> layer_types(const Translation& model, int usual_period)
 // The file lacks the queries' scale. As in llama.cpp, the count of layers tells the 27B model,
 // which alone does not take it from the size of a head.
 void translate_as_gemma(Translation& model, int layers_of_27b) {
-  translate_decoder_settings(model);
+  translate_decoder_settings(model, 1e-6);  // Ollama's Gemma 3 files with a tower have no epsilon
   model.config["query_pre_attn_scalar"] =
       model.layers() == layers_of_27b ? model.width() / model.heads() : model.head_size();
   model.config["hidden_activation"] = "gelu_pytorch_tanh";
@@ -40,8 +40,9 @@ void translate_as_gemma(Translation& model, int layers_of_27b) {
   model.change_values("norm.weight", less_one);
 }
 
-// Ollama's converter has other keys for the bases or none, and leaves out the scaling of the models
-// with a long context. It writes a cap that Gemma 3 does not have, and keeps the tower in the file.
+// Ollama's converter has other keys for the bases or none, and leaves out the scaling of the 4B,
+// 12B and 27B models, which Ollama knows by their layers. It writes a cap that Gemma 3 does not
+// have, and keeps the tower in the file.
 void mend_as_from_ollama(Translation& model) {
   if (const auto base = model.number("rope.global.freq_base")) {
     model.config["rope_theta"] = *base;
@@ -52,7 +53,8 @@ void mend_as_from_ollama(Translation& model) {
   }
   const bool states_scaling = model.file.metadata.has(model.key("rope.scaling.type")) ||
                               model.config.contains("rope_scaling");
-  if (!states_scaling && model.size("context_length") >= 131072) {
+  const int layers = model.layers();
+  if (!states_scaling && (layers == 34 || layers == 48 || layers == 62)) {
     model.config["rope_scaling"] = {{"rope_type", "linear"}, {"factor", 8}};
   }
   std::erase_if(model.tensors, [](const auto& entry) {
@@ -79,7 +81,9 @@ void gemma3(Translation& model) {
   if (const double cap = model.number("final_logit_softcapping").value_or(0); cap != 0) {
     model.config["final_logit_softcapping"] = cap;
   }
-  if (!model.number("rope.freq_base")) mend_as_from_ollama(model);
+  if (!model.number("rope.freq_base") || model.number("rope.local.freq_base")) {
+    mend_as_from_ollama(model);
+  }
 }
 
 }  // namespace nybble::gguf
