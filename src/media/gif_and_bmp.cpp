@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <string>
 
+#include "base/unaligned.h"
 #include "media/codec.h"
 
 // None of stb_image's other readers is compiled.
@@ -19,6 +21,7 @@ namespace nybble::media {
 namespace {
 
 constexpr std::size_t kOldestBmpHeaderBytes = 12;  // OS/2's, whose sizes have 16 bits
+constexpr std::uint32_t kBmpWithMasks = 3;         // a kind of compression by name only
 
 // Past the end stb_image reads zeros without a word, so this notes when it does.
 struct StbSource {
@@ -59,6 +62,31 @@ std::uint32_t little_endian_at(std::string_view bytes, std::size_t at, std::size
   return number_at(bytes, at, size, /*big_endian=*/false);
 }
 
+// stb_image refuses Photoshop's header of 56 bytes and a gap before the pixels, and takes a pixel's
+// unused fourth byte for alpha. It reads a BMP rightly under a version 4 header that has masks.
+std::string with_fourth_header(std::string_view bmp) {
+  constexpr std::size_t kMasksAt = 54;
+  constexpr std::uint32_t kHeaderBytes = 108;
+  std::string file(14 + kHeaderBytes, '\0');
+  const auto set = [&](std::size_t at, std::uint32_t value) { store_unaligned(&file[at], value); };
+  if (little_endian_at(bmp, 30, 4) == kBmpWithMasks) {
+    const bool has_alpha_mask = little_endian_at(bmp, 14, 4) >= 56;
+    bmp.copy(file.data(), kMasksAt + (has_alpha_mask ? 16 : 12));
+  } else {
+    bmp.copy(file.data(), kMasksAt);
+    if (little_endian_at(bmp, 28, 2) == 32) {
+      set(30, kBmpWithMasks);
+      for (std::size_t colour = 0; colour < 3; ++colour) {
+        set(kMasksAt + 4 * colour, 0xFF0000U >> (8 * colour));
+      }
+    }
+  }
+  set(10, 14 + kHeaderBytes);  // where the pixels start
+  set(14, kHeaderBytes);
+  file += bmp.substr(std::min<std::size_t>(little_endian_at(bmp, 10, 4), bmp.size()));
+  return file;
+}
+
 }  // namespace
 
 Header read_gif_header(std::string_view bytes, std::string_view name) {
@@ -73,7 +101,7 @@ Header read_bmp_header(std::string_view bytes, std::string_view name) {
   // A negative height says that the top row comes first.
   const Size size = checked_size(side(0), std::abs(side(1)), name);
   const std::uint32_t compression = field == 2 ? 0 : little_endian_at(bytes, 30, 4);
-  if (compression != 0 && compression != 3) {  // 3 has masks, and is not compressed either
+  if (compression != 0 && compression != kBmpWithMasks) {
     fail(ErrorKind::unsupported,
          "{} is a compressed BMP, which Nybble does not read; save it as PNG", name);
   }
@@ -87,7 +115,13 @@ Bitmap decode_gif(std::string_view bytes, std::string_view name) {
 }
 
 Bitmap decode_bmp(std::string_view bytes, std::string_view name) {
-  return decode_with_stb(bytes, name, "BMP");
+  const std::size_t header_bytes = little_endian_at(bytes, 14, 4);
+  if (little_endian_at(bytes, 10, 4) < 14 + header_bytes) {
+    fail_as_damaged(name, "BMP", "its pixels start inside its header");
+  }
+  const bool has_palette = little_endian_at(bytes, 28, 2) <= 8;
+  if (header_bytes < 40 || has_palette) return decode_with_stb(bytes, name, "BMP");
+  return decode_with_stb(with_fourth_header(bytes), name, "BMP");
 }
 
 }  // namespace nybble::media

@@ -56,9 +56,10 @@ def png(width, height, depth, colour, rows, interlaced=0):
     return b"\x89PNG\r\n\x1a\n" + header + pixels + png_chunk(b"IEND", b"")
 
 
-def bmp_with_alpha(image):
+def bmp_with_alpha(image, header_bytes=108, gap=0):
     masks = (0xFF0000, 0xFF00, 0xFF, 0xFF000000)
-    header = struct.pack("<IiiHHI20x4I52x", 108, image.width, -image.height, 1, 32, 3, *masks)
+    header = struct.pack("<IiiHHI20x4I", header_bytes, image.width, -image.height, 1, 32, 3, *masks)
+    header = header.ljust(header_bytes + gap, b"\0")
     return b"BM" + struct.pack("<8xI", 14 + len(header)) + header + image.tobytes("raw", "BGRA")
 
 
@@ -108,6 +109,9 @@ def test_every_kind_of_file_gives_pillows_picture(images):
         "animated gif": encoded(rgb, "GIF", **frames),
         **{f"bmp {mode}": encoded(rgb.convert(mode), "BMP") for mode in ("RGB", "L", "1", "P")},
         "top-down bmp with alpha": bmp_with_alpha(rgba),
+        "bmp as Photoshop writes it": bmp_with_alpha(rgba, header_bytes=56),
+        "bmp with a gap before its pixels": bmp_with_alpha(rgba, header_bytes=124, gap=2),
+        "bmp with an unused fourth byte": encoded(rgba, "BMP"),
     }
     for (name, data), [ours] in zip(
         files.items(), images("decode", files=files.values()), strict=True
@@ -192,6 +196,7 @@ def test_bad_files_are_refused_by_cause(images):
         (bmp[:18] + struct.pack("<ii", 20000, -20000) + bmp[26:], "20000 x 20000"),
         (bmp[:18] + struct.pack("<ii", 16000, 16000) + bmp[26:], "ends early"),
         (bmp[:-20], "ends early"),
+        (bmp[:10] + bytes(4) + bmp[14:], "start inside its header"),
         (bmp[:30] + b"\1" + bmp[31:], "is a compressed BMP"),
         (png(2**31 - 1, 2**31 - 1, 8, 2, []), "beyond the limit"),
         (png(20000, 20000, 8, 2, []), "20000 x 20000"),
