@@ -87,17 +87,18 @@ class Tracer {
 
   void mark_tool(ordered_json& tool, std::size_t /*index*/) { mark_function(tool, "tools"); }
 
-  // Templates differ in the keys that they read. The longest string is taken to be the text.
+  // Templates differ in the keys that they read. The text is "text", or else the longest string.
   void mark_document(ordered_json& document, std::size_t index) {
     const auto length = [](const ordered_json& value) {
       return value.is_string() ? value.get_ref<const std::string&>().size() : 0;
     };
-    auto longest = document.begin();
-    for (auto value = document.begin(); value != document.end(); ++value) {
-      if (length(*value) > length(*longest)) longest = value;
+    auto text = document.find("text");
+    if (text == document.end() || length(*text) == 0) {
+      text = std::max_element(document.begin(), document.end(),
+                              [&](const auto& a, const auto& b) { return length(a) < length(b); });
     }
-    if (longest == document.end() || length(*longest) == 0) return;
-    *longest = mark(fmt::format("documents: it leaves out documents[{}].{}", index, longest.key()));
+    if (text == document.end() || length(*text) == 0) return;
+    *text = mark(fmt::format("documents: it leaves out documents[{}].{}", index, text.key()));
   }
 
   void mark_message(ordered_json& message, std::size_t index) {

@@ -93,6 +93,12 @@ def test_chat_adapts_by_default_also_when_it_drops_old_turns(script):
     assert (reply.text, reply.prompt_tokens) == (" four", len(model.tokenize(kept)))
 
 
+def test_a_short_document_may_have_a_longer_address(script):
+    model = script.load("{% for each in documents or [] %}{{ each.text }}{% endfor %}")
+    documents = [{"source": "https://example.com/opening-hours", "text": "Closed."}]
+    assert model.detokenize(model.chat_prompt("When?", documents=documents)) == "Closed."
+
+
 def test_what_the_template_drops_is_refused_unless_that_is_asked_for(script):
     model = script.load(DROPS_LATER_SYSTEM)
     documents = [{"title": "A", "text": "Some facts."}]
