@@ -99,7 +99,12 @@ def as_text(format, reply, options=None):
 CASES = {
     "a_missing_closing_tag": [
         *(case(each, without_closer(each, at), **OSLO) for each in CLOSERS for at in (0, 1)),
-        *(case("qwen", without_closer("qwen", 0), options, **OSLO) for options in ENFORCED),
+        *(
+            case(each, without_closer(each, 0), options, **OSLO)
+            for each in CLOSERS
+            for options in ENFORCED
+        ),
+        case("glm", written("glm", **OSLO).replace("</arg_value>", "\n", 1), REQUIRED, **OSLO),
         case("qwen", written("qwen", **OSLO).replace("\n</par", "</par", 1), REQUIRED, **OSLO),
     ],
     "python_literals": [

@@ -93,7 +93,7 @@ Rule JsonRules::tagged_object(const TaggedSpelling& spelling) {
           ErrorKind::unsupported, document_.root(),
           "a minProperties that needs several undeclared keys cannot be enforced in this format");
     }
-    const Rule filled = members(shape, &spelling);
+    const Rule filled = grammar_.sequence({members(shape, &spelling), spelling.after_members});
     ways.push_back(may_have_no_members(shape) ? grammar_.optional(filled) : filled);
   }
   return finish(grammar_.choice(std::move(ways)));
@@ -286,8 +286,7 @@ Rule JsonRules::counted_items(const Shape& shape, Rule comma) {
 
 Rule JsonRules::member(Rule key, const Schemas& schemas, const TaggedSpelling* tags) {
   if (tags == nullptr) return grammar_.sequence({key, colon_, value(schemas)});
-  return grammar_.sequence(
-      {tags->before_key, key, tags->before_value, value(schemas, tags), tags->after_value});
+  return grammar_.sequence({tags->before_key, key, tags->before_value, value(schemas, tags)});
 }
 
 Rule JsonRules::named_member(const Shape& shape, const std::string& name,
@@ -329,7 +328,7 @@ Rule JsonRules::extra_member(const Shape& shape, const TaggedSpelling* tags) {
 
 // At least one.
 Rule JsonRules::members(const Shape& shape, const TaggedSpelling* tags) {
-  const Rule separator = tags == nullptr ? comma_ : grammar_.sequence({});
+  const Rule separator = tags == nullptr ? comma_ : tags->between_members;
   const Rule extra = shape.writes_extras() ? extra_member(shape, tags) : grammar_.choice({});
   std::vector<Rule> named;
   named.reserve(shape.names.size());

@@ -15,7 +15,8 @@ namespace nybble::text::schema {
 struct TaggedSpelling {
   Rule before_key = 0;
   Rule before_value = 0;
-  Rule after_value = 0;
+  Rule between_members = 0;
+  Rule after_members = 0;
   std::string key_end;  // what a key cannot contain
   Automaton strings;    // the texts that a bare string may be
 };

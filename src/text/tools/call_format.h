@@ -32,13 +32,21 @@ struct CallFormat {
             after_key, before_value, after_value, end};
   }
 
-  // Under a grammar a bare value ends at the first of these, and so cannot contain one: a closing
-  // tag that another tag follows, or a line that goes on with the call though that tag is missing.
+  // Under a grammar a bare value cannot contain these, since the first of them shows that it has
+  // ended: a closing tag that another tag follows, or what goes on with the call though that tag is
+  // missing. Without padding, that is the two tags between the next key and its value.
   std::vector<std::string> value_ends() const {
     const std::string line(padding);
     const std::string closer = line + std::string(after_value);
-    if (padding.empty()) return {closer + "<", closer + "\n<"};
-    return {closer + "<", closer + "\n<", line + std::string(before_key), line + std::string(end)};
+    std::vector<std::string> ends{closer + "<", closer + "\n<"};
+    if (!padding.empty()) {
+      ends.insert(ends.end(), {line + std::string(before_key), line + std::string(end)});
+    } else if (!before_value.empty()) {
+      for (const char* gap : {"", "\n"}) {
+        ends.push_back(std::string(after_key) + gap + std::string(before_value));
+      }
+    }
+    return ends;
   }
 
   Body body = Body::object;

@@ -189,13 +189,18 @@ class ReplyGrammar {
     }
     const Rule gap = format_.before_value.empty() ? word("") : line_;
     const Rule closer = grammar_.sequence({end_marker(format_.after_value), line_});
+    // The closing tag may be missing wherever CallFormat::value_ends() can tell so.
+    const Rule after_last =
+        format_.padding.empty()
+            ? closer
+            : grammar_.sequence({word(format_.padding), grammar_.optional(closer)});
     return {
-        .before_key = marker(format_.before_key),
+        .before_key = end_marker(format_.before_key),
         .before_value = grammar_.sequence({end_marker(format_.after_key), gap,
                                            marker(format_.before_value), word(format_.padding)}),
-        .after_value = format_.padding.empty()
-                           ? closer
-                           : grammar_.sequence({word(format_.padding), grammar_.optional(closer)}),
+        .between_members =
+            format_.before_value.empty() ? after_last : grammar_.choice({closer, line_}),
+        .after_members = after_last,
         .key_end = std::string(format_.after_key),
         .strings = texts_without(ends)};
   }

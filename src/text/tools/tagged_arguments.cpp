@@ -35,7 +35,19 @@ bool skip_structured_value(CallCursor& cursor) {
   return false;
 }
 
-// Opens an argument, or closes a value: unless it is only quoted in a value.
+// Moves to where a value ends under a grammar. False if the text does not show that.
+bool skip_to_value_end(CallCursor& cursor, const CallFormat& format) {
+  const std::string_view rest = cursor.text.substr(cursor.at);
+  std::size_t end = rest.size();
+  for (const std::string& each : format.value_ends()) end = std::min(end, rest.find(each));
+  if (rest.substr(end).starts_with(format.after_key)) {  // the next key stands before it
+    end = std::min(end, rest.rfind(format.before_key, end));
+  }
+  cursor.at += end;
+  return !cursor.at_end();
+}
+
+// A tag that opens an argument or closes a value, or that a value only quotes.
 struct ArgumentTag {
   std::size_t begin = 0;
   std::size_t end = 0;
@@ -271,22 +283,20 @@ class ArgumentSplitter {
 
 std::optional<std::string> read_shaped_arguments(CallCursor& cursor, const CallFormat& format,
                                                  const Tool& tool) {
-  const std::vector<std::string> ends = format.value_ends();
   std::string members;
   while (!cursor.skip_to(format.end)) {
     const std::optional<std::string_view> key = take_key(cursor, format);
     if (!key || !cursor.take(format.padding)) return std::nullopt;
     const std::size_t begin = cursor.at;
     skip_structured_value(cursor);
-    std::size_t end = std::string_view::npos;
-    for (const std::string& each : ends) end = std::min(end, cursor.text.find(each, cursor.at));
-    cursor.at = std::min(end, cursor.text.size());
-    if (cursor.at_end()) return std::nullopt;
-    std::string_view value = cursor.text.substr(begin, end - begin);
+    if (!skip_to_value_end(cursor, format)) return std::nullopt;
+    std::string_view value = cursor.text.substr(begin, cursor.at - begin);
     cursor.take(format.padding);
-    // The model closed the value on its last line, and the grammar took the tag for text.
-    if (!cursor.take(format.after_value) && value.ends_with(format.after_value)) {
-      const std::string_view meant = value.substr(0, value.size() - format.after_value.size());
+    // With no closing tag in its place, the grammar may have taken for text what ends the value:
+    // that tag on the value's last line or, in a format without padding, a line end.
+    const std::string_view ending = format.padding.empty() ? "\n" : format.after_value;
+    if (!cursor.take(format.after_value) && value.ends_with(ending)) {
+      const std::string_view meant = value.substr(0, value.size() - ending.size());
       if (argument_fits(tool, *key, bare_argument_json(tool, *key, meant))) value = meant;
     }
     add_member(members, *key, bare_argument_json(tool, *key, value));
