@@ -245,8 +245,9 @@ void Client::retry(const std::function<void()>& work,
       const std::chrono::milliseconds pause =
           error.retry_after ? *error.retry_after : kFirstPause * (1 << (failures - 1));
       if (options_.on_warning) {
-        options_.on_warning(fmt::format("retrying in {:g} s: {}",
-                                        static_cast<double>(pause.count()) / 1000, error.what()));
+        options_.on_warning(fmt::format("retrying in {:g} s: {} (try {} of {})",
+                                        static_cast<double>(pause.count()) / 1000, error.what(),
+                                        failures, attempts_));
       }
       const auto end = Clock::now() + pause;
       for (auto next = Clock::now() + kQuietWait; next < end; next += kQuietWait) {
