@@ -20,7 +20,7 @@ def test_embeddings_and_scores():
     assert np.array_equal(encoder.embed("sleeps.", prefix="A cat "), rows[0])
     assert encoder.embed([]).shape == (0, 384)
     with pytest.raises(nybble.InvalidArgumentError, match="text 301 has 302 tokens"):
-        encoder.embed(["a"] * 300 + ["a " * 300])
+        encoder.embed(["a"] * 300 + ["a " * 300], truncate=False)
     reranker = nybble.load_encoder("cross-encoder/ms-marco-MiniLM-L6-v2")
     assert reranker.rerank("What did the central bank do to rates?", TEXTS).argmax() == 2
 

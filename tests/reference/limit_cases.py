@@ -340,10 +340,10 @@ def many_connections(scene):
 
 def many_uploads(scene):
     scene.listen()
-    upload = post(" " * 32 * MIB)
+    upload = post(" " * 31 * MIB)  # seven leave room for the metrics, but not for an eighth
     for _ in range(7):
         scene.connect().sendall(upload[:-1])
-    wait_until(lambda: scene.server.metric("nybble_request_memory_bytes") > 447 * MIB)
+    wait_until(lambda: scene.server.metric("nybble_request_memory_bytes") > 433 * MIB)
     return scene.send(upload)
 
 

@@ -109,13 +109,19 @@ def test_a_chat_fills_the_disk(nybble, source, disk):
 
     assert chat("--save", said="Hi " * 50).returncode == 0
     before = content(disk.view)
-    for room in [0, *random.Random(0).sample(range(len(before["chat"])), 5)]:
+
+    def second_turn(room):
         with disk.with_room_for(room):
-            result = chat("--save", said="Hello " * 50)
+            result = chat("--resume", disk.folder / "chat", "--save", said="Hello " * 50)
         assert result.returncode == 1
         assert "free some space" in result.stderr
-        assert content(disk.view) == before
+        assert list(content(disk.view)) == ["chat"]
+
+    second_turn(0)
+    assert content(disk.view) == before
     assert "Resumed 2 messages" in chat("--resume").stderr
+    second_turn(len(before["chat"]))  # the messages fit, and their cache does not
+    assert "Resumed 4 messages" in chat("--resume").stderr
 
 
 class Update:
