@@ -77,4 +77,6 @@ def test_make_run_passes_any_prompt_as_text(tmp_path):
     prompt = 'It\'s "$5", $(error no) `false` #1; \\ *\nnext'
     settings = ["BUILD=.", "MODEL=my model", f"PROMPT={prompt}"]
     result = run("make", "-s", "-f", ROOT / "Makefile", "-o", "all", "run", *settings, cwd=tmp_path)
-    assert result.stdout.split("\0") == ["run", "my model", "-p", prompt, "--no-stdin", ""], result.stderr
+    assert result.stdout.split("\0") == ["run", "my model", "-p", prompt, "--no-stdin", ""], (
+        result.stderr
+    )

@@ -21,6 +21,11 @@ void set_if_given(Value& value, const std::optional<Given>& given) {
   if (given) value = *given;
 }
 
+template <typename Value>
+void set_if_given(std::optional<Value>& value, const std::optional<Value>& given) {
+  if (given) value = given;
+}
+
 void read_length(const Fields& fields, Request& request) {
   for (const char* name : {"n_predict", "num_predict"}) {
     // -1 is no limit, and -2 the context's.
