@@ -67,7 +67,8 @@ class IkLlama(Contender):
         for flag, value in setup.settings.items():
             settings += [flag] if flag == "-rtr" else [flag, value]  # here it takes no value
         original, logits = reference(job.shape), model_path(job.shape, "ik-logits")
-        text = ("-f", original / TEXT_FILE, "-c", WINDOW, "-b", WINDOW, "--chunks", WINDOWS)
+        windows = ("-c", WINDOW, "-b", WINDOW, "--chunks", WINDOWS)
+        text = ("-f", original / TEXT_FILE, "--no-escape", *windows)
         model = ("-m", self.prepare(job, setup), "-t", threads, *settings)
         try:
             self._run("llama-perplexity", *model, *text, "--kl-divergence-base", logits)

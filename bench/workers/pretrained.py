@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 from shapes import Shape
+from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from workers.gguf_settings import BF16, start_gguf
@@ -27,7 +28,8 @@ def _text(topic: str, module: ModuleType) -> str:
 
 
 def _windows(folder: str, text: str) -> torch.Tensor:
-    tokens = AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids[0]
+    # The peers follow tokenizer.json, whose splitting of digits AutoTokenizer leaves out.
+    tokens = torch.tensor(Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids)
     return tokens[: WINDOWS * WINDOW].reshape(WINDOWS, WINDOW)
 
 
