@@ -16,7 +16,8 @@ include(cmake/Layers.cmake)
 foreach(folder
     src/base src/media src/quant src/checkpoint src/graph src/models
     src/backends/reference src/backends/cpu src/backends/openvino
-    src/calibration src/text src/engine src/hub src/telemetry src/api src/c_api
+    src/tokenizer src/jinja src/grammar src/prompt src/options src/engine src/hub
+    src/devices src/rounding src/vision src/encoder src/load src/chat src/measure src/api src/c_api
     apps/server apps/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
@@ -24,7 +25,7 @@ foreach(folder
 endforeach()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Quick")  # the code that computes is as released, the rest at -O0
-  foreach(name base quant cpu portable avx2 avx_vnni avx512_vnni reference calibration)
+  foreach(name base quant cpu portable avx2 avx_vnni avx512_vnni reference rounding)
     target_compile_options(nybble_${name} BEFORE PRIVATE -O2)
   endforeach()
 endif()

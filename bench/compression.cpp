@@ -12,10 +12,10 @@
 #include <utility>
 #include <vector>
 
-#include "api/distribution.h"
-#include "api/model_state.h"
 #include "base/error.h"
 #include "base/text_file.h"
+#include "load/model_state.h"
+#include "measure/distribution.h"
 
 namespace nybble {
 namespace {

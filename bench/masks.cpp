@@ -11,9 +11,9 @@
 #include <numeric>
 #include <vector>
 
-#include "api/optional_tokenizer.h"
 #include "base/error.h"
-#include "text/tools/reply_planner.h"
+#include "load/optional_tokenizer.h"
+#include "prompt/tools/reply_planner.h"
 
 namespace {
 

@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-#include "api/gguf_text.h"
-#include "api/locate.h"
 #include "bindings.h"
 #include "checkpoint/gguf/files.h"
+#include "load/gguf_text.h"
+#include "load/locate.h"
 #include "load_options.h"
 
 namespace nybble::python {

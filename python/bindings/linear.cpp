@@ -7,14 +7,14 @@
 
 #include <cstdint>
 
-#include "api/encoder_layers.h"
-#include "api/low_bit.h"
 #include "api/packed_linear.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "encoder/encoder_layers.h"
 #include "load_options.h"
 #include "quant/input_transform.h"
+#include "rounding/low_bit.h"
 
 namespace nybble::python {
 namespace {

@@ -5,11 +5,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/convert.h"
 #include "arrays.h"
 #include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "load/convert.h"
 #include "load_options.h"
 #include "nybble/measure.h"
 #include "nybble/placement.h"

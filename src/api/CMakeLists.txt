@@ -1,4 +1,7 @@
-nybble_layer(api
-  USES nybble_engine nybble_models nybble_text
-  PRIVATE nybble_calibration nybble_cpu nybble_openvino nybble_reference nybble_hub nybble_telemetry
-          OpenSSL::Crypto)
+nybble_layer(api USES nybble_load nybble_chat nybble_measure)
+
+# These still call upwards.
+foreach(layer rounding devices vision encoder load chat measure)
+  target_link_libraries(nybble_${layer} PRIVATE nybble_api)
+endforeach()
+set_property(TARGET nybble_api PROPERTY LINK_INTERFACE_MULTIPLICITY 4)

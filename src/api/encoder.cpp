@@ -5,11 +5,11 @@
 #include <mutex>
 #include <utility>
 
-#include "api/encoder_device.h"
-#include "api/encoder_windows.h"
-#include "api/load_plan.h"
 #include "base/error.h"
 #include "base/file_watch.h"
+#include "devices/encoder_device.h"
+#include "encoder/encoder_windows.h"
+#include "load/load_plan.h"
 
 namespace nybble {
 namespace {

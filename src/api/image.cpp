@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "api/image_state.h"
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "base/text_file.h"
 #include "media/image_file.h"
+#include "vision/image_state.h"
 
 namespace nybble {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/callbacks.h"
-#include "api/image_state.h"
-#include "api/load_plan.h"
-#include "api/model_state.h"
 #include "base/error.h"
 #include "engine/engine.h"
+#include "load/load_plan.h"
+#include "load/model_state.h"
+#include "options/callbacks.h"
+#include "vision/image_state.h"
 
 namespace nybble {
 

@@ -6,13 +6,13 @@
 #include <iterator>
 #include <utility>
 
-#include "api/auto_placement.h"
-#include "api/callbacks.h"
-#include "api/load_plan.h"
-#include "api/model_state.h"
-#include "api/recipe.h"
 #include "base/error.h"
-#include "text/tools/reply_planner.h"
+#include "devices/auto_placement.h"
+#include "load/load_plan.h"
+#include "load/model_state.h"
+#include "options/callbacks.h"
+#include "prompt/tools/reply_planner.h"
+#include "rounding/recipe.h"
 
 namespace nybble {
 namespace {

@@ -5,16 +5,16 @@
 #include <cstdint>
 #include <utility>
 
-#include "api/low_bit_names.h"
-#include "api/threads.h"
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/product_runner.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "calibration/balance.h"
 #include "checkpoint/checkpoint.h"
+#include "options/threads.h"
 #include "quant/input_transform.h"
+#include "rounding/calibration/balance.h"
+#include "rounding/low_bit_names.h"
 
 namespace nybble {
 namespace {

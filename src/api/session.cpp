@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/model_state.h"
 #include "base/error.h"
+#include "load/model_state.h"
 
 namespace nybble {
 

@@ -4,14 +4,14 @@
 #include <system_error>
 #include <utility>
 
-#include "api/gguf_text.h"
-#include "api/locate.h"
-#include "api/optional_tokenizer.h"
-#include "api/vision_source.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text_file.h"
 #include "checkpoint/gguf/files.h"
+#include "load/gguf_text.h"
+#include "load/locate.h"
+#include "load/optional_tokenizer.h"
+#include "vision/vision_source.h"
 
 namespace nybble {
 namespace {

@@ -34,6 +34,9 @@ configure_file(exports.map.in exports.map @ONLY)
 
 set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 set_property(TARGET nybble_shared PROPERTY LINK_DEPENDS ${exports})
+foreach(layer api chat devices engine load measure)  # those that define public functions
+  target_link_options(nybble_shared PRIVATE
+    "LINKER:--whole-archive,$<TARGET_FILE:nybble_${layer}>,--no-whole-archive")
+endforeach()
 target_link_options(nybble_shared PRIVATE
-  "LINKER:--whole-archive,$<TARGET_FILE:nybble_api>,--no-whole-archive"
   LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed)

@@ -14,7 +14,7 @@
 #include "engine/spliced_rows.h"
 #include "graph/backend.h"
 #include "nybble/model.h"
-#include "text/detokenizer.h"
+#include "tokenizer/detokenizer.h"
 
 namespace nybble {
 

@@ -12,7 +12,7 @@
 #include "engine/scheduler.h"
 #include "engine/speculation/guesser.h"
 #include "engine/token_picker.h"
-#include "text/tools/reply_planner.h"
+#include "prompt/tools/reply_planner.h"
 
 namespace nybble {
 

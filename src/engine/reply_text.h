@@ -7,8 +7,8 @@
 
 #include "engine/stop_filter.h"
 #include "nybble/request.h"
-#include "text/detokenizer.h"
-#include "text/tools/reply_splitter.h"
+#include "prompt/tools/reply_splitter.h"
+#include "tokenizer/detokenizer.h"
 
 namespace nybble {
 

@@ -6,7 +6,7 @@
 
 #include "engine/engine.h"
 #include "engine/sampler.h"
-#include "text/tools/reply_planner.h"
+#include "prompt/tools/reply_planner.h"
 
 namespace nybble {
 

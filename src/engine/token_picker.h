@@ -7,7 +7,7 @@
 
 #include "engine/engine.h"
 #include "engine/sampler.h"
-#include "text/schema/constraint.h"
+#include "grammar/constraint.h"
 
 namespace nybble {
 

@@ -3,12 +3,12 @@
 #include <ranges>
 #include <set>
 
-#include "api/low_bit.h"
-#include "api/memory_fit.h"
 #include "api/run_model.h"
 #include "backends/reference/reference_backend.h"
 #include "checkpoint/tiny_model.h"
+#include "load/memory_fit.h"
 #include "models/registry.h"
+#include "rounding/low_bit.h"
 
 namespace nybble::testing {
 namespace {

@@ -1,12 +1,12 @@
-#include "api/low_bit.h"
+#include "rounding/low_bit.h"
 
 #include <gmock/gmock.h>
 
 #include <map>
 
-#include "api/low_bit_names.h"
 #include "api/run_model.h"
 #include "checkpoint/tiny_model.h"
+#include "rounding/low_bit_names.h"
 #include "support/random_codes.h"
 
 namespace nybble::testing {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "api/auto_placement.h"
 #include "checkpoint/tiny_model.h"
+#include "devices/auto_placement.h"
 
 namespace nybble::testing {
 namespace {

@@ -1,1 +1,1 @@
-nybble_test(calibration USES nybble_calibration nybble_cpu)
+nybble_test(calibration USES nybble_api nybble_cpu)

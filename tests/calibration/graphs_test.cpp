@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backends/cpu/cpu_backend.h"
-#include "calibration/balance.h"
-#include "calibration/calibrate.h"
-#include "calibration/extra_bits.h"
+#include "rounding/calibration/balance.h"
+#include "rounding/calibration/calibrate.h"
+#include "rounding/calibration/extra_bits.h"
 #include "support/random_graph.h"
 #include "support/run_graph.h"
 

@@ -1,6 +1,6 @@
 // The older format, and damage. tests/reference/test_quality.py has GGUF from the gguf package.
 
-#include "calibration/imatrix.h"
+#include "rounding/calibration/imatrix.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

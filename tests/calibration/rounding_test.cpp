@@ -1,4 +1,4 @@
-#include "calibration/rounding.h"
+#include "rounding/calibration/rounding.h"
 
 #include <gtest/gtest.h>
 

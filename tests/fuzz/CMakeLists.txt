@@ -19,11 +19,11 @@ add_library(fuzz_replay OBJECT replay.cpp)
 target_compile_options(fuzz_replay PRIVATE -O0)
 target_link_libraries(fuzz_replay PRIVATE nybble_base)
 
-nybble_fuzzer(jinja nybble_text)
-nybble_fuzzer(schema nybble_text)
-nybble_fuzzer(tokenizer nybble_text)
+nybble_fuzzer(jinja nybble_prompt)
+nybble_fuzzer(schema nybble_prompt)
+nybble_fuzzer(tokenizer nybble_prompt)
 nybble_fuzzer(safetensors nybble_checkpoint)
 nybble_fuzzer(torch nybble_checkpoint)
-nybble_fuzzer(gguf nybble_checkpoint nybble_text)
-# The one file of src/api that it needs. The whole layer would bring the back ends with it.
-target_sources(gguf_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/api/gguf_text.cpp)
+nybble_fuzzer(gguf nybble_checkpoint nybble_prompt)
+# The one file of src/load that it needs. The whole layer would bring the back ends with it.
+target_sources(gguf_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/load/gguf_text.cpp)

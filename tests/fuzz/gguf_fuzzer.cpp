@@ -2,11 +2,11 @@
 
 #include <span>
 
-#include "api/gguf_text.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/gguf/projector.h"
 #include "fuzz/use_tensors.h"
 #include "fuzz/use_tokenizer.h"
+#include "load/gguf_text.h"
 
 namespace nybble::fuzz {
 

@@ -4,8 +4,8 @@
 
 #include "base/text_file.h"
 #include "fuzz/target.h"
-#include "text/conversation.h"
-#include "text/jinja/template.h"
+#include "jinja/template.h"
+#include "prompt/conversation.h"
 
 namespace nybble::fuzz {
 

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "fuzz/target.h"
+#include "grammar/validation.h"
 #include "support/random_reply.h"
-#include "text/schema/validation.h"
 
 namespace nybble::fuzz {
 

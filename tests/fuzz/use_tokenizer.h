@@ -9,8 +9,8 @@
 #include "base/text_file.h"
 #include "fuzz/target.h"
 #include "nybble/error.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
+#include "prompt/chat_template.h"
+#include "tokenizer/tokenizer.h"
 
 namespace nybble::fuzz {
 

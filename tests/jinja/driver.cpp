@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/chat_template.h"
+#include "prompt/chat_template.h"
 
 namespace {
 

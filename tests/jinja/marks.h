@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "nybble/error.h"
-#include "text/marked_text.h"
+#include "tokenizer/marked_text.h"
 
 namespace nybble::text {
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "api/load_plan.h"
 #include "base/text_file.h"
+#include "load/load_plan.h"
 #include "media/image_file.h"
 
 int main(int count, char** arguments) try {

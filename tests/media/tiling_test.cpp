@@ -6,7 +6,7 @@
 #include <cmath>
 #include <random>
 
-#include "api/image_cache.h"
+#include "vision/image_cache.h"
 
 namespace nybble::media {
 namespace {

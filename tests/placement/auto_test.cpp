@@ -8,8 +8,8 @@
 
 #include "base/durable_file.h"
 #include "base/text_file.h"
-#include "engine/placement/auto_placer.h"
-#include "engine/placement/compile_marker.h"
+#include "devices/auto_placer.h"
+#include "devices/compile_marker.h"
 #include "engine/rig.h"
 #include "placement/fake_device.h"
 

@@ -26,8 +26,8 @@ def run(*command, **options):
     ("file", "include", "allowed"),
     [
         ("src/engine/x.cpp", '"quant/q.h"', True),
-        ("src/text/x.cpp", '"quant/q.h"', False),
-        ("src/text/x.cpp", '"../quant/q.h"', False),
+        ("src/tokenizer/x.cpp", '"quant/q.h"', False),
+        ("src/tokenizer/x.cpp", '"../quant/q.h"', False),
         ("apps/cli/x.cpp", "<quant/q.h>", False),
         ("src/base/x.cpp", "<unistd.h>", True),
         ("src/hub/x.cpp", "<unistd.h>", False),

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/text_file.h"
-#include "text/characters.h"
-#include "text/tokenizer_spec.h"
-#include "text/tools/reply_planner.h"
+#include "prompt/tools/reply_planner.h"
+#include "tokenizer/characters.h"
+#include "tokenizer/tokenizer_spec.h"
 
 namespace nybble::testing {
 

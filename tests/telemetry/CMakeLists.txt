@@ -1,1 +1,1 @@
-nybble_test(telemetry USES nybble_telemetry)
+nybble_test(telemetry USES nybble_api)

@@ -4,10 +4,10 @@
 #include <regex>
 
 #include "base/error.h"
+#include "grammar/json_rules.h"
+#include "grammar/regex.h"
+#include "prompt/tools/reply_grammar.h"
 #include "support/random_reply.h"
-#include "text/schema/json_rules.h"
-#include "text/schema/regex.h"
-#include "text/tools/reply_grammar.h"
 
 namespace nybble::testing {
 namespace {

@@ -6,9 +6,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "api/gguf_text.h"
 #include "checkpoint/gguf/files.h"
-#include "text/tokenizer.h"
+#include "load/gguf_text.h"
+#include "tokenizer/tokenizer.h"
 
 namespace {
 

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "grammar/validation.h"
+#include "prompt/chat_prompt.h"
 #include "support/random_reply.h"
-#include "text/built_in_templates.h"
-#include "text/chat_prompt.h"
-#include "text/schema/validation.h"
+#include "tokenizer/built_in_templates.h"
 
 namespace nybble::testing {
 namespace {

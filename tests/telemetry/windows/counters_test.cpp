@@ -1,4 +1,4 @@
-#include "telemetry/counters.h"
+#include "devices/counters.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,1 @@
+nybble_layer(chat USES nybble_load)

@@ -1,0 +1,210 @@
+#include "devices/auto_placer.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "base/error.h"
+#include "devices/compile_marker.h"
+
+namespace nybble::placement {
+namespace {
+
+constexpr std::chrono::milliseconds kHurriedPatience{5};
+
+// A request ran during a measurement.
+struct Disturbed : std::exception {};
+
+[[noreturn]] void abandon() { fail(ErrorKind::cancelled, "the model was closed"); }
+
+}  // namespace
+
+std::optional<Survey> recall_survey(const SurveyFile& file, std::span<const std::string> devices) {
+  const std::optional<Survey> stored = file.read();
+  if (!stored) return std::nullopt;
+  Survey survey{.cpu = stored->cpu};
+  for (const std::string& device : devices) {
+    const auto finding = std::ranges::find(stored->findings, device, &Finding::device);
+    if (finding == stored->findings.end()) return std::nullopt;
+    survey.findings.push_back(*finding);
+  }
+  return survey;
+}
+
+AutoPlacer::AutoPlacer(StagedExecutor& staged, AutoSetup setup, Choice first)
+    : staged_(&staged), setup_(std::move(setup)), status_{std::move(first)}, thread_([this] {
+        Choice choice;
+        try {
+          choice = place();
+        } catch (const std::exception& error) {
+          choice.reason = fmt::format("no other device could be tried ({})", error.what());
+        }
+        const std::scoped_lock lock(mutex_);
+        status_ = {std::move(choice), true};
+        changed_.notify_all();
+      }) {}
+
+AutoPlacer::~AutoPlacer() {
+  {
+    const std::scoped_lock lock(mutex_);
+    *cancel_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+AutoPlacer::Status AutoPlacer::status() const {
+  if (staged_->fell_back()) return {{.reason = "the chosen device failed while it ran"}, true};
+  const std::scoped_lock lock(mutex_);
+  return status_;
+}
+
+AutoPlacer::Status AutoPlacer::settle() {
+  {
+    std::unique_lock lock(mutex_);
+    hurried_ = true;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return status_.settled; });
+  }
+  return status();
+}
+
+Choice AutoPlacer::place() {
+  pause();  // a short answer is over by then
+  std::optional<Survey> survey = recall_survey(setup_.file, setup_.devices);
+  // A reply that the CPU decodes gains nothing from another device, and needs every core.
+  const bool can_wait = !survey || choose(*survey, setup_.wishes).decode == "cpu";
+  if (can_wait && !(setup_.lacks_runtime && setup_.lacks_runtime())) wait_until_idle();
+
+  std::vector<Accelerator> devices;
+  for (const std::string& name : setup_.devices) devices.push_back(open(name));
+  if (std::ranges::none_of(devices, [](const Accelerator& device) { return !!device.backend; })) {
+    Survey untimed;
+    for (const Accelerator& device : devices) {
+      untimed.findings.push_back({.device = device.name, .problem = device.problem});
+    }
+    remember(untimed);
+    Choice choice = choose(untimed, setup_.wishes);
+    choice.reason += write_problem_;
+    return choice;
+  }
+
+  const Testbed testbed = setup_.make_testbed();
+  if (!survey || !is_current(*survey, devices, testbed)) {
+    survey = take_survey(
+        testbed, devices, setup_.wishes.spare_bytes, setup_.meter,
+        [this](const Measurement& measurement) { return measure_undisturbed(measurement); });
+    remember(*survey);
+  }
+  // The survey may have been taken at another context.
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    if (Finding& finding = survey->findings[index]; finding.speed) {
+      finding.memory = devices[index].backend->plan(testbed.graph, testbed.options);
+    }
+  }
+
+  Choice choice = choose(*survey, setup_.wishes);
+  while (!choice.is_cpu_alone() && !install(choice, *survey, devices, testbed)) {
+    choice = choose(*survey, setup_.wishes);
+  }
+  choice.reason += write_problem_;
+  return choice;
+}
+
+Accelerator AutoPlacer::open(const std::string& name) const {
+  if (keeps_crashing(setup_.file.marker(name))) {
+    return {.name = name,
+            .problem =
+                "it crashed while compiling, or was stopped, several times in a row; retry with "
+                "`nybble devices --check MODEL`"};
+  }
+  Accelerator device = setup_.open(name, cancel_);
+  device.marker = setup_.file.marker(name);
+  return device;
+}
+
+bool AutoPlacer::is_current(const Survey& survey, std::span<const Accelerator> devices,
+                            const Testbed& testbed) const {
+  if (setup_.wishes.goal == Goal::energy && setup_.meter.joules && !survey.cpu.decode_joules) {
+    return false;
+  }
+  return std::ranges::equal(survey.findings, devices,
+                            [&](const Finding& finding, const Accelerator& device) {
+                              if (finding.driver != device.driver) return false;
+                              if (!device.backend) return !finding.speed;
+                              return !finding.lacked_memory ||
+                                     device.backend->plan(testbed.graph, testbed.options).total() >
+                                         setup_.wishes.spare_bytes;
+                            });
+}
+
+// False if a device failed, which the survey then says. That is not remembered: the device worked
+// when it was surveyed, and may again.
+bool AutoPlacer::install(const Choice& choice, Survey& survey, std::span<const Accelerator> devices,
+                         const Testbed& testbed) {
+  std::vector<Stage> stages;
+  Route route{.speeds = {survey.cpu}};
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    const Accelerator& device = devices[index];
+    Finding& finding = survey.findings[index];
+    if (!finding.speed || (device.name != choice.prefill && device.name != choice.decode)) continue;
+    try {
+      if (choice.decode == "cpu" || !device.compiled_before ||
+          !device.compiled_before(testbed.graph, testbed.options)) {
+        wait_until_idle();
+      }
+      stages.push_back({device.name, compile_checked(testbed, device).executor});
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      finding.speed.reset();
+      finding.problem = error.what();
+      return false;
+    }
+    route.speeds.push_back(*finding.speed);
+    if (device.name == choice.prefill) route.prefill = static_cast<int>(stages.size());
+    if (device.name == choice.decode) route.decode = static_cast<int>(stages.size());
+  }
+  staged_->offer(std::move(stages), std::move(route));
+  return true;
+}
+
+void AutoPlacer::remember(const Survey& survey) {
+  try {
+    setup_.file.write(survey);
+  } catch (const Error& error) {
+    write_problem_ = fmt::format("; this could not be remembered ({})", error.what());
+  }
+}
+
+Speed AutoPlacer::measure_undisturbed(const Measurement& measurement) {
+  while (true) {
+    const std::uint64_t activity = wait_until_idle();
+    try {
+      return measurement([&] {
+        if (*cancel_) abandon();
+        if (staged_->activity() != activity) throw Disturbed();
+      });
+    } catch (const Disturbed&) {
+      continue;
+    }
+  }
+}
+
+// Gives the count of activity that stood still.
+std::uint64_t AutoPlacer::wait_until_idle() {
+  while (true) {
+    const std::uint64_t before = staged_->activity();
+    pause();
+    if (before % 2 == 0 && staged_->activity() == before) return before;
+  }
+}
+
+void AutoPlacer::pause() {
+  std::unique_lock lock(mutex_);
+  const bool was_hurried = hurried_;
+  changed_.wait_for(lock, hurried_ ? kHurriedPatience : setup_.patience,
+                    [&] { return *cancel_ || hurried_ != was_hurried; });
+  if (*cancel_) abandon();
+}
+
+}  // namespace nybble::placement

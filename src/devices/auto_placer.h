@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "devices/choice.h"
+#include "devices/survey_file.h"
+#include "engine/placement/staged_executor.h"
+
+namespace nybble::placement {
+
+// The file's findings for `devices`; nothing unless it has one for each.
+std::optional<Survey> recall_survey(const SurveyFile& file, std::span<const std::string> devices);
+
+using CancelFlag = std::shared_ptr<const std::atomic<bool>>;
+
+struct AutoSetup {
+  std::vector<std::string> devices;  // that the machine seems to have
+  // These two may be slow, and are called on the placer's thread. A back end should heed the flag.
+  std::function<Accelerator(const std::string& name, const CancelFlag& cancel)> open;
+  std::function<Testbed()> make_testbed;
+  // Whether open() is sure to fail, and so costs nothing. Unset counts as false.
+  std::function<bool()> lacks_runtime;
+  Meter meter;
+  SurveyFile file;
+  Wishes wishes;
+  // How long the placer waits at first, and how long a model must rest to count as idle.
+  std::chrono::milliseconds patience{1000};
+};
+
+// Moves a model that already runs on the CPU to better devices, from a thread of its own. It
+// measures only while the model is idle, and waits for such a time to start a compile. A device
+// that was chosen to decode and compiled before is loaded beside any requests.
+class AutoPlacer {
+ public:
+  // `staged` has the CPU as its one stage, and must outlive the placer. `first` is what status()
+  // says until there is news.
+  AutoPlacer(StagedExecutor& staged, AutoSetup setup, Choice first);
+  AutoPlacer(const AutoPlacer&) = delete;
+  AutoPlacer& operator=(const AutoPlacer&) = delete;
+  // Waits for the step that is being timed, or the graph that is being compiled.
+  ~AutoPlacer();
+
+  struct Status {
+    Choice choice;
+    bool settled = false;  // the choice is in force, and the thread has no more to do
+  };
+  Status status() const;
+
+  // Drops the patience, and waits. Requests that run meanwhile delay it.
+  Status settle();
+
+ private:
+  Choice place();
+  Accelerator open(const std::string& name) const;
+  bool is_current(const Survey& survey, std::span<const Accelerator> devices,
+                  const Testbed& testbed) const;
+  bool install(const Choice& choice, Survey& survey, std::span<const Accelerator> devices,
+               const Testbed& testbed);
+  void remember(const Survey& survey);
+
+  Speed measure_undisturbed(const Measurement& measurement);
+  std::uint64_t wait_until_idle();
+  void pause();
+
+  StagedExecutor* staged_;
+  AutoSetup setup_;
+  std::string write_problem_;
+  std::shared_ptr<std::atomic<bool>> cancel_ = std::make_shared<std::atomic<bool>>(false);
+
+  mutable std::mutex mutex_;  // guards the next two
+  Status status_;
+  bool hurried_ = false;
+  std::condition_variable changed_;
+  std::thread thread_;
+};
+
+}  // namespace nybble::placement

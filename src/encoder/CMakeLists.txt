@@ -1,0 +1,1 @@
+nybble_layer(encoder USES nybble_devices nybble_rounding)

@@ -1,0 +1,1 @@
+nybble_layer(grammar USES nybble_tokenizer)

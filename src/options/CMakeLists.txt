@@ -1,0 +1,1 @@
+nybble_layer(options USES nybble_base)

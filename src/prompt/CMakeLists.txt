@@ -1,0 +1,1 @@
+nybble_layer(prompt USES nybble_jinja nybble_grammar)

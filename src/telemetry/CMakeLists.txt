@@ -1,1 +1,0 @@
-nybble_layer(telemetry USES nybble_base)

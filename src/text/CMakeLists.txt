@@ -1,1 +1,0 @@
-nybble_layer(text USES nybble_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)

@@ -1,0 +1,1 @@
+nybble_layer(vision USES nybble_devices nybble_rounding PRIVATE nybble_hub)
