@@ -39,7 +39,7 @@ void for_cache_pieces(const CacheOwners& owners, const Sequence& sequence, const
       stored(owners.executor.stored_state(state, {.page = sequence.cell}));
       continue;
     }
-    const bool windowed = in_window_pool(spec, limits);
+    const bool windowed = limits.pool_of(spec) == CachePool::window;
     const std::vector<PageId>& pages = windowed ? sequence.window.pages : sequence.pages;
     const int first = windowed ? std::max(0, length - limits.window) / kPageTokens : 0;
     for (int index = first; index < divide_up(length, kPageTokens); ++index) {

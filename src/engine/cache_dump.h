@@ -8,9 +8,9 @@
 #include "engine/scheduler.h"
 #include "graph/backend.h"
 
-// A sequence's cache as pieces of bytes, for another process that runs the same model with the same
-// cache type. docs/saved-format.md lists the pieces. Both run on the engine's thread, between
-// steps.
+// Saves and restores a sequence's cache as pieces of bytes, for another process that runs the same
+// model with the same cache type. docs/reference/saved-format.md lists the pieces. Both functions
+// run on the engine's thread, between steps.
 namespace nybble {
 
 using PieceSink = std::function<void(std::string_view)>;
@@ -25,8 +25,9 @@ struct CacheOwners {
 // All the rows of `sequence` must be computed, and none compacted.
 void dump_cache(const CacheOwners& owners, const Sequence& sequence, const PieceSink& sink);
 
-// Offers the rows to later sequences of that scope, and returns their count. That is 0 if they were
-// laid out otherwise, or the context or the unused pages cannot hold them. `name` is for errors.
+// Puts the saved tokens in the prefix cache of `scope`, and returns their count. Returns 0 if they
+// were saved in another layout, or do not fit the context or the unused pages. `name` is for
+// errors.
 int restore_cache(const CacheOwners& owners, const PieceSource& source, const std::string& name,
                   std::int64_t scope);
 

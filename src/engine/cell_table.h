@@ -11,31 +11,34 @@ namespace nybble {
 
 inline constexpr CellId kNoCell = -1;
 
-// Knows which cell holds the recurrent state after which rows. Such a state cannot be cut back as
-// pages can, so a prefix is reused only as far as it has a snapshot. A cell that nobody uses keeps
-// its snapshot until its place is needed. Nothing allocates after construction.
+// The prefix cache for recurrent states. A cell is a state slot, and a snapshot is a cell that
+// holds the state after some prefix. Unlike keys and values, a state cannot be truncated, so a
+// prefix is reused only up to its longest snapshot. An unused cell keeps its snapshot until it is
+// evicted. Nothing allocates after construction.
 class CellTable {
  public:
-  // How likely a later sequence is to go on from a snapshot.
+  // How likely a later sequence is to continue from a snapshot.
   enum class Demand : std::uint8_t { possible, likely };
 
   explicit CellTable(int cells);
 
-  // Takes, for reading, the longest snapshot of a prefix of `keys` under the `root`.
+  // Takes the longest snapshot of a prefix of `keys` under `root`, for reading. kNoCell if there is
+  // none.
   CellId acquire(std::span<const RowKey> keys, std::int64_t root);
 
   // Takes a cell for writing, or gives kNoCell if all are in use.
   CellId take();
 
-  // Offers a taken cell, now holding the state after `keys`, to later sequences. The keys past
+  // Enters a taken cell, which now holds the state after `keys`, as a snapshot. The keys past
   // `prompt_length` are a reply.
   void publish(CellId cell, std::span<const RowKey> keys, std::int64_t root, Demand demand,
                int prompt_length);
 
-  // Empties the snapshots of earlier replies to this prompt that no sequence has gone on from.
+  // Empties the snapshots inside earlier replies to this prompt, unless a sequence has continued
+  // from them.
   void drop_replies_to(std::span<const RowKey> prompt, std::int64_t root);
 
-  // Makes a snapshot count as new.
+  // Resets a snapshot's age, so that it is evicted later.
   void renew(CellId cell) { cells_[cell].born = clock_; }
 
   // These two accept kNoCell.
@@ -52,7 +55,7 @@ class CellTable {
     int users = 0;
     int length = 0;  // of its snapshot; 0 if it holds none
     std::uint64_t hash = 0;
-    CellId earlier = kNoCell;  // the snapshot that would serve in its place
+    CellId earlier = kNoCell;  // the next shorter snapshot of the same prefix
     std::uint64_t born = 0;
     Demand demand = Demand::possible;
     std::uint64_t reply_to = 0;  // the prompt's hash, if it lies in a reply and was never acquired
@@ -68,8 +71,8 @@ class CellTable {
   double worth(const Cell& cell) const;
 
   std::vector<Cell> cells_;
-  std::vector<CellId> by_length_;  // those with snapshots
-  std::uint64_t seed_;             // drawn, so that nobody can write two prompts that collide
+  std::vector<CellId> by_length_;  // the cells that hold snapshots
+  std::uint64_t seed_;             // random, so that nobody can write two prompts that collide
   std::uint64_t clock_ = 0;        // counts the likely snapshots
 };
 

@@ -47,7 +47,8 @@ class Channel {
   // More than one step's logits, so that a reader that keeps up never makes its request wait.
   static constexpr std::size_t kMostUnreadBytes = 32'000'000;
 
-  // A plain token's whole event, with its text in text_. Any other has the rest in larger_.
+  // One queued event. A plain token is stored here, with its text in text_. Any other event has the
+  // rest of its data in larger_.
   struct Entry {
     double seconds = 0;
     TokenId token = 0;

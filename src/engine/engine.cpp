@@ -144,9 +144,10 @@ class Engine::Loop {
   }
 
   void note_activity() {
-    activity_ = {.running_requests = scheduler_.running(),
-                 .waiting_requests = static_cast<int>(active_.size()) - scheduler_.running(),
-                 .used_cache_tokens = (limits_.pages - scheduler_.unused_pages()) * kPageTokens};
+    activity_ = {
+        .running_requests = scheduler_.running(),
+        .waiting_requests = static_cast<int>(active_.size()) - scheduler_.running(),
+        .used_cache_tokens = limits_.cache_tokens() - scheduler_.unused_pages() * kPageTokens};
   }
 
   void step() {

@@ -36,7 +36,7 @@ struct EngineSpec {
   std::optional<BlankFilling> blank_filling;
   std::optional<TokenId> document_end;    // see Graph
   Sampling sampling;                      // defaults; an unset one is greedy, with no adjustment
-  std::optional<Sampling> chat_sampling;  // in their place for a chat; see sampling_rule()
+  std::optional<Sampling> chat_sampling;  // defaults for a chat; see sampling_rule()
   std::vector<TokenId> stop_tokens;
   // Makes the detokenizer of a reply that follows `prompt`. Unset, replies have no text.
   std::function<std::unique_ptr<text::Detokenizer>(std::span<const TokenId> prompt)> detokenizer;
@@ -44,26 +44,26 @@ struct EngineSpec {
   speculation::Costs costs;
   std::vector<StateSpec> states;
   bool has_slopes = false;  // ALiBi
-  FileWatch files;          // that the executors read; once one has changed, every request fails
+  FileWatch files;          // the mapped weight files; if one changes, every request fails
 };
 
-// A model that guesses the tokens of another. Its executor runs on the engine's thread.
+// The draft model of speculative decoding. Its executor runs on the engine's thread.
 struct DraftModel {
   std::unique_ptr<Executor> executor;  // null if there is none
   EngineSpec spec;
-  bool is_copy = false;  // of the same weights, so it can read the same spliced rows
-  // Hears, on the engine's thread, the error for which it is no longer used.
+  bool is_copy = false;  // a low-bit copy of the model, so it takes the same image rows
+  // Called on the engine's thread with the error, if the draft model fails and is dropped.
   std::function<void(std::string_view)> on_dropped;
 };
 
-// The fields that follow from the graph, with every row of the head emitted.
+// The fields that follow from the graph. Every token of the output head may be sampled.
 EngineSpec engine_spec(const Graph& graph);
 
-// The limits that an executor should be compiled with, for a graph that has so many
-// recurrent_bytes().
+// The limits to compile an executor with. `recurrent_bytes` is Graph::recurrent_bytes().
 Limits engine_limits(int context, int cache_tokens, std::size_t recurrent_bytes = 0);
 
-// The smallest cache with the cells for so many sequences that their callers extend step by step.
+// The smallest cache, in tokens, that has enough cells for `sequences` sequences which their
+// callers extend a step at a time.
 int stepping_cache_tokens(int sequences, int context, std::size_t recurrent_bytes);
 
 // The one generation loop, on a thread of its own. Safe from several threads.
@@ -71,7 +71,7 @@ class Engine {
  public:
   Engine(std::unique_ptr<placement::StagedExecutor> executor, EngineSpec spec,
          DraftModel draft = {});
-  // On one device, which summaries leave unnamed.
+  // For a model on one device. Summaries then name no device.
   Engine(std::unique_ptr<Executor> executor, EngineSpec spec, DraftModel draft = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -82,13 +82,13 @@ class Engine {
   Stream submit(Request request, std::shared_ptr<void> keep_alive = nullptr,
                 Supplement supplement = {});
 
-  // submit() in two halves, for a request whose rows are still to be made. open() checks it and
-  // starts its clock; the caller may fail the channel instead of calling start().
+  // submit() in two halves, for a request whose images are still being encoded. open() checks it
+  // and starts its clock. The caller may then fail the channel instead of calling start().
   std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive);
   void start(Request request, std::shared_ptr<detail::Channel> channel, Supplement supplement);
 
-  // submit() of a prompt whose last `generated` tokens an earlier request made, so that executors
-  // take their rows for decode steps.
+  // submit() for a prompt whose last `generated` tokens came from an earlier request. Executors
+  // treat those as decode steps, not as prefill.
   Stream resume(Request request, int generated);
 
   // restore_cache(), between two steps.

@@ -19,8 +19,8 @@ namespace nybble {
 // The most tokens that a checked request may generate.
 int reply_limit(const Request& request, int context);
 
-// One request on its way: a sequence, and all that turns its logits into events. It takes its
-// memory when it is made.
+// A running request: its sequence, and all that turns its logits into events. It allocates its
+// buffers when it is constructed.
 class Generation : public Sequence {
  public:
   Generation(Request request, Supplement supplement, const EngineSpec& spec, int context,
@@ -29,7 +29,7 @@ class Generation : public Sequence {
   const Supplement& supplement() const { return supplement_; }
   placement::WorkLog& work_log() { return work_log_; }
 
-  // For guessing what it will pick.
+  // What speculative decoding needs to predict its next tokens.
   speculation::Guesser& guesser() { return guesser_; }
   const SamplingRule& rule() const { return picker_.rule(); }
   const std::mt19937_64& random() const { return picker_.random(); }
@@ -53,7 +53,7 @@ class Generation : public Sequence {
 
   Supplement supplement_;  // with the request's own splices
   int max_tokens_;
-  text::ReplyPlan plan_;  // gives its parts to the next two
+  text::ReplyPlan plan_;  // the next two members take their parts from it
   TokenPicker picker_;
   ReplyText text_;
   std::vector<TokenId> stop_tokens_;

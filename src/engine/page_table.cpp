@@ -5,7 +5,8 @@
 
 namespace nybble {
 
-PageTable::PageTable(const Limits& limits) : pages_(limits.pages), windows_(limits) {}
+PageTable::PageTable(const Limits& limits)
+    : pages_(limits.pages[CachePool::full]), windows_(limits) {}
 
 std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys, std::int64_t root,
                                                     int count, std::vector<PageId>& pages,
@@ -35,13 +36,16 @@ std::optional<PageTable::Prefix> PageTable::acquire(std::span<const RowKey> keys
     // The usual next turn of a chat goes on where it ended.
     const bool in_place =
         source.users == 0 && source.filled == match.rows && !windows_.in_use(match.page);
-    prefix.window_copy = windows_.go_on_from(window, match.page, match.rows, in_place);
+    prefix.copies[CachePool::window] =
+        windows_.go_on_from(window, match.page, match.rows, in_place);
     if (in_place) {
       source.users = 1;
       pages.push_back(match.page);
     } else {
       grow(pages);  // in a full cache this may take the source itself, whose bytes then stay
-      if (pages.back() != match.page) prefix.copy = {match.page, pages.back(), match.rows};
+      if (pages.back() != match.page) {
+        prefix.copies[CachePool::full] = {CachePool::full, match.page, pages.back(), match.rows};
+      }
       publish(pages, window, keys.first(prefix.rows + match.rows), prefix.rows, root);
     }
     prefix.rows += match.rows;

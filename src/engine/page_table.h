@@ -11,19 +11,19 @@
 
 namespace nybble {
 
-// What a cache slot was computed from: a token's id, or a negative hash of a spliced row.
+// Identifies the input of a cache slot: a token's id, or a negative hash of a spliced embedding.
 using RowKey = std::int64_t;
 
-// Knows which page holds which rows. Pages form a tree of prefixes for each root, a number from 0
-// on: full pages are shared between sequences, and a page that nobody uses keeps its rows until its
-// place is needed. With a window pool, a prefix counts as cached only where that still has its
-// window. Nothing allocates after construction.
+// The prefix cache: it knows which page of the full pool holds which tokens. Pages form a tree of
+// prefixes under each `root`, a number from 0 on that keeps apart caches which must not be shared.
+// Full pages are shared between sequences. An unused page keeps its tokens until it is evicted,
+// least recently used first. With a window pool, a prefix counts as cached only if that pool still
+// has its last window. Nothing allocates after construction.
 class PageTable {
  public:
   struct Prefix {
-    int rows = 0;                  // already computed
-    std::optional<PageCopy> copy;  // to carry out before the next step
-    std::optional<PageCopy> window_copy;
+    int rows = 0;                             // already computed
+    PerPool<std::optional<PageCopy>> copies;  // to carry out before the next step
   };
 
   explicit PageTable(const Limits& limits);
@@ -31,30 +31,31 @@ class PageTable {
   WindowPool& windows() { return windows_; }
   const WindowPool& windows() const { return windows_; }
 
-  // Fills the empty `pages` with `count` pages that start with the longest cached prefix of `keys`
-  // under the same `root`, and the empty `window` with that prefix's. Takes nothing if
-  // that many cannot be had, or the window pages to compute them.
+  // Gives a new sequence `count` pages, which start with the longest cached prefix of `keys`, and
+  // that prefix's window pages. `pages` and `window` must be empty. Takes nothing, and returns
+  // nothing, if either pool is short of pages.
   std::optional<Prefix> acquire(std::span<const RowKey> keys, std::int64_t root, int count,
                                 std::vector<PageId>& pages, HeldWindow& window);
 
-  // The rows that acquire() would find.
+  // The length of the prefix that acquire() would find.
   int cached_rows(std::span<const RowKey> keys, std::int64_t root) const;
 
-  // Appends one page, if there is one to be had.
+  // Appends one page. False if all are in use.
   bool grow(std::vector<PageId>& pages);
 
-  // Fills the empty `target` with `count` pages for a Compaction of `pages`: unused ones, so that
-  // the whole prompt stays cached, and then the last of `pages`, which are no longer offered. Takes
-  // nothing if another sequence uses one of those.
+  // Fills the empty `target` with `count` pages to receive a Compaction of `pages`. Unused pages
+  // come first, so that the whole prompt can stay cached. The rest are the last of `pages`, which
+  // then leave the prefix cache. False, and takes nothing, if another sequence shares one of those.
   bool take_for_compaction(std::span<const PageId> pages, int count, std::vector<PageId>& target);
 
-  // Offers rows `first` and on of `keys`, now computed, to later sequences.
+  // Enters the newly computed tokens of `keys`, from index `first` on, in the prefix cache.
   void publish(std::span<const PageId> pages, const HeldWindow& window,
                std::span<const RowKey> keys, int first, std::int64_t root);
 
-  // Before a sequence that computed its rows from `first` on releases `pages`: empties the unused
-  // pages that add nothing to them. Those hold the same rows, or differ only in an earlier reply
-  // that no prompt has included. So a repeated request replaces its own pages, and no others.
+  // Call it before a sequence releases `pages`, of which it computed the tokens from `first` on. It
+  // empties the unused pages that are now redundant: those with the same tokens, and those with an
+  // earlier reply to the same prompt that no later prompt included. A repeated request thus
+  // replaces its own pages, and evicts nobody else's.
   void drop_superseded(std::span<const PageId> pages, int prompt_length, int first);
 
   void release(std::vector<PageId>& pages);
@@ -68,8 +69,8 @@ class PageTable {
   struct Page {
     int users = 0;
     int filled = 0;
-    int prompt_rows = 0;       // of the filled rows, those that an ended sequence had in its prompt
-    bool compacted = false;    // its slots differ from head to head, so it is never offered
+    int prompt_rows = 0;       // filled slots that were part of a finished sequence's prompt
+    bool compacted = false;    // each head kept different tokens, so it is never shared
     std::uint64_t serial = 0;  // new each time the page is taken, which orphans its old children
     std::int64_t parent = 0;   // the serial of the page before, or for a first page -1 - root
     std::uint64_t taken_at = 0;

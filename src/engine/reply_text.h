@@ -24,7 +24,7 @@ class ReplyText {
   std::string_view push(Event& event);
   std::string_view finish(Event& event);
 
-  // A stop string has come, or the one call that was wanted.
+  // Whether the reply met a stop string, or has finished the only tool call that it may make.
   bool stopped() const { return met_stop_string_ || (splitter_ && splitter_->done()); }
   bool has_calls() const { return splitter_ && splitter_->has_calls(); }
 

@@ -17,8 +17,8 @@ struct SamplingRule {
   float min_p = 0;
   float repetition_penalty = 1;
   int repetition_window = 0;  // the latest tokens that the penalty looks at; 0 means all
-  // So many tokens at the start of the history may be quoted freely. The penalty does not look at
-  // them, and spares a token that follows the latest one somewhere among them.
+  // The length of a prefix of the history that the reply may quote freely. The penalty ignores that
+  // prefix, and spares any token that follows the latest token somewhere in it.
   int quotable_tokens = 0;
 };
 

@@ -48,8 +48,7 @@ Scheduler::Scheduler(const Limits& limits, std::vector<Rotary> rotaries)
   owners_.reserve(limits.picked_rows);
   parts_.reserve(limits.sequences);
   part_owners_.reserve(limits.sequences);
-  copies_.reserve(limits.sequences);
-  window_copies_.reserve(limits.sequences);
+  copies_.reserve(kCachePools.size() * limits.sequences);
   snapshots_.reserve(limits.cells);
 }
 
@@ -90,7 +89,6 @@ Scheduler::Step Scheduler::plan(bool short_steps) {
   parts_.clear();
   part_owners_.clear();
   copies_.clear();
-  window_copies_.clear();
   snapshots_.clear();
   held_up_ = false;
 
@@ -108,8 +106,7 @@ Scheduler::Step Scheduler::plan(bool short_steps) {
   return {.batch = {tokens_, positions_, spliced_, parts_, picked_, coordinates_},
           .sequences = part_owners_,
           .owners = owners_,
-          .copies = copies_,
-          .window_copies = window_copies_};
+          .copies = copies_};
 }
 
 void Scheduler::make_room() {

@@ -12,8 +12,8 @@
 
 namespace nybble {
 
-// Decides which rows each step computes. It has no threads, clocks, tensors or text, and only
-// add() allocates.
+// Continuous batching: decides which rows each step computes. It has no threads, clocks, tensors or
+// text, and only add() allocates.
 class Scheduler {
  public:
   struct Step {
@@ -21,7 +21,6 @@ class Scheduler {
     std::span<Sequence* const> sequences;  // one for each of the batch's
     std::span<Sequence* const> owners;     // one for each picked row
     std::span<const PageCopy> copies;      // to carry out first, in order
-    std::span<const PageCopy> window_copies;
 
     void run(Executor& executor, std::span<float> logits) const;
   };
@@ -34,30 +33,31 @@ class Scheduler {
   bool idle() const { return unpaused() == 0; }
   int running() const { return running_; }
 
-  // Decodes first, then prompt chunks, oldest first; but a long prompt leaves half of each step to
-  // shorter ones. `short_steps` keeps the prompts' rows few while others decode. When pages run out
-  // a sequence gives up its own and is computed again later: a paused one, else an extra choice,
-  // else the youngest. The first two also make way for one that waits. The result is valid until
-  // the next call.
+  // Plans the next step, which is valid until the next call. Decoding sequences come first, then
+  // chunks of prompts, oldest first, but a long prompt leaves half of each step to shorter ones.
+  // With `short_steps`, prompts get only a few rows while others decode.
+  //
+  // When pages run out, a sequence is preempted and later computed again: a paused one first, then
+  // an extra choice, then the youngest. The first two kinds also give way to a waiting request.
   Step plan(bool short_steps = true);
 
   // Records that the planned step ran.
   void commit();
 
-  // The most guesses that the sequence may have, which is its share of a step; 0 unless it is
-  // decoding.
+  // The most draft tokens that fit in the sequence's share of a step; 0 unless it is decoding.
   int guess_room(const Sequence& sequence) const;
 
-  // Adds a guess, whose row is picked in the next step. False if that would take a page or a cell
-  // that a real row may need, or pass a length at which more must happen.
+  // Adds a draft token, whose logits the next step computes. False if that would take a page or a
+  // cell that a real token may need, or would cross a length at which the scheduler must act.
   bool guess(Sequence& sequence, std::int32_t token);
 
-  // Ends the sequence's guesses, once it has gained the true tokens and before the next plan. The
-  // rows of wrong ones are forgotten, and were never offered to other sequences.
+  // Keeps the draft tokens that proved right, and rolls the cache back over the rest, which no
+  // other sequence has seen. Call it after the sampled tokens are appended, and before the next
+  // plan.
   void settle(Sequence& sequence);
 
-  // Caches a sequence without running it: gives it pages and a cell, which `write` fills, and
-  // offers them to later ones. False if the running sequences leave too few.
+  // Puts a sequence in the prefix cache without running it. It gets pages and a cell, which `write`
+  // fills. False if the running sequences leave too few.
   bool insert(Sequence& sequence, const std::function<void()>& write);
 
   // Drops every sequence and all that is cached, after a step that failed.
@@ -100,7 +100,7 @@ class Scheduler {
   PageTable table_;
   CellTable cells_;
   std::vector<Sequence*> sequences_;  // the running, then the waiting; each by rank, then age
-  int running_ = 0;                   // the first so many hold pages
+  int running_ = 0;                   // how many of them hold pages
 
   // The planned step.
   std::vector<std::int32_t> tokens_;
@@ -112,9 +112,8 @@ class Scheduler {
   std::vector<BatchSequence> parts_;
   std::vector<Sequence*> part_owners_;
   std::vector<PageCopy> copies_;
-  std::vector<PageCopy> window_copies_;
   std::vector<Snapshot> snapshots_;
-  bool held_up_ = false;  // rows that must run together found no room, so nobody else is let in
+  bool held_up_ = false;  // rows that need one step did not fit, so no other is admitted
 };
 
 }  // namespace nybble

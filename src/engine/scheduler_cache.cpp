@@ -89,8 +89,9 @@ bool Scheduler::admit(Sequence& sequence) {
     release_cells(sequence);
     return false;
   }
-  if (prefix->copy) copies_.push_back(*prefix->copy);
-  if (prefix->window_copy) window_copies_.push_back(*prefix->window_copy);
+  for (const std::optional<PageCopy>& copy : prefix->copies.values) {
+    if (copy) copies_.push_back(*copy);
+  }
   sequence.computed = prefix->rows < sequence.layout.two_way ? 0 : prefix->rows;
   if (sequence.reused < 0) sequence.reused = sequence.computed;
   take_pages(sequence);  // acquire() saw to it that the window can grow

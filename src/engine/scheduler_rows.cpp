@@ -8,8 +8,7 @@
 namespace nybble {
 
 void Scheduler::Step::run(Executor& executor, std::span<float> logits) const {
-  for (const PageCopy& copy : copies) executor.copy_page(copy.from, copy.to, copy.count);
-  for (const auto& [from, to, count] : window_copies) executor.copy_window_page(from, to, count);
+  for (const auto& [pool, from, to, count] : copies) executor.copy_page(pool, from, to, count);
   executor.run(batch, logits);
 }
 
@@ -127,13 +126,12 @@ void Scheduler::schedule(Sequence& sequence, int end_row) {
        .rows = rows,
        .cached = sequence.computed,
        .prompt_length = std::max(sequence.prompt_length - sequence.resumed, sequence.restarted_at),
-       .pages = sequence.pages,
+       .pages = {sequence.pages, sequence.window.pages},
        .two_way = two_way,
        .start_cell = sequence.start_cell != kNoCell ? sequence.start_cell
                                                     : sequence.cell_after(sequence.computed),
        .end_cell = sequence.cell_after(sequence.computed + rows),
        .snapshots = plan_snapshots(sequence, rows),
-       .window_pages = sequence.window.pages,
        .dropped = sequence.dropped});
   if (sequence.computed + rows == sequence.compacts_at()) {
     parts_.back().compaction = {sequence.compress_cache, sequence.compacted_pages};

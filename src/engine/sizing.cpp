@@ -57,7 +57,7 @@ Limits engine_limits(int context, int cache_tokens, std::size_t recurrent_bytes)
           .picked_rows = 32,
           .sequences = cells > 0 ? std::min(kMostSequences, cells) : kMostSequences,
           .context = context,
-          .pages = static_cast<int>(divide_up<std::int64_t>(tokens, kPageTokens)),
+          .pages = {static_cast<int>(divide_up<std::int64_t>(tokens, kPageTokens))},
           .cells = cells};
 }
 

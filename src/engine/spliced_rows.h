@@ -12,7 +12,7 @@
 
 namespace nybble {
 
-// Negative, so that it is no token's.
+// A hash that is negative, so that it equals no token's id.
 RowKey key_of(std::span<const std::byte> bytes);
 
 // Sequence::scope for a Request::cache_scope.
@@ -27,19 +27,21 @@ struct KeyedRows {
   std::vector<RowKey> keys;  // one per row
 };
 
-// The first `count` of `rows` take the place of prompt[first], prompt[first + 1] and so on.
+// Embeddings spliced into a prompt: the first `count` of `rows` replace prompt[first], prompt[first
+// + 1] and so on.
 struct PlacedRows {
   int first = 0;
   int count = 0;
-  int columns = 0;  // unless 0, they are a picture that is so many tokens wide
+  int columns = 0;  // the width in tokens of the image that they form; 0 if none
   std::shared_ptr<const KeyedRows> rows;
 };
 
-// Qwen2-VL's rule: a picture's tokens share their place in time, and have their row and column on
-// the other two axes. Text goes on after the largest coordinate. Pictures must be in order.
+// Qwen2-VL's M-RoPE: an image's tokens share one coordinate on the time axis, and have their row
+// and column on the other two. Text continues after the largest coordinate. Images must be in
+// order.
 RowLayout picture_layout(std::span<const PlacedRows> placed);
 
-// What joins a request inside the library.
+// What the library adds to a user's request before the engine runs it.
 struct Supplement {
   std::vector<PlacedRows> rows;  // within the prompt
   int encoded_images = 0;

@@ -28,18 +28,18 @@ Limits with_window_pool(Limits limits, std::span<const StateSpec> states) {
     if (state.window < limits.context) limits.window = std::max(limits.window, state.window);
   }
   if (limits.window == 0) return limits;
-  const int contexts = divide_up(limits.pages, divide_up(limits.context, kPageTokens));
-  const int wanted = std::max(contexts * pages_held(limits.window, 0) + kSpareWindowPages,
-                              pages_held(limits.window, limits.rows));
-  limits.window_pages = std::min(limits.pages, wanted);
+  const int wanted =
+      std::max(limits.whole_contexts() * pages_held(limits.window, 0) + kSpareWindowPages,
+               pages_held(limits.window, limits.rows));
+  limits.pages[CachePool::window] = std::min(limits.pages[CachePool::full], wanted);
   return limits;
 }
 
 WindowPool::WindowPool(const Limits& limits)
     : window_(limits.window),
       most_held_(pages_held(limits.window, limits.rows)),
-      pages_(limits.window_pages),
-      attached_(exists() ? limits.pages : 0, kUnattached) {}
+      pages_(limits.pages[CachePool::window]),
+      attached_(exists() ? limits.pages[CachePool::full] : 0, kUnattached) {}
 
 int WindowPool::first_seen(int position) const {
   return exists() ? std::max(0, position + 1 - window_) / kPageTokens : 0;
@@ -82,7 +82,7 @@ std::optional<PageCopy> WindowPool::go_on_from(HeldWindow& window, PageId page, 
     grow(window);  // which may take the source itself
   }
   if (window.pages.back() == source) return std::nullopt;
-  return PageCopy{source, window.pages.back(), rows};
+  return PageCopy{CachePool::window, source, window.pages.back(), rows};
 }
 
 bool WindowPool::cover(HeldWindow& window, int begin, int end, int left) {

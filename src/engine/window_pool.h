@@ -10,11 +10,12 @@
 
 namespace nybble {
 
-// A sequence holds this many tokens before its window, so that a chat's next turn finds a whole
-// window although it spells the last tokens otherwise.
+// A sequence keeps this many tokens before its window. A chat's next turn may tokenize the last few
+// differently, and then still finds a whole window cached.
 inline constexpr int kWindowTail = 64;
 
 struct PageCopy {
+  CachePool pool = CachePool::full;
   PageId from = 0;
   PageId to = 0;
   int count = 0;
@@ -23,16 +24,17 @@ struct PageCopy {
 // One sequence's pages of the window pool.
 struct HeldWindow {
   std::vector<PageId> pages;  // one for each kPageTokens of its positions
-  int first = 0;              // those before this index are no longer its own
-  int branch = 0;             // the length at which it left the cached sequences
+  int first = 0;              // the entries before this index have been released
+  int branch = 0;             // the length at which it diverged from the cached prefixes
 };
 
 // `limits` with a window pool for the states whose window is shorter than the context, if any.
 Limits with_window_pool(Limits limits, std::span<const StateSpec> states);
 
-// The pages of the windowed states. A sequence gives them up as its window moves on. One that holds
-// the same rows as an ordinary page is attached to that, and stays so until its place is needed.
-// Without a pool in the limits, every window counts as held. Nothing allocates after construction.
+// Manages the pages of CachePool::window. A sequence releases them as its window moves on. A window
+// page is attached to the full pool's page with the same tokens, so that the prefix cache finds it,
+// and stays attached until it is evicted. If the limits have no window pool, every window counts as
+// cached. Nothing allocates after construction.
 class WindowPool {
  public:
   explicit WindowPool(const Limits& limits);
@@ -42,25 +44,27 @@ class WindowPool {
   // The index of the first page that the row at `position` sees.
   int first_seen(int position) const;
 
-  // These take ordinary pages.
+  // In these four, `page` is a page of the full pool.
   bool holds(PageId page) const { return !exists() || attached_[page] != kUnattached; }
   bool in_use(PageId page) const { return exists() && pages_[attached_[page]].users > 0; }
   void attach(const HeldWindow& window, int index, PageId page);
   void detach(PageId page);
 
-  // Fills the empty `window` with what the row at `position` sees of the ordinary pages `full`.
-  // Takes nothing unless there is room for the steps of a sequence of `count` pages.
+  // Fills the empty `window` with the cached window pages that the token at `position` attends to.
+  // `full` lists the prefix's pages in the full pool. False, and takes nothing, unless there is
+  // also room to run a sequence of `count` pages.
   bool acquire(HeldWindow& window, std::span<const PageId> full, int position, int count);
 
-  // After acquire(), appends the first `rows` rows of the ordinary `page`: in the page that has
-  // them, or in a copy.
+  // After acquire(), continues from a partly matching `page` of the full pool, of which `rows`
+  // tokens match. Appends its window page if `in_place`. Otherwise appends a new one, and returns
+  // the copy that fills it, if one is needed.
   std::optional<PageCopy> go_on_from(HeldWindow& window, PageId page, int rows, bool in_place);
 
-  // Takes the pages that the rows [begin, end) see and the window lacks, as long as more than
-  // `left` are unused. False if that was not enough.
+  // Adds the pages that the tokens [begin, end) need, leaving at least `left` unused. False if
+  // there were too few.
   bool cover(HeldWindow& window, int begin, int end, int left = 0);
 
-  // Gives up the pages that lie kWindowTail before what the row at `position` sees.
+  // Releases the pages that lie more than kWindowTail before the window of the token at `position`.
   void slide(HeldWindow& window, int position, int prompt_length);
 
   void release(HeldWindow& window);
@@ -75,8 +79,9 @@ class WindowPool {
 
   struct Page {
     int users = 0;
-    PageId owner = kUnattached;  // the ordinary page that it is attached to
-    // Of the unused ones, the lowest makes way: a count of ended sequences, then of released pages.
+    PageId owner = kUnattached;  // the full pool's page that it is attached to
+    // The unused page of the lowest rank is evicted first. The rank is a time, counted first in
+    // finished sequences and then in released pages.
     std::pair<std::uint64_t, std::uint64_t> rank;
   };
 
@@ -86,7 +91,7 @@ class WindowPool {
   int window_;
   int most_held_;  // by one sequence
   std::vector<Page> pages_;
-  std::vector<PageId> attached_;  // per ordinary page
+  std::vector<PageId> attached_;  // for each page of the full pool
   std::uint64_t ended_ = 0;
   std::uint64_t released_ = 0;
 };

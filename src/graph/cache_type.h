@@ -8,7 +8,7 @@ namespace nybble {
 
 std::string_view cache_type_name(CacheType type);
 
-// Throws for a name that is none of theirs. "auto" is the caller's to settle.
+// Throws for an unknown name. The caller must resolve "auto" first.
 CacheType parse_cache_type(std::string_view name);
 
 // Whether keys and values are held as codes and scales. It has internal linkage because kernels
@@ -17,7 +17,7 @@ static constexpr bool is_quantized(CacheType type) {
   return type != CacheType::f16 && type != CacheType::f32;
 }
 
-// For a device that keeps floats only.
+// Throws if `type` is quantized. For a device whose cache holds only floats.
 void refuse_quantized_cache(CacheType type, std::string_view device);
 
 }  // namespace nybble

@@ -153,17 +153,10 @@ std::vector<Weight> Graph::weights() const {
   std::vector<Weight> found;
   // Experts make tens of thousands. Handles to one matrix share its name's address.
   std::unordered_set<const std::string*> seen;
-  const auto note = [&](const Weight& weight) {
-    if (seen.insert(&weight.name()).second) found.push_back(weight);
-  };
   for (const Node& node : nodes) {
-    if (const auto* embed = std::get_if<Embed>(&node.op)) note(embed->table);
-    if (const auto* linear = std::get_if<Linear>(&node.op)) note(linear->weight);
-    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
-      for (const Expert& expert : mixture->experts) {
-        for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) note(*weight);
-      }
-    }
+    for_each_weight(node.op, [&](const Weight& weight, WeightUse /*use*/) {
+      if (seen.insert(&weight.name()).second) found.push_back(weight);
+    });
   }
   return found;
 }

@@ -17,12 +17,13 @@ struct Node {
   Op op;
   std::vector<ValueId> inputs;
   int width = 0;
-  bool picked = false;  // has the picked rows only
+  bool picked = false;  // comes after a PickRows, and so has only the rows that want logits
 };
 
+// What an op remembers of a sequence between steps.
 enum class StateKind : std::uint8_t {
   growing,    // keys and values of every token so far
-  windowed,   // only the last `window` tokens' are read
+  windowed,   // keys and values, of which only the last `window` tokens are read
   recurrent,  // has no keys or values, but a fixed number of floats that each token changes
 };
 
@@ -34,9 +35,9 @@ struct StateSpec {
   std::size_t floats = 0;  // if recurrent
 };
 
-// Marks a decoder that was trained to fill a blank. The prompt's rows before `start_token` all see
-// one another, and have their index on axis 0. From that token on, axis 0 stays at the blank's
-// index and axis 1 counts from 1.
+// Marks a decoder that was trained to fill a blank, as ChatGLM-6B was. The tokens before
+// `start_token` attend bidirectionally, and their coordinate on axis 0 is their position. From that
+// token on, axis 0 stays at the blank's position, and axis 1 counts from 1.
 struct BlankFilling {
   std::int32_t start_token = 0;
   std::vector<std::int32_t> blank_tokens;  // the first of these that the prompt has marks the blank
@@ -46,19 +47,19 @@ struct Graph {
   std::vector<Node> nodes;  // in an order that can be run; the last is the output
   std::vector<StateSpec> states;
   std::optional<BlankFilling> blank_filling;
-  // The model's own code hides all that comes before this token. No op does, so no prompt may have
-  // it.
+  // A token at which the model's original code masks out all earlier ones. No op does that, so a
+  // prompt that contains it is refused.
   std::optional<std::int32_t> document_end;
 
   int output_width() const { return nodes.back().width; }
 
-  // Of a row of Batch::inputs; 0 if the graph reads none.
+  // The floats in a row of Batch::inputs; 0 if the graph has no Input.
   int input_width() const;
 
   // Whether a sequence must come in one step, because its rows see later ones.
   bool needs_whole_sequences() const;
 
-  // Of one sequence's recurrent states; 0 if there are none.
+  // The size of one sequence's recurrent states; 0 if there are none.
   std::size_t recurrent_bytes() const;
 
   // The token embedding: its columns are the width of a spliced row.
@@ -68,7 +69,7 @@ struct Graph {
   // Each matrix once, in order of first use.
   std::vector<Weight> weights() const;
 
-  // Of those matrices, packed in their encodings.
+  // The size of those matrices once packed, apart from any that stay on disk.
   std::size_t weight_bytes() const;
 };
 

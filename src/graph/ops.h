@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -12,10 +14,10 @@
 namespace nybble {
 
 // Every value is a matrix of f32 with one row per token; the sequences of a batch lie end to end.
-// src/backends/reference defines each op exactly.
+// An op's comment reads (inputs) -> result, and src/backends/reference defines it exactly.
 
-// () -> the table's row for each token, or for each position. A row that the batch splices in
-// takes the place of a token's.
+// () -> the table's row for each token, or for each position. Where Batch::spliced has an
+// embedding, such as one from a vision encoder, that replaces the token's row.
 struct Embed {
   enum class Index : std::uint8_t { token, position };
   Weight table;
@@ -33,7 +35,7 @@ struct Input {
 struct Linear {
   Weight weight;
   std::vector<float> bias;    // may be empty
-  bool keeps_floats = false;  // is small and decides much, as a router does: never rounded to codes
+  bool keeps_floats = false;  // never quantized: it is small and sensitive, like a MoE router
 };
 
 enum class NormKind : std::uint8_t { rms, layer };
@@ -46,7 +48,8 @@ struct Norm {
   std::vector<float> bias;  // may be empty
 };
 
-// (x) -> in each head, each pair of columns turned. Columns past 2 pairs pass through.
+// (x) -> rotary position embedding (RoPE) of each head. Only its first 2 * rotary.pairs() columns
+// are rotated, and the rest pass through.
 struct Rotate {
   int head_size = 0;
   Rotary rotary;
@@ -59,15 +62,15 @@ struct Attention {
   int kv_heads = 0;
   int head_size = 0;
   float scale = 1;     // multiplies the scores
-  int window = 0;      // a token sees this many, itself included; 0 for all
+  int window = 0;      // sliding window in tokens, counting the current one; 0 for none
   int state = 0;       // index into Graph::states, set by the builder
   float soft_cap = 0;  // unless 0, the scaled scores go through SoftCap with this limit
-  // ALiBi: empty, or for each query head what a score loses for each slot that the key lies back.
+  // ALiBi: empty, or one per query head. A score is lowered by the slope times the key's distance.
   std::vector<float> slopes;
 };
 
-// (q, k, v) -> attention with no state and no order: a row sees its whole sequence, or the keys of
-// its window in Batch::windows.
+// (q, k, v) -> bidirectional attention, with no cache. A row attends to its whole sequence, or if
+// `windowed` to the keys of its entry in Batch::windows.
 struct MutualAttention {
   int heads = 0;
   int head_size = 0;
@@ -107,11 +110,11 @@ struct Experts {
   Activation activation = Activation::silu;
 };
 
-// (x) -> each column filtered over the last `taps` rows of its sequence, with zeros before the
-// first. The state is recurrent.
+// (x) -> causal depthwise convolution: each column is filtered over the last `taps` rows of its
+// sequence, with zeros before the first. The previous rows are a recurrent state.
 struct Convolve {
   int taps = 0;
-  std::vector<float> weights;  // tap by column; the last tap is the row's own
+  std::vector<float> weights;  // [tap][column]; the last tap multiplies the current row
   int state = 0;               // set by the builder
 };
 
@@ -123,7 +126,7 @@ struct Convolve {
 //   M += k sigmoid(strength) (v - k M)
 //   result = q M / sqrt(key_size)
 struct DeltaRule {
-  static constexpr float kEpsilon = 1e-6F;  // joins the squared lengths
+  static constexpr float kEpsilon = 1e-6F;  // added to the squared lengths of q and k
 
   int key_head(int value_head) const {
     return tiled ? value_head % key_heads : value_head / (value_heads / key_heads);
@@ -133,7 +136,7 @@ struct DeltaRule {
   int value_heads = 0;
   int key_size = 0;
   int value_size = 0;
-  bool tiled = false;        // the order of value heads in GGUF files
+  bool tiled = false;        // value heads cycle through the key heads, as in GGUF files
   std::vector<float> rates;  // per value head
   std::vector<float> step_bias;
   int state = 0;  // set by the builder
@@ -152,13 +155,51 @@ struct SoftCap {
   float limit = 1;
 };
 
-// (x) -> the rows that the batch wants logits for. What follows costs nothing for the others.
+// (x) -> the rows that the batch wants logits for. Later ops compute only those.
 struct PickRows {};
 
 using Op = std::variant<Input, MutualAttention, Embed, Linear, Norm, Rotate, Attention, Activate,
                         Gate, Add, Scale, SoftCap, PickRows, Experts, Convolve, DeltaRule>;
 
 std::string_view op_name(const Op& op);
+
+// How an op uses one of its weight matrices.
+struct WeightUse {
+  enum class Kind : std::uint8_t { table, dense, expert };
+  Kind kind = Kind::dense;
+  // The share of a step's rows that are multiplied by the matrix, on average. 0 for a table, whose
+  // rows are only looked up.
+  double share = 1;
+};
+
+template <typename T, typename... Choices>
+concept OneOf = (std::same_as<T, Choices> || ...);
+
+// Calls visit(weight, use) for each weight matrix of an Op, which may be const. Saving, quantizing
+// and the memory plan all find the weights this way.
+template <typename AnyOp, typename Visit>
+void for_each_weight(AnyOp& any_op, const Visit& visit) {
+  const auto walk = [&]<typename T>(T& op) {
+    using Plain = std::remove_const_t<T>;
+    if constexpr (std::same_as<Plain, Embed>) {
+      visit(op.table, WeightUse{WeightUse::Kind::table, 0});
+    } else if constexpr (std::same_as<Plain, Linear>) {
+      visit(op.weight, WeightUse{WeightUse::Kind::dense, 1});
+    } else if constexpr (std::same_as<Plain, Experts>) {
+      const double share = op.chosen / static_cast<double>(op.experts.size());
+      for (auto& expert : op.experts) {
+        for (auto* weight : {&expert.gate, &expert.up, &expert.down}) {
+          visit(*weight, WeightUse{WeightUse::Kind::expert, share});
+        }
+      }
+    } else {
+      static_assert(OneOf<Plain, Input, MutualAttention, Norm, Rotate, Attention, Activate, Gate,
+                          Add, Scale, SoftCap, PickRows, Convolve, DeltaRule>,
+                    "visit the new op's weights above, or list it here if it has none");
+    }
+  };
+  std::visit(walk, any_op);
+}
 
 // Row `index` of the op's table, packed as `table`, with its scale applied.
 void embed_row(const Embed& op, const PackedMatrix& table, int index, std::span<float> out);

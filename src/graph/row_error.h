@@ -6,7 +6,8 @@
 
 namespace nybble {
 
-// A step failed through one row's own values, so the batch's other sequences can be run again.
+// A step failed because of one row's values, such as a NaN. The batch's other sequences can be run
+// again without that one.
 class RowError : public Error {
  public:
   RowError(int row, const std::string& message) : Error(ErrorKind::bad_file, message), row_(row) {}

@@ -6,13 +6,14 @@
 
 namespace nybble {
 
-// Calls visit(slice, its first slot) for the slots [begin, end) of a sequence, a page at a time.
+// Calls visit(slice, its first slot) for the slots [begin, end) of a sequence in the full pool, a
+// page at a time.
 template <typename Visit>
 void for_slices(const BatchSequence& sequence, int begin, int end, const Visit& visit) {
   while (begin < end) {
     const int first = begin % kPageTokens;
     const int count = std::min(kPageTokens - first, end - begin);
-    visit(Slice{sequence.pages[begin / kPageTokens], first, count}, begin);
+    visit(Slice{sequence.pages[CachePool::full][begin / kPageTokens], first, count}, begin);
     begin += count;
   }
 }

@@ -129,10 +129,11 @@ Network build(Checkpoint& whole, const Variant& variant) {
   bert.checkpoint.ignore_prefix("pooler.");
   whole.ignore("embeddings.position_ids");
   whole.ignore("embeddings.token_type_ids");
-  return {.decoder = std::move(graph).finish(),
+  const Graph built = std::move(graph).finish();
+  return {.decoder = built,
+          .encoder = EncoderGraph{built, std::move(traits)},
           .layers = bert.layers,
-          .trained_context = positions - variant.first_position,
-          .encoder = std::move(traits)};
+          .trained_context = positions - variant.first_position};
 }
 
 }  // namespace

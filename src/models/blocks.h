@@ -16,13 +16,13 @@ namespace nybble::models {
 Linear read_linear(Checkpoint& checkpoint, const std::string& module, int outputs, int inputs,
                    bool bias, Layout layout = Layout::outputs_by_inputs);
 
-// The runs of `outputs[i]` outputs of a fused layer.
+// Splits a fused layer, such as qkv_proj, into layers of outputs[0], outputs[1]... outputs.
 std::vector<Linear> read_linear_parts(Checkpoint& checkpoint, const std::string& module,
                                       std::span<const int> outputs, int inputs, bool bias,
                                       Layout layout = Layout::outputs_by_inputs);
 
-// Deals the outputs of `modules`, which each have `outputs` of them, to `parts` layers: `run` to
-// the first, `run` to the second, and so on in turns.
+// Splits interleaved fused layers into `parts` layers. Each of `modules` has `outputs` outputs, of
+// which the first `run` belong to part 0, the next `run` to part 1, and so on in rotation.
 std::vector<Linear> read_interleaved_linears(Checkpoint& checkpoint,
                                              const std::vector<std::string>& modules, int outputs,
                                              int inputs, bool bias, int parts, int run);
@@ -31,7 +31,7 @@ std::vector<Linear> read_interleaved_linears(Checkpoint& checkpoint,
 Norm read_norm(Checkpoint& checkpoint, const std::string& module, NormKind kind, float epsilon,
                int width);
 
-// For a norm whose checkpoint stores how far each gain lies above 1.
+// Adds 1 to each gain, for a checkpoint that stores gain - 1, as Gemma's does.
 Norm with_gain_above_one(Norm norm);
 
 struct TokenMatrices {
@@ -39,8 +39,8 @@ struct TokenMatrices {
   Weight head;
 };
 
-// The embedding `module` and the head. Tied, either may stand for both; but as in transformers, two
-// that are stored and differ stay apart.
+// Reads the embedding `module` and the output head. If they are `tied`, the checkpoint needs only
+// one of them. As in transformers, two stored matrices that differ are not tied.
 TokenMatrices read_token_matrices(Checkpoint& checkpoint, const std::string& module, int tokens,
                                   int width, bool tied, const std::string& head_module = "lm_head");
 
@@ -63,7 +63,7 @@ struct FeedForward {
   Linear down;
 };
 
-// The rows of `value` that want logits; itself if it has only those.
+// Adds a PickRows after `value`, unless it already has only the picked rows.
 ValueId pick_rows(GraphBuilder& graph, ValueId value);
 
 // hidden + branch, in the picked rows if the branch has only those.

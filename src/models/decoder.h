@@ -12,9 +12,9 @@
 #include "models/network.h"
 #include "models/rotary_settings.h"
 
-// The decoder of Llama, and of every family that stacks layers as it does. A family gives its sizes
-// and tensor names in a DecoderSpec, and overrides the parts of DecoderBuilder that it has
-// otherwise.
+// The decoder of Llama, and of every family that stacks its layers the same way. A family gives its
+// sizes and tensor names in a DecoderSpec, and overrides the parts of DecoderBuilder in which it
+// differs.
 namespace nybble::models {
 
 // What a family takes for keys that config.json leaves out. These are Llama's.
@@ -40,7 +40,8 @@ struct DecoderNames {
   std::string final_norm = "model.norm";
   std::string head = "lm_head";
 
-  // Within a layer. One projection stands for all of its list, fused in that order.
+  // Within a layer, where the mixer is the attention or what replaces it. A list with a single name
+  // means that its projections are fused into one tensor, in the order shown here.
   std::string mixer_norm = "input_layernorm";
   std::vector<std::string> query_key_value = {"self_attn.q_proj", "self_attn.k_proj",
                                               "self_attn.v_proj"};
@@ -103,14 +104,15 @@ class DecoderBuilder {
     bool last = false;   // only the rows that want logits go on past its mixer
   };
 
-  // What the parts are.
+  // These read a layer's parts from the checkpoint.
   virtual TokenMatrices tokens();
   virtual Norm norm(const std::string& module, int width);
   virtual std::vector<Linear> query_key_value(const Layer& layer);
   virtual SelfAttention attention(const Layer& layer);
   virtual FeedForward feed_forward(const Layer& layer);
 
-  // How they are joined. A mixer and a feed-forward take the normed rows and give their branch.
+  // These add the parts to the graph. A mixer or a feed-forward block takes the normalized rows,
+  // and returns the branch to add to the residual.
   virtual ValueId add_embedding(const Weight& table);
   virtual ValueId add_layer(const Layer& layer, ValueId hidden);
   virtual ValueId add_mixer(const Layer& layer, ValueId normed);

@@ -34,7 +34,7 @@ Network qwen3_moe(Checkpoint& checkpoint);
 Network smollm3(Checkpoint& checkpoint);
 Network yuan(Checkpoint& checkpoint);
 
-// Those that see have a decoder and a tower.
+// A vision-language family has a decoder and a vision encoder, its tower.
 Network llava(Checkpoint& checkpoint);
 Network minicpmv(Checkpoint& checkpoint);
 Network qwen2_vl(Checkpoint& checkpoint);

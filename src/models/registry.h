@@ -15,17 +15,17 @@ struct Family {
   std::string_view architecture;  // identifies it where there is no model_type
   Network (*build)(Checkpoint&);
   bool encoder = false;
-  std::unique_ptr<Tower> (*tower)(Checkpoint&, const TowerOptions&) = nullptr;  // if it sees
+  std::unique_ptr<Tower> (*tower)(Checkpoint&, const TowerOptions&) = nullptr;  // if it has vision
 };
 
-// Throws for any other, listing those that there are.
+// Throws for an unknown family, listing the known ones.
 const Family& find_family(const Config& config);
 
-// Throws for a family, or a variant of one, that the settings alone show to be beyond Nybble.
+// Throws if the config alone shows that Nybble cannot run this family, or this variant of it.
 void check_settings(const Config& config);
 
-// Reads no matrix, and throws if the checkpoint holds a weight that the family leaves unused.
-// `between` may take more of them first.
+// Builds the graph without reading any matrix. Throws if the checkpoint holds a weight that nothing
+// uses. `between` runs before that check, and may use more of them.
 Network build_network(Checkpoint& checkpoint,
                       const std::function<void(const Network&)>& between = {});
 

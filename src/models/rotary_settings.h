@@ -17,8 +17,8 @@ struct RotarySettings {
 struct RotaryDefaults {
   double base = 10000;
   std::optional<double> fraction;  // partial_rotary_factor; unset if it has to be 1
-  // In a family that turns each type of layer differently, the type wanted. Older configs give
-  // "sliding_attention" layers only a base, rope_local_base_freq.
+  // The layer type to read, in a family whose types have different rotary settings. Older configs
+  // give "sliding_attention" layers only a base, rope_local_base_freq.
   std::string_view layer_type;
   bool yarn_is_longrope = false;  // as in Phi-3's first configs
 };

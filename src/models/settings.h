@@ -31,7 +31,8 @@ void refuse_setting(const Config& config, std::string_view key, std::string_view
 // Throws if the flag is there with the other value.
 void require_flag(const Config& config, std::string_view key, bool value);
 
-// Which of two variants a model is, where only its code says, which is never run.
+// A choice between two variants of a family that only the model's own Python code settles. Nybble
+// never runs that code.
 struct Variant {
   std::string_view key;  // a flag, by which config.json may say it
   bool likely = false;
@@ -39,8 +40,9 @@ struct Variant {
   std::string_view true_if;  // what the flag means, for the refusal
 };
 
-// Throws if the flag is absent and the variant uncertain. That is not so for a GGUF file or a saved
-// model, which have the `fused` matrix in parts: converting them took the likely variant.
+// Returns the flag if config.json has it, and otherwise the likely variant. Throws if that is not
+// certain, unless the matrix `fused` is already split. It is so in a GGUF file or a saved model,
+// whose conversion assumed the likely variant.
 bool read_variant(const Checkpoint& checkpoint, const std::string& fused, const Variant& variant);
 
 // From `key` if it is there, else from `other_key`.

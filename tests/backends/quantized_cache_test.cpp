@@ -188,7 +188,7 @@ TEST_P(QuantizedCache, StateIsCopiedExactlyAndTravelsAsHalves) {
   for (const CacheType type : kQuantizedCaches) {
     const auto own = compile(graph, type);
     run_step(*own, width, {{tokens, 0, kPrompt}});
-    own->copy_page(slice.page, scattered_pages(1)[0], kPrompt);
+    own->copy_page(CachePool::full, slice.page, scattered_pages(1)[0], kPrompt);
     EXPECT_TRUE(all_near(rest(*own, 1), rest(*own), 0));
 
     const auto reader = on_reference(graph);

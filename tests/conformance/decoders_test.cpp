@@ -156,10 +156,10 @@ TEST_P(Decoders, SharedAndCopiedPagesAndUnpickedRows) {
     const std::vector<PageId> second = {40, 22};
     std::vector<std::int32_t> positions(kPrompt);
     std::iota(positions.begin(), positions.end(), 0);
-    std::vector<BatchSequence> sequences = {{.rows = kPrompt, .pages = first}};
+    std::vector<BatchSequence> sequences = {{.rows = kPrompt, .pages = {first}}};
     executor.run({prompt, positions, {}, sequences, {}}, {});
 
-    executor.copy_page(7, 22, kCommon - kPageTokens);
+    executor.copy_page(CachePool::full, 7, 22, kCommon - kPageTokens);
     sequences = {{0, 1, kPrompt, 0, first}, {1, 2, kCommon, 0, second}};
     positions = {kPrompt, kCommon, kCommon + 1};
     const std::vector<std::int32_t> picked = {0, 2};

@@ -38,7 +38,7 @@ TEST_P(Ops, EmbedTakesTokensPositionsAndSplicedRows) {
   std::vector<const float*> spliced(tokens.size());
   spliced[2] = spliced[17] = row.data();
   const std::vector<PageId> pages = {3};
-  const std::vector<BatchSequence> sequences = {{.rows = 20, .pages = pages}};
+  const std::vector<BatchSequence> sequences = {{.rows = 20, .pages = {pages}}};
   const std::vector<std::int32_t> picked = {0, 2, 15, 16, 17};
   EXPECT_TRUE(agree(graph, {limits_for(kPageTokens)}, kExact, [&](Executor& executor) {
     std::vector<float> logits(picked.size() * kWidth);
@@ -125,7 +125,7 @@ TEST_P(Ops, RotateOfEachKind) {
     std::vector<float> all;
     for (const int prompt : {10, 25}) {
       const std::vector<BatchSequence> one = {
-          {.rows = 30, .prompt_length = prompt, .pages = pages}};
+          {.rows = 30, .prompt_length = prompt, .pages = {pages}}};
       std::vector<float> logits(tokens.size() * kWidth);
       executor.run({tokens, positions, {}, one, positions}, logits);
       append(all, logits);
@@ -152,7 +152,7 @@ TEST_P(Ops, RotateOnThreeAxesAtEachSpacing) {
     coordinates.push_back({random.between(0, 99), random.between(0, 99), random.between(0, 99)});
   }
   const std::vector<PageId> pages = {0};
-  const std::vector<BatchSequence> one = {{.rows = kChunk + 1, .pages = pages}};
+  const std::vector<BatchSequence> one = {{.rows = kChunk + 1, .pages = {pages}}};
   EXPECT_TRUE(agree(graph, {limits_for(kPageTokens)}, kExact, [&](Executor& executor) {
     std::vector<float> logits(tokens.size() * graph.output_width());
     executor.run({tokens, rows, {}, one, rows, coordinates}, logits);
@@ -197,8 +197,8 @@ TEST_P(Ops, AttentionAmongRowsThatSeeOneAnother) {
   const std::vector<PageId> pages = {2, 1};
   const auto logits = [&](Executor& executor, int two_way) {
     const std::vector<BatchSequence> two = {
-        {.rows = 3, .pages = std::span(pages).first(1)},
-        {.first_row = 3, .rows = 37, .pages = std::span(pages).last(1), .two_way = two_way}};
+        {.rows = 3, .pages = {std::span(pages).first(1)}},
+        {.first_row = 3, .rows = 37, .pages = {std::span(pages).last(1)}, .two_way = two_way}};
     std::vector<float> out(tokens.size() * kWidth);
     executor.run({tokens, rows, {}, two, rows}, out);
     return out;

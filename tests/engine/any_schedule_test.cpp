@@ -73,8 +73,8 @@ class RandomSchedule {
         running_.pop_back();
       }
     }
-    EXPECT_EQ(scheduler_.unused_pages(), limits_.pages);
-    EXPECT_EQ(scheduler_.unused_window_pages(), limits_.window_pages);
+    EXPECT_EQ(scheduler_.unused_pages(), limits_.pages[CachePool::full]);
+    EXPECT_EQ(scheduler_.unused_window_pages(), limits_.pages[CachePool::window]);
     EXPECT_EQ(scheduler_.unused_cells(), limits_.cells);
   }
 
@@ -89,11 +89,11 @@ class RandomSchedule {
                   .picked_rows = least_rows + random_.between(0, 7),
                   .sequences = random_.between(2, 4),
                   .context = context,
-                  .pages = context / kPageTokens + random_.between(0, 5),
+                  .pages = {context / kPageTokens + random_.between(0, 5)},
                   .cells = kind_.recurrent ? random_.between(2, 12) : 0};
     if (kind_.windowed) {
       limits.window = random_.between(2, 150);
-      limits.window_pages =
+      limits.pages[CachePool::window] =
           divide_up(limits.window + kWindowTail + limits.rows, kPageTokens) + random_.between(1, 4);
     }
     return limits;
@@ -161,7 +161,8 @@ class RandomSchedule {
   }
 
   void tally(const Scheduler::Step& step) {
-    met_.window_copies += static_cast<int>(step.window_copies.size());
+    met_.window_copies +=
+        static_cast<int>(std::ranges::count(step.copies, CachePool::window, &PageCopy::pool));
     for (std::size_t i = 0; i < step.sequences.size(); ++i) {
       EXPECT_FALSE(step.sequences[i]->paused);
       const BatchSequence& part = step.batch.sequences[i];
@@ -170,8 +171,9 @@ class RandomSchedule {
         met_.reused_past_window += step.sequences[i]->window.first > 0 ? 1 : 0;
       }
       if (part.compaction.kept == 0) continue;
-      ++(part.compaction.pages.back() == part.pages.back() ? met_.compacted_in_place
-                                                           : met_.compacted_apart);
+      ++(part.compaction.pages.back() == part.pages[CachePool::full].back()
+             ? met_.compacted_in_place
+             : met_.compacted_apart);
     }
     for (const Scripted& sequence : running_) {
       met_.preempted += sequence.computed > 0 && sequence.pages.empty() ? 1 : 0;

@@ -95,11 +95,11 @@ class ExtraChoices : public ::testing::Test {
 
 TEST_F(ExtraChoices, MakeWayForANewRequestAndThenFinish) {
   constexpr Limits kRoom = {
-      .rows = 256, .picked_rows = 8, .sequences = 8, .context = 256, .pages = 32};
+      .rows = 256, .picked_rows = 8, .sequences = 8, .context = 256, .pages = {32}};
   Limits few_places = kRoom;
   few_places.sequences = 4;
   Limits few_pages = kRoom;
-  few_pages.pages = 4;
+  few_pages.pages[CachePool::full] = 4;
   Limits few_cells = kRoom;
   few_cells.cells = 4;
   for (const Limits& limits : {few_places, few_pages, few_cells}) {
@@ -117,7 +117,7 @@ TEST_F(ExtraChoices, MakeWayForANewRequestAndThenFinish) {
 }
 
 TEST_F(ExtraChoices, AreNotPassedForEver) {
-  Scheduler scheduler({.rows = 64, .picked_rows = 2, .sequences = 2, .context = 64, .pages = 8},
+  Scheduler scheduler({.rows = 64, .picked_rows = 2, .sequences = 2, .context = 64, .pages = {8}},
                       {});
   submit(scheduler, 5, 20, true);
   for (int steps = 0; steps < 1000; ++steps) {
@@ -132,7 +132,7 @@ class UnreadLogits : public ::testing::Test {
  protected:
   Engine make() {
     const Limits limits = {
-        .rows = 64, .picked_rows = 32, .sequences = 2, .context = 640, .pages = 11};
+        .rows = 64, .picked_rows = 32, .sequences = 2, .context = 640, .pages = {11}};
     const auto count = [this](const Batch& batch) { picked += std::ssize(batch.picked); };
     return {std::make_unique<Watched>(compile_on_cpu(graph, limits), count), engine_spec(graph)};
   }

@@ -76,7 +76,7 @@ TEST_F(CompactedPages, AreAllThatADecodingSequenceHolds) {
   EXPECT_EQ(scheduler.unused_pages(), kPages - 4);
   advance(scheduler, running, [&](const Scheduler::Step& step) {
     EXPECT_EQ(step.batch.positions[0], sequence.prompt_length);
-    EXPECT_EQ(in_pool(step.batch.sequences[0], false).cached, 200);
+    EXPECT_EQ(step.batch.sequences[0].cached_in(CachePool::full), 200);
   });
 }
 

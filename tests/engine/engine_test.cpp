@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kVocabulary = RandomSource::DecoderShape().vocabulary;
 constexpr Limits kRoomy = {
-    .rows = 512, .picked_rows = 32, .sequences = 8, .context = 400, .pages = 64};
+    .rows = 512, .picked_rows = 32, .sequences = 8, .context = 400, .pages = {64}};
 
 class EngineTest : public ::testing::Test {
  protected:
@@ -49,10 +49,11 @@ class EngineTest : public ::testing::Test {
   // Waves of related requests through a cramped engine must each give what they give alone.
   void expect_crowding_changes_nothing() {
     std::atomic<int> most_together = 0;
-    Engine engine = make({.rows = 37, .picked_rows = 3, .sequences = 4, .context = 400, .pages = 9},
-                         [&](const Batch& batch) {
-                           most_together = std::max<int>(most_together, batch.sequences.size());
-                         });
+    Engine engine =
+        make({.rows = 37, .picked_rows = 3, .sequences = 4, .context = 400, .pages = {9}},
+             [&](const Batch& batch) {
+               most_together = std::max<int>(most_together, batch.sequences.size());
+             });
     std::vector<std::vector<TokenId>> texts;
     int reused = 0;
     for (int wave = 0; wave < 12; ++wave) {
@@ -96,7 +97,8 @@ TEST_F(EngineTest, PrefixesAreReusedOnlyUnderTheSameFrequencies) {
 }
 
 TEST_F(EngineTest, EachTurnOfAChatComputesOnlyWhatIsNew) {
-  Engine engine = make({.rows = 64, .picked_rows = 1, .sequences = 1, .context = 384, .pages = 6});
+  Engine engine =
+      make({.rows = 64, .picked_rows = 1, .sequences = 1, .context = 384, .pages = {6}});
   std::vector<TokenId> history;
   for (int turn = 0; turn < 11; ++turn) {
     const int known = std::max(static_cast<int>(history.size()) - 1, 0);

@@ -13,7 +13,7 @@ constexpr TokenId kMask = 94;
 constexpr TokenId kGeneralMask = 95;
 constexpr TokenId kStart = 96;
 constexpr Limits kLayoutLimits = {
-    .rows = 400, .picked_rows = 400, .sequences = 1, .context = 300, .pages = 8};
+    .rows = 400, .picked_rows = 400, .sequences = 1, .context = 300, .pages = {8}};
 
 BlankFilling rule() { return {kStart, {kGeneralMask, kMask}}; }
 
@@ -53,7 +53,7 @@ TEST(Layout, CrowdingAndReuseChangeNoBlankFilling) {
   graph.blank_filling = rule();
   Engine engine(
       compile_on_cpu(graph,
-                     {.rows = 200, .picked_rows = 7, .sequences = 4, .context = 196, .pages = 6}),
+                     {.rows = 200, .picked_rows = 7, .sequences = 4, .context = 196, .pages = {6}}),
       engine_spec(graph));
   const std::vector<TokenId> text = random.tokens(150, kMask);
   int reused = 0;
@@ -87,7 +87,7 @@ TEST(Layout, AReplyThatBeginsAgainGoesOnAsALongPromptWould) {
       {.rotary = Rotary{SwitchedFrequencies{kThreshold, {1, 0.2F}, {0.3F, 0.01F}, true}}});
   Engine engine(
       compile_on_cpu(graph,
-                     {.rows = 32, .picked_rows = 2, .sequences = 2, .context = 200, .pages = 6}),
+                     {.rows = 32, .picked_rows = 2, .sequences = 2, .context = 200, .pages = {6}}),
       engine_spec(graph));
   Request request = request_for(random.tokens(kThreshold - 3, kMask), 10);
   request.logits_from = kThreshold;

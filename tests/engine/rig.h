@@ -34,9 +34,8 @@ class Watched final : public Executor {
     inner_->run(batch, logits);
     if (after) after(logits);
   }
-  void copy_page(PageId from, PageId to, int count) override { inner_->copy_page(from, to, count); }
-  void copy_window_page(PageId from, PageId to, int count) override {
-    inner_->copy_window_page(from, to, count);
+  void copy_page(CachePool pool, PageId from, PageId to, int count) override {
+    inner_->copy_page(pool, from, to, count);
   }
   bool compacts() const override { return inner_->compacts(); }
   void read_state(int state, const Slice& slice, StateRows out) const override {

@@ -24,7 +24,7 @@ void step(Scheduler& scheduler) {
 }
 
 constexpr Limits kLimits = {
-    .rows = 400, .picked_rows = 4, .sequences = 4, .context = 256, .pages = 8};
+    .rows = 400, .picked_rows = 4, .sequences = 4, .context = 256, .pages = {8}};
 
 TEST(Scheduler, TwoThatStartedTogetherBothFindTheirHistory) {
   Scheduler scheduler(kLimits, {});
@@ -42,7 +42,7 @@ TEST(Scheduler, TwoThatStartedTogetherBothFindTheirHistory) {
     EXPECT_EQ(next_turn.reused, 150);
     scheduler.remove(next_turn);
   }
-  EXPECT_EQ(scheduler.unused_pages(), kLimits.pages);
+  EXPECT_EQ(scheduler.unused_pages(), kLimits.pages[CachePool::full]);
 }
 
 TEST(Scheduler, ABranchCopiesThePageWhereItLeaves) {
@@ -65,7 +65,7 @@ TEST(Scheduler, ABranchCopiesThePageWhereItLeaves) {
 
 TEST(Scheduler, TheYoungestMakesWayAndResumesFromWhatIsLeft) {
   Limits limits = kLimits;
-  limits.pages = 4;
+  limits.pages[CachePool::full] = 4;
   Scheduler scheduler(limits, {});
   Sequence older = sequence_of(0, 128, 1);
   Sequence younger = sequence_of(0, 100, 2);
@@ -107,7 +107,7 @@ TEST(Scheduler, TheRowOfAWrongGuessIsNeverOffered) {
 
 TEST(Scheduler, ALongPromptHoldsUpNeitherRepliesNorShortPrompts) {
   Scheduler scheduler(
-      {.rows = 256, .picked_rows = 8, .sequences = 8, .context = 4096, .pages = 256}, {});
+      {.rows = 256, .picked_rows = 8, .sequences = 8, .context = 4096, .pages = {256}}, {});
   Sequence long_prompt = sequence_of(3000, 10, 1);
   Sequence same_document = sequence_of(3000, 10, 2);
   Sequence short_prompt = sequence_of(0, 100, 3);

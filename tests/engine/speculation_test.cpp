@@ -27,7 +27,7 @@ using Text = std::vector<TokenId>;
 
 constexpr int kFewTokens = 3;  // so that a random model's text repeats in part
 constexpr Limits kCramped = {
-    .rows = 37, .picked_rows = 12, .sequences = 3, .context = 300, .pages = 8};
+    .rows = 37, .picked_rows = 12, .sequences = 3, .context = 300, .pages = {8}};
 
 Limits cramped_for(const Graph& graph) {
   Limits limits = kCramped;
@@ -231,7 +231,7 @@ TEST_F(Speculation, TakesADraftOfAnotherShapeAndAShorterContext) {
   const Graph other = random.decoder({.vocabulary = 2});
   Limits shorter = kCramped;
   shorter.context = 128;
-  shorter.pages = 2;
+  shorter.pages[CachePool::full] = 2;
   expect_same_replies({.executor = compile_on_cpu(other, shorter), .spec = engine_spec(other)});
 }
 

@@ -21,11 +21,12 @@ Limits pooled_limits(int window, int context, int cache_tokens = 0) {
 }
 
 TEST(WindowPool, FollowsTheWindowAndNotTheContext) {
-  EXPECT_EQ(pooled_limits(512, 8192).window_pages, pooled_limits(512, 131072).window_pages);
-  EXPECT_LT(pooled_limits(512, 8192).window_pages * kPageTokens, 3000);
-  EXPECT_GT(pooled_limits(512, 8192, 32 * 8192).window_pages * kPageTokens, 32 * 600);
-  EXPECT_EQ(pooled_limits(512, 1024).window_pages, 1024 / kPageTokens);
-  EXPECT_EQ(pooled_limits(4096, 4096).window_pages, 0);  // such a window hides nothing
+  EXPECT_EQ(pooled_limits(512, 8192).pages[CachePool::window],
+            pooled_limits(512, 131072).pages[CachePool::window]);
+  EXPECT_LT(pooled_limits(512, 8192).pages[CachePool::window] * kPageTokens, 3000);
+  EXPECT_GT(pooled_limits(512, 8192, 32 * 8192).pages[CachePool::window] * kPageTokens, 32 * 600);
+  EXPECT_EQ(pooled_limits(512, 1024).pages[CachePool::window], 1024 / kPageTokens);
+  EXPECT_EQ(pooled_limits(4096, 4096).pages[CachePool::window], 0);  // such a window hides nothing
 }
 
 TEST(WindowPool, ALongerContextPlansForTheWholeLayersOnly) {

@@ -29,7 +29,7 @@ class StandIn : public ::testing::TestWithParam<Target> {
   }
 
   const CompileOptions compile_options = {
-      {.rows = 8, .picked_rows = 8, .sequences = 1, .context = kPageTokens, .pages = 2}};
+      {.rows = 8, .picked_rows = 8, .sequences = 1, .context = kPageTokens, .pages = {2}}};
   std::shared_ptr<ThreadPool> pool = std::make_shared<ThreadPool>(1);
   RandomSource random{5};
 };
@@ -75,7 +75,7 @@ TEST_P(StandIn, ARowOfNotANumberFailsByNameAndSpoilsNoOther) {
   std::vector<const float*> spliced(tokens.size());
   spliced[5] = row.data();
   const std::vector<PageId> pages = {0};
-  const std::vector<BatchSequence> sequences = {{.rows = 8, .pages = pages}};
+  const std::vector<BatchSequence> sequences = {{.rows = 8, .pages = {pages}}};
   const auto run = [&] { executor->run({tokens, tokens, spliced, sequences, {}}, {}); };
   EXPECT_THAT(run, ::testing::Throws<RowError>(::testing::Property(&RowError::row, 5)));
   EXPECT_THAT(run, ::testing::ThrowsMessage<Error>(AllOf(

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kLayers = 8;
 constexpr CompileOptions kOptions = {
-    {.rows = 4, .picked_rows = 1, .sequences = 1, .context = kPageTokens, .pages = 1}};
+    {.rows = 4, .picked_rows = 1, .sequences = 1, .context = kPageTokens, .pages = {1}}};
 
 // The rows overlap in memory, so that the source costs next to nothing.
 Weight matrix(int rows, int columns, Encoding encoding, std::mt19937& random) {
@@ -46,7 +46,7 @@ std::vector<float> run(Executor& executor, int width) {
   std::vector<float> logits(2 * width);
   for (const int count : {4, 1}) {
     const auto some = std::span(rows).first(count);
-    const BatchSequence sequence{.rows = count, .pages = pages};
+    const BatchSequence sequence{.rows = count, .pages = {pages}};
     executor.run({some, some, {}, {&sequence, 1}, some.last(1)},
                  std::span(logits).subspan(count == 1 ? width : 0, width));
   }

@@ -13,7 +13,7 @@
 namespace nybble::testing {
 
 inline constexpr Limits kTestLimits = {
-    .rows = 160, .picked_rows = 160, .sequences = 4, .context = 768, .pages = 48, .cells = 4};
+    .rows = 160, .picked_rows = 160, .sequences = 4, .context = 768, .pages = {48}, .cells = 4};
 
 // Sequence `index` of up to four: its pages are scattered, and apart from the others'.
 inline std::vector<PageId> scattered_pages(int index) {
@@ -44,7 +44,7 @@ inline std::vector<float> run_step(Executor& executor, int width, const std::vec
     sequences.push_back({.first_row = static_cast<int>(tokens.size()),
                          .rows = part.end - part.begin,
                          .cached = part.begin,
-                         .pages = pages.emplace_back(scattered_pages(part.index)),
+                         .pages = {pages.emplace_back(scattered_pages(part.index))},
                          .start_cell = part.start_cell.value_or(part.index),
                          .end_cell = part.index,
                          .snapshots = part.snapshots});

@@ -45,7 +45,7 @@ inline Graph windowed_decoder(RandomSource& random, int window, bool recurrent =
 inline Limits limits_with_window(int window) {
   Limits limits = kTestLimits;
   limits.window = window;
-  limits.window_pages = window > 0 ? limits.pages : 0;
+  limits.pages[CachePool::window] = window > 0 ? limits.pages[CachePool::full] : 0;
   return limits;
 }
 
@@ -67,10 +67,10 @@ inline std::vector<float> run_compacted(Executor& executor, int width,
     const int observed = prompt - kObservedRows;
     const int stop = begin < observed ? observed : begin < prompt ? prompt : tokens.size();
     end = std::min(stop, begin + kTestLimits.rows);
-    BatchSequence part{.rows = end - begin, .cached = begin, .pages = whole, .window_pages = all};
+    BatchSequence part{.rows = end - begin, .cached = begin, .pages = {whole, all}};
     if (end == prompt) part.compaction = {kept, std::span(compacted).first(kept_pages)};
     if (end > prompt) {
-      part.pages = compacted;
+      part.pages[CachePool::full] = compacted;
       part.dropped = prompt - kept;
     }
     executor.run({.tokens = tokens.subspan(begin, part.rows),

@@ -84,8 +84,8 @@ void AttentionRunner::remember(const Call& call) {
         const int end =
             std::min(begin + kTokensRememberedTogether, sequence.first_row + sequence.rows);
         for (int row = std::max(begin, sequence.first_row); row < end; ++row) {
-          const int slot = sequence.cached + row - sequence.first_row;
-          const CacheSlot to{sequence.pages[slot / kPageTokens], slot % kPageTokens};
+          const int slot = sequence.cached_in(call.pool) + row - sequence.first_row;
+          const CacheSlot to{sequence.pages[call.pool][slot / kPageTokens], slot % kPageTokens};
           const float* key = call.keys.data + row * call.keys.stride + column;
           const float* value = call.values.data + row * call.values.stride + column;
           const bool stored = is_quantized(cache.type)
@@ -131,7 +131,7 @@ int AttentionRunner::cut_chunks(const Call& call) {
       chunk.sequence = &sequence;
       chunk.tokens = std::min(most, end - begin);
       chunk.first_row = end - chunk.tokens;
-      const int first_slot = sequence.cached + chunk.first_row - sequence.first_row;
+      const int first_slot = sequence.cached_in(call.pool) + chunk.first_row - sequence.first_row;
       chunk.first_segment =
           op.window > 0 ? std::max(0, first_slot + 1 - op.window) / kSegmentTokens : 0;
       const int seen = std::max(first_slot + chunk.tokens, sequence.two_way);
@@ -211,9 +211,10 @@ Segment AttentionRunner::segment_of(const Call& call, const Chunk& chunk, int he
     }
   }
   const HeadCache cache = call.cache.head(call.op.state, head);
-  const std::span<const PageId> pages = next->sequence->pages;
+  const std::span<const PageId> pages = next->sequence->pages[call.pool];
   const int first = (next->first_segment + index) * kSegmentPages;
-  const int used = divide_up(next->sequence->cached + next->sequence->rows, kPageTokens);
+  const int used =
+      divide_up(next->sequence->cached_in(call.pool) + next->sequence->rows, kPageTokens);
   for (int page = first; page < std::min(used, first + kSegmentPages); ++page) {
     segment.upcoming[page - first] = cache.keys + pages[page] * cache.page_bytes;
   }
@@ -226,12 +227,13 @@ Queries AttentionRunner::prepared_queries(const Call& call, const Chunk& chunk, 
   const std::size_t column = static_cast<std::size_t>(head) * group_of(op) * op.head_size;
   const Queries queries{
       .cache = call.cache.head(op.state, head),
-      .pages = chunk.sequence->pages.data(),
+      .pages = chunk.sequence->pages[call.pool].data(),
       .values = {call.queries.data + chunk.first_row * call.queries.stride + column,
                  call.queries.stride},
       .tokens = chunk.tokens,
       .group = group_of(op),
-      .first_slot = chunk.sequence->cached + chunk.first_row - chunk.sequence->first_row,
+      .first_slot =
+          chunk.sequence->cached_in(call.pool) + chunk.first_row - chunk.sequence->first_row,
       .window = op.window,
       .scale = op.scale,
       .two_way = chunk.sequence->two_way,

@@ -16,6 +16,7 @@ class AttentionRunner {
   struct Call {
     const Attention& op;
     const Batch& batch;
+    CachePool pool;  // of the op's state
     const KvCache& cache;
     Rows queries;
     Rows keys;
@@ -40,10 +41,11 @@ class AttentionRunner {
     int first_segment = 0;
     int segments = 0;
     int segments_before = 0;  // in earlier chunks
-    int partials_before = 0;  // their tokens x segments
+    int partials_before = 0;  // the sum of tokens x segments over earlier chunks
   };
 
-  // The queries in a thread's scratch, while the context is split.
+  // Which queries a thread has prepared in its scratch, so that it can reuse them for the next
+  // segment when the context is split.
   struct alignas(64) Prepared {
     int first_task = -1;  // of those that have these queries
     Queries queries;
@@ -75,7 +77,7 @@ class AttentionRunner {
   ThreadPool& pool_;
   Sizes sizes_;
   Buffer scratch_;  // per thread: the kernel's scratch, then one task's partials and queries
-  Buffer split_;    // chunk by key head by segment by query
+  Buffer split_;    // partial softmaxes, as [chunk][key head][segment][query]
   std::vector<Chunk> chunks_;
   std::vector<Prepared> prepared_;  // by thread
 };

@@ -12,12 +12,12 @@ struct CacheSlot {
   int index = 0;  // in the page
 };
 
-// Multiplies padded_head(size) values by a fixed orthogonal matrix that spreads each over many.
-// Products of two mixed vectors are unchanged, and no channel stands out any more.
+// Mixing: multiplies padded_head(size) values by a fixed orthogonal matrix, which spreads an
+// outlier channel over many. Dot products of two mixed vectors are unchanged.
 void mix_channels(float* values, int head_size);
 void unmix_channels(float* values, int head_size);
 
-// A key or a query as the codes see it: padded, without the exact channels, and mixed.
+// Prepares a key or a query for quantizing: pads it, leaves out the exact channels, and mixes it.
 // False if it was not finite.
 bool mix_without_exact(const HeadCache& cache, const float* head, float* out);
 
@@ -26,7 +26,7 @@ bool mix_without_exact(const HeadCache& cache, const float* head, float* out);
 bool encode_slot(const HeadCache& cache, CacheSlot slot, const float* key, const float* value,
                  float* scratch);
 
-// What attention takes the slot to hold. `out` holds padded_head(head_size) floats.
+// The slot's key or value, dequantized. `out` holds padded_head(head_size) floats.
 void decode_key(const HeadCache& cache, CacheSlot slot, float* out);
 void decode_value(const HeadCache& cache, CacheSlot slot, float* out);
 

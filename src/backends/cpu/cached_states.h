@@ -6,7 +6,8 @@
 
 namespace nybble::cpu {
 
-// A state, and which channels of its keys stay in f16 beside the codes.
+// A state, and its exact channels: the outlier channels of its keys, which a quantized cache keeps
+// in f16.
 struct CachedState {
   StateSpec spec;
   std::vector<int> exact_channels;  // equally many for each head

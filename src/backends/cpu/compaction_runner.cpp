@@ -44,19 +44,20 @@ std::size_t CompactionRunner::bytes(const Graph& graph, const Limits& limits) {
 }
 
 void CompactionRunner::run(const AttentionRunner::Call& call) {
+  if (call.pool != CachePool::full) return;
   for (const BatchSequence& sequence : call.batch.sequences) {
     const Compaction& compaction = sequence.compaction;
     if (compaction.kept == 0) continue;
     pool_.for_each(call.op.kv_heads, [&](int head, int) {
       float* own = scratch_.as<float>() + head * key_head_floats(call.op, context_);
-      const std::span votes(own, sequence.cached + sequence.rows - kObservedRows);
+      const std::span votes(own, sequence.cached_in(call.pool) + sequence.rows - kObservedRows);
       vote(call, sequence, head, votes, own + 3 * context_);
       const std::span<const int> kept =
           choose_kept_slots(votes, compaction.kept, {own + context_, context_},
                             {reinterpret_cast<int*>(own + 2 * context_), context_});
       const HeadCache cache = call.cache.head(call.op.state, head);
       for_kept_slots(sequence, kept, [&](int from, int to) {
-        copy_slot(cache, slot_in(sequence.pages, from), slot_in(compaction.pages, to));
+        copy_slot(cache, slot_in(sequence.pages[call.pool], from), slot_in(compaction.pages, to));
       });
     });
   }
@@ -93,7 +94,8 @@ void CompactionRunner::vote(const AttentionRunner::Call& call, const BatchSequen
     for (int first = 0; first < end; first += kPageTokens) {
       const int slots = std::min(kPageTokens, end - first);
       for (int slot = 0; slot < slots; ++slot) {
-        decode_key(cache, slot_in(sequence.pages, first + slot), keys.data + slot * keys.stride);
+        decode_key(cache, slot_in(sequence.pages[call.pool], first + slot),
+                   keys.data + slot * keys.stride);
       }
       for (int member = 0; member < group; ++member) {
         kernels_.observe({.queries = observer(member),

@@ -7,9 +7,9 @@
 
 namespace nybble::cpu {
 
-// Carries out a step's compactions in one state, once its attention has run. A task takes one key
-// head. It goes over the keys twice, first for each softmax's total and then for the votes, so that
-// it never holds the scores of a whole context.
+// Runs SnapKV (see Compaction) on one state, after its attention. A task takes one key head. It
+// goes over the keys twice, first for each softmax's denominator and then for the votes, so that it
+// never holds the scores of a whole context.
 class CompactionRunner {
  public:
   CompactionRunner(const Kernels& kernels, ThreadPool& pool, const Graph& graph,

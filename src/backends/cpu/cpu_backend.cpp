@@ -62,7 +62,6 @@ class CpuExecutor final : public Executor {
     batch_ = &batch;
     logits_ = logits.data();
     auto last = std::chrono::steady_clock::now();
-    caches_.begin_step(batch);
     fill_angles();
     for (BoundStep& step : bound_) {
       const Node& node = graph_.nodes[step.step->node];
@@ -73,28 +72,24 @@ class CpuExecutor final : public Executor {
     }
   }
 
-  void copy_page(PageId from, PageId to, int /*count*/) override {
-    caches_.ordinary().cache.copy_page(from, to);
-  }
-
-  void copy_window_page(PageId from, PageId to, int /*count*/) override {
-    caches_.window().cache.copy_page(from, to);
+  void copy_page(CachePool pool, PageId from, PageId to, int /*count*/) override {
+    caches_[pool].copy_page(from, to);
   }
 
   bool compacts() const override { return true; }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
-    caches_.of(state).cache.read(state, slice, out);
+    caches_[pool_of(state)].read(state, slice, out);
   }
 
   void write_state(int state, const Slice& slice, ConstStateRows in) override {
-    caches_.of(state).cache.write(state, slice, in);
+    caches_[pool_of(state)].write(state, slice, in);
   }
 
   std::span<std::byte> stored_state(int state, const Slice& slice) override {
     return graph_.states[state].kind == StateKind::recurrent
                ? recurrent_runner_.stored(state, slice.page)
-               : caches_.of(state).cache.stored(state, slice);
+               : caches_[pool_of(state)].stored(state, slice);
   }
 
   std::vector<OpTime> take_profile() override {
@@ -118,6 +113,8 @@ class CpuExecutor final : public Executor {
     std::size_t angle_table = 0;
     std::chrono::steady_clock::duration time{};
   };
+
+  CachePool pool_of(int state) const { return limits_.pool_of(graph_.states[state]); }
 
   BoundStep bind(const Step& step) {
     const auto project = [&](ValueId node) {
@@ -266,10 +263,11 @@ class CpuExecutor final : public Executor {
   }
 
   void execute(const Attention& op, const Node& node, BoundStep& bound) {
-    const CachePools::Pool& own = caches_.of(op.state);
+    const CachePool cache_pool = pool_of(op.state);
     const AttentionRunner::Call call{.op = op,
-                                     .batch = own.batch,
-                                     .cache = own.cache,
+                                     .batch = *batch_,
+                                     .pool = cache_pool,
+                                     .cache = caches_[cache_pool],
                                      .queries = value(node.inputs[0]),
                                      .keys = value(node.inputs[1]),
                                      .values = value(node.inputs[2]),

@@ -56,7 +56,7 @@ class ExpertRunner {
   const Sizes sizes_;
   ProductRunner products_;
   Buffer floats_;
-  std::vector<Choice> choices_;  // row by choice
+  std::vector<Choice> choices_;  // [row][choice]
   std::vector<int> ends_;        // of each expert's sorted rows
   std::vector<ProductRunner::Job> jobs_;
 };

@@ -9,8 +9,8 @@
 
 namespace nybble::cpu {
 
-// The bytes of every state. A page holds all the layers, so the memory in use is one run that grows
-// with the tokens, and pages that were never used are never resident.
+// The memory of one cache pool. A page holds all the layers, so the memory in use is one run that
+// grows with the tokens, and pages that were never used are never resident.
 class KvCache {
  public:
   KvCache(std::vector<CachedState> states, CacheType type, int pages);

@@ -8,8 +8,8 @@
 
 namespace nybble::cpu {
 
-// Shares a MutualAttention op between the threads. A task lays one head's keys and values out as a
-// cache of its own thread's, where they stay warm, and runs the decoder's kernel over it.
+// Shares a MutualAttention op between the threads. A task copies one head's keys and values into
+// its thread's scratch, in the KV cache's layout, and runs the decoder's attention kernel on them.
 class MutualAttentionRunner {
  public:
   struct Call {

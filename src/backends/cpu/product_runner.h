@@ -17,7 +17,7 @@ class ProductRunner {
     Rows input;
     int rows = 0;
 
-    // The runner's.
+    // The runner sets these.
     CodeBlock* codes = nullptr;
     int first_task = 0;
   };
@@ -26,8 +26,8 @@ class ProductRunner {
 
   static std::size_t bytes(int max_rows, int max_columns);
 
-  // The jobs have inputs of one width, and max_rows rows between them. They share their parallel
-  // regions. Sets each product's `units`.
+  // Runs the jobs in shared parallel regions. Their inputs must have one width, and at most
+  // max_rows rows in all. Sets each product's `units`.
   void run(std::span<Job> jobs);
   void run(std::span<Product> products, Rows input, int rows) {
     Job job{products, input, rows};

@@ -19,8 +19,8 @@ struct FusedProduct {
   ValueId out = kNone;
 };
 
-// One node, or the products of one input, which is then quantized once for them all and shared
-// between the threads in one go.
+// One node, or all the matrix products of one input. That input is then quantized once, and the
+// products share one parallel region.
 struct Step {
   ValueId node = kNone;  // for products, the first one's Linear
   std::vector<FusedProduct> products;
@@ -35,7 +35,7 @@ struct Place {
 
 struct Program {
   std::vector<Step> steps;
-  std::vector<Place> places;  // by value; values whose lives do not overlap share one
+  std::vector<Place> places;  // by value; values that are never live together share one
   std::size_t floats = 0;
 };
 

@@ -25,7 +25,8 @@ class RecurrentRunner {
            Rows out);
 
  private:
-  // Takes `floats` of a state, from its float `first`, through the sequence's cells.
+  // Advances the floats [first, first + floats) of a state over the sequence's rows: from its start
+  // cell, through any snapshots, to its end cell.
   template <typename Advance>
   void walk(const BatchSequence& sequence, int state, std::size_t first, std::size_t floats,
             const Advance& advance) const;

@@ -10,8 +10,9 @@
 
 namespace nybble::openvino {
 
-// A folder for the files that OpenVINO caches of one graph. OpenVINO writes them in place and reads
-// them on trust, so an entry counts only while it matches the list of checksums written after them.
+// A folder for OpenVINO's cached files of one compiled graph. OpenVINO does not write them
+// atomically or verify them, so an entry is valid only while it matches the checksums that are
+// written after them.
 class CacheEntry {
  public:
   // `key` is all that the compiled graph depends on.
@@ -22,8 +23,8 @@ class CacheEntry {
   // Whether a compile was finished here. Checks nothing.
   bool exists() const;
 
-  // Takes the entry from other processes, calling `while_waiting` until they let go. Empties it
-  // unless it is whole, and returns whether it was. Throws ErrorKind::io.
+  // Locks the entry against other processes, calling `while_waiting` until they release it. Returns
+  // whether it is valid, and empties it if not. Throws ErrorKind::io.
   bool open(const std::function<void()>& while_waiting);
 
   // After the compile. Returns whether OpenVINO found all that it needed here, and so wrote

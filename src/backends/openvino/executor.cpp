@@ -102,7 +102,8 @@ class OpenvinoExecutor final : public Executor {
       for (int done = 0; done < sequence.rows;) {
         const int cached = sequence.cached + done;
         const int begin = first_seen(cached, shapes.reach) / kPageTokens;
-        const auto pages = sequence.pages.subspan(begin, divide_up(cached, kPageTokens) - begin);
+        const auto pages =
+            sequence.pages[CachePool::full].subspan(begin, divide_up(cached, kPageTokens) - begin);
         if (!pieces_.empty() && std::ssize(pages_) + std::ssize(pages) > shapes.frames) {
           run_body(batch);
         }
@@ -118,7 +119,9 @@ class OpenvinoExecutor final : public Executor {
     if (!program_.ports.planes.empty()) check_logits(batch, logits);  // encoders check their own
   }
 
-  void copy_page(PageId from, PageId to, int count) override { frames_.copy_page(from, to, count); }
+  void copy_page(CachePool /*pool*/, PageId from, PageId to, int count) override {
+    frames_.copy_page(from, to, count);
+  }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
     frames_.read(2 * state, slice, out.keys);

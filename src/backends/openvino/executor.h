@@ -22,7 +22,7 @@ struct Program {
   CompileReport report;
 };
 
-// Of the host's inputs to the graphs.
+// The size of the buffers from which the host feeds the graphs.
 std::size_t input_bytes(const Ports& ports, const Shapes& shapes, const Limits& limits);
 
 std::unique_ptr<Executor> make_executor(Program program, Frames frames);

@@ -15,12 +15,12 @@ namespace nybble::openvino {
 // `type` is f16 or f32.
 bool all_finite(std::span<const std::byte> values, c::Element type);
 
-// The cache, in the form that the graph reads in place. A plane holds one state's keys or its
-// values, slot by head by dimension, and is cut into frames of a page each. The graph takes the
+// The KV cache, laid out so that the graph reads it in place. A plane holds one state's keys or its
+// values, as [slot][head][dimension], and is cut into frames of one page each. The graph takes the
 // first frames of every plane as its past, and a mask tells each row which slots are its own.
 //
-// So a page may lie in any frame, as long as those of a step lie at the front. They stay there, and
-// decoding moves at most one page for each that it fills.
+// A page may therefore lie in any frame, as long as the pages of a step are at the front. They stay
+// there, so decoding moves at most one page for each page that it fills.
 class Frames {
  public:
   // `device`, unless empty, is asked for memory that it can read without a copy.

@@ -20,7 +20,7 @@ inline constexpr std::int64_t kRows = -1;
 inline constexpr std::int64_t kPast = -2;
 inline constexpr std::int64_t kPastAndRows = -3;
 
-// With no rows, both are left dynamic.
+// The values of kRows and kPast. If `rows` is 0, both are left dynamic.
 struct Sizes {
   int rows = 0;
   int past = 0;

@@ -21,8 +21,8 @@ struct PipelineOptions {
   std::string decode_device;
 };
 
-// OpenVINO's own NPUW_LLM pipeline on a stateful model from optimum-intel. It keeps its cache to
-// itself, so it is no back end: it is what benchmarks compare Nybble with.
+// OpenVINO's own NPUW_LLM pipeline, on a stateful model from optimum-intel. It manages its own
+// cache, so it cannot be a back end. Benchmarks use it as a baseline.
 class LlmPipeline {
  public:
   explicit LlmPipeline(const PipelineOptions& options);

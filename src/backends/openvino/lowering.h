@@ -48,7 +48,7 @@ struct Ports {
   std::vector<Mask> masks;
   std::vector<Given> givens;
   std::vector<MutualMask> mutual_masks;
-  // Empty unless an Attention has slopes. As a mask: the slot of the key less that of the query.
+  // For ALiBi, and otherwise empty. Shaped like a mask, it holds each key's slot minus the query's.
   std::string offsets;
   std::vector<Plane> planes;  // each state's keys, then its values
   std::vector<Pick> picks;

@@ -67,9 +67,10 @@ std::size_t stand_in_bytes(Target target, const Lowered& lowered, const Shapes& 
 MemoryPlan plan_memory(Target target, const Graph& graph, const CompileOptions& options,
                        const Lowered& lowered, const Shapes& shapes) {
   // Each plug-in makes a copy of the constants in a layout of its own, while ours still exists.
-  MemoryPlan plan{.weights = 2 * (lowered.body.constant_bytes() + lowered.head.constant_bytes()),
-                  .cache = Frames::bytes(graph.states, options.cache, options.limits.pages),
-                  .scratch = kRuntimeBytes + input_bytes(lowered.ports, shapes, options.limits)};
+  MemoryPlan plan{
+      .weights = 2 * (lowered.body.constant_bytes() + lowered.head.constant_bytes()),
+      .cache = Frames::bytes(graph.states, options.cache, options.limits.pages[CachePool::full]),
+      .scratch = kRuntimeBytes + input_bytes(lowered.ports, shapes, options.limits)};
   for (const Ports::Embedding& embedding : lowered.ports.embeddings) {
     const Weight& table = embedding.op.table;
     if (!table.on_disk())

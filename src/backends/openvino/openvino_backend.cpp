@@ -114,7 +114,7 @@ class OpenvinoBackend final : public Backend {
       program.tables.push_back(embedding.op.table.pack(*pool_));
     }
     compile_graphs(blueprint, program);
-    Frames frames(graph.states, options.cache, options.limits.pages,
+    Frames frames(graph.states, options.cache, options.limits.pages[CachePool::full],
                   is_stand_in(target_) ? "" : device_.id);
     program.report.execution_devices =
         program.bodies.front().property("EXECUTION_DEVICES").value_or("");

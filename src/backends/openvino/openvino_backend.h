@@ -67,7 +67,7 @@ struct CompileReport {
   int graphs = 0;
   bool requantized = false;  // the device's weights differ from the CPU's by a rounding
   std::vector<std::pair<std::string, std::string>> properties;  // as passed to OpenVINO
-  std::string execution_devices;  // OpenVINO's word, which is "NPU" under emulation too
+  std::string execution_devices;  // as OpenVINO reports it: "NPU" under emulation too
 };
 
 // Throws ErrorKind::device, with probe()'s reason and remedy, if the target is not available; so
@@ -76,7 +76,7 @@ struct CompileReport {
 //
 // Neither plan() nor the executor holds what Weight::pack() made, but for the embedding tables.
 // `pool` prepares the weights, during compile() only. Every graph is compiled there, none in run().
-// The cache is f16 unless CacheType::f32 is asked for, which only the two stand-ins accept. An
+// The cache is f16 unless CacheType::f32 is asked for, which only the two CPU targets accept. An
 // executor's read_state() and write_state() may run on several threads for different states or
 // pages, but not during run().
 std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<ThreadPool> pool,
@@ -85,8 +85,8 @@ std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<Th
 // Why no target can run the graph, naming the op; empty if they can. Does not load OpenVINO.
 std::string obstacle(const Graph& graph);
 
-// Whether the target would round any matrix anew, in place of taking the CPU's codes. Does not load
-// OpenVINO.
+// Whether the target must quantize any matrix again, because it cannot use the CPU's codes. Does
+// not load OpenVINO.
 bool requantizes(Target target, const Graph& graph);
 
 // Null if `executor` comes from another back end.

@@ -51,7 +51,7 @@ Shapes choose_shapes(const Graph& graph, const Limits& limits, int chunk_rows, b
     frames = std::min(frames, divide_up<std::int64_t>(shapes.reach, kPageTokens) + 1);
   }
   if (!fixed) frames *= limits.sequences;
-  shapes.frames = static_cast<int>(std::min<std::int64_t>(frames, limits.pages));
+  shapes.frames = static_cast<int>(std::min<std::int64_t>(frames, limits.pages[CachePool::full]));
   if (!fixed) {
     shapes.bodies = shapes.heads = {Sizes()};
     return shapes;

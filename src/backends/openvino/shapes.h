@@ -13,8 +13,9 @@ struct Shapes {
   int head_chunk = 0;  // and of the head
   int frames = 0;      // the most pages that one pass reads
   int reach = 0;       // the widest window; 0 if any state has none
-  bool folds = false;  // the NPU plug-in is to compile one layer of the body for all
-  // Ascending, so the first that fits is the cheapest. Or one dynamic size each.
+  bool folds = false;  // the NPU plug-in compiles one layer, and reuses it for all
+  // Static sizes in ascending order, so the first that fits is the cheapest. With dynamic shapes,
+  // each list has one entry.
   std::vector<Sizes> bodies;
   std::vector<Sizes> heads;
 };

@@ -11,7 +11,7 @@ namespace nybble::reference {
 void advance(const Convolve& op, std::span<const float> x, std::span<float> state,
              std::span<float> out);
 
-// The state is value head by key dimension by value dimension.
+// The state has the shape [value head][key dimension][value dimension].
 void advance(const DeltaRule& op, std::span<const float> mixed, std::span<const float> steps,
              std::span<const float> strengths, std::span<float> state, std::span<float> out);
 

@@ -68,21 +68,27 @@ class Cache {
   Cache(const StateSpec& spec, const Limits& limits)
       : width_(static_cast<std::size_t>(spec.heads) * spec.head_size),
         cell_floats_(spec.floats),
-        windowed_(in_window_pool(spec, limits)),
+        pool_(limits.pool_of(spec)),
         floats_(bytes(spec, limits)) {}
 
   static std::size_t bytes(const StateSpec& spec, const Limits& limits) {
     if (spec.kind == StateKind::recurrent) return sizeof(float) * spec.floats * limits.cells;
-    const int pages = in_window_pool(spec, limits) ? limits.window_pages : limits.pages;
+    const int pages = limits.pages[limits.pool_of(spec)];
     return sizeof(float) * 2 * spec.heads * spec.head_size * kPageTokens * pages;
   }
 
-  bool windowed() const { return windowed_; }
+  CachePool pool() const { return pool_; }
   std::size_t width() const { return width_; }
   float* keys(PageId page, int slot) const {
     return floats_.as<float>() + 2 * width_ * (static_cast<std::size_t>(page) * kPageTokens + slot);
   }
   float* values(PageId page, int slot) const { return keys(page, slot) + width_; }
+  float* keys(const BatchSequence& sequence, int slot) const {
+    return keys(sequence.pages[pool_][slot / kPageTokens], slot % kPageTokens);
+  }
+  float* values(const BatchSequence& sequence, int slot) const {
+    return keys(sequence, slot) + width_;
+  }
   std::span<float> cell(CellId id) const {
     return {floats_.as<float>() + id * cell_floats_, cell_floats_};
   }
@@ -90,7 +96,7 @@ class Cache {
  private:
   std::size_t width_;
   std::size_t cell_floats_;
-  bool windowed_;  // it lies in the window pool
+  CachePool pool_;
   Buffer floats_;
 };
 
@@ -210,14 +216,12 @@ struct Evaluate {
     const Cache& cache = caches[op.state];
     const auto stored = [&](float x) { return type == CacheType::f16 ? from_half(to_half(x)) : x; };
     Matrix out(input(0).rows, input(0).width);
-    for (const BatchSequence& given : batch.sequences) {
-      const BatchSequence sequence = in_pool(given, cache.windowed());
+    for (const BatchSequence& sequence : batch.sequences) {
       for (int i = 0; i < sequence.rows; ++i) {
         const int row = sequence.first_row + i;
-        const int slot = sequence.cached + i;
-        const PageId page = sequence.pages[slot / kPageTokens];
-        std::ranges::transform(input(1)[row], cache.keys(page, slot % kPageTokens), stored);
-        std::ranges::transform(input(2)[row], cache.values(page, slot % kPageTokens), stored);
+        const int slot = sequence.cached_in(cache.pool()) + i;
+        std::ranges::transform(input(1)[row], cache.keys(sequence, slot), stored);
+        std::ranges::transform(input(2)[row], cache.values(sequence, slot), stored);
       }
       for (int i = 0; i < sequence.rows; ++i) {
         const int row = sequence.first_row + i;
@@ -225,9 +229,8 @@ struct Evaluate {
           attend(op, sequence, i, head, out[row]);
         }
       }
-      for (int head = 0; sequence.compaction.kept > 0 && head < op.kv_heads; ++head) {
-        compact(op, sequence, head);
-      }
+      if (sequence.compaction.kept == 0 || cache.pool() != CachePool::full) continue;
+      for (int head = 0; head < op.kv_heads; ++head) compact(op, sequence, head);
     }
     return out;
   }
@@ -238,12 +241,12 @@ struct Evaluate {
     const Cache& cache = caches[op.state];
     const float* query = &input(0)[sequence.first_row + index][head * op.head_size];
     const int kv_column = head / (op.heads / op.kv_heads) * op.head_size;
-    const int own = sequence.cached + index;
+    const int own = sequence.cached_in(cache.pool()) + index;
     const int first = op.window > 0 ? std::max(0, own + 1 - op.window) : 0;
 
     std::vector<double> weights(std::max(own + 1, sequence.two_way), -HUGE_VAL);
     for (int slot = first; slot < std::ssize(weights); ++slot) {
-      const float* key = cache.keys(sequence.pages[slot / kPageTokens], slot % kPageTokens);
+      const float* key = cache.keys(sequence, slot);
       double score = op.scale * dot(query, key + kv_column, op.head_size);
       if (op.soft_cap > 0) score = soft_cap(score, op.soft_cap);
       if (!op.slopes.empty()) score -= static_cast<double>(op.slopes[head]) * (own - slot);
@@ -264,7 +267,7 @@ struct Evaluate {
     std::vector<double> sum(op.head_size);
     for (int slot = 0; slot < std::ssize(weights); ++slot) {
       if (weights[slot] == 0) continue;  // a slot before the window may be gone
-      const float* value = cache.values(sequence.pages[slot / kPageTokens], slot % kPageTokens);
+      const float* value = cache.values(sequence, slot);
       for (int i = 0; i < op.head_size; ++i) sum[i] += weights[slot] * value[kv_column + i];
     }
     for (int i = 0; i < op.head_size; ++i)
@@ -272,7 +275,7 @@ struct Evaluate {
   }
 
   void compact(const Attention& op, const BatchSequence& sequence, int key_head) const {
-    const int slots = sequence.cached + sequence.rows;
+    const int slots = sequence.cached_in(CachePool::full) + sequence.rows;
     const int group = op.heads / op.kv_heads;
     std::vector<float> votes(slots - kObservedRows);
     for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
@@ -292,7 +295,7 @@ struct Evaluate {
     const int column = key_head * op.head_size;
     const auto kept = choose_kept_slots(votes, sequence.compaction.kept, pooled, order);
     for_kept_slots(sequence, kept, [&](int from, int to) {
-      const float* source = cache.keys(sequence.pages[from / kPageTokens], from % kPageTokens);
+      const float* source = cache.keys(sequence, from);
       float* target = cache.keys(sequence.compaction.pages[to / kPageTokens], to % kPageTokens);
       for (int i = column; i < column + op.head_size; ++i) {
         target[i] = source[i];
@@ -439,8 +442,13 @@ class ReferenceExecutor final : public Executor {
     std::ranges::copy(values.back().data, logits.begin());
   }
 
-  void copy_page(PageId from, PageId to, int count) override { copy(false, from, to, count); }
-  void copy_window_page(PageId from, PageId to, int count) override { copy(true, from, to, count); }
+  void copy_page(CachePool pool, PageId from, PageId to, int count) override {
+    for (const Cache& cache : caches_) {
+      if (cache.pool() != pool) continue;
+      std::copy(cache.keys(from, 0), cache.keys(from, count), cache.keys(to, 0));
+    }
+  }
+
   bool compacts() const override { return true; }
 
   std::span<std::byte> stored_state(int state, const Slice& /*slice*/) override {
@@ -473,13 +481,6 @@ class ReferenceExecutor final : public Executor {
   }
 
  private:
-  void copy(bool window_pool, PageId from, PageId to, int count) {
-    for (const Cache& cache : caches_) {
-      if (cache.windowed() != window_pool) continue;
-      std::copy(cache.keys(from, 0), cache.keys(from, count), cache.keys(to, 0));
-    }
-  }
-
   Graph graph_;
   CompileOptions options_;
   std::shared_ptr<ThreadPool> pool_;

@@ -1,14 +1,12 @@
 #include "engine/speculation/bet.h"
 
-#include <variant>
-
 namespace nybble::speculation {
 namespace {
 
-// Times, as the bytes that could be read in them.
+// Times, measured in the bytes that could be read from memory meanwhile.
 struct Traffic {
-  double step = 0;  // of one row
-  double row = 0;   // each further one
+  double step = 0;  // a step of one row
+  double row = 0;   // each further row
 
   void add(const Weight& weight, double count, double row_cost) {
     const double bytes = count * static_cast<double>(packed_bytes(weight.encoding(), weight.rows(),
@@ -21,16 +19,11 @@ struct Traffic {
 Traffic traffic_of(const Graph& graph) {
   Traffic traffic;
   for (const Node& node : graph.nodes) {
-    if (const auto* linear = std::get_if<Linear>(&node.op)) {
-      const bool wide = bits_per_weight(linear->weight.encoding()) >= 8;
-      traffic.add(linear->weight, 1, wide ? kWideRowCost : kNarrowRowCost);
-    }
-    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
-      const Expert& one = mixture->experts.front();
-      // Each row mostly chooses other experts.
-      for (const Weight* weight : {&one.gate, &one.up, &one.down})
-        traffic.add(*weight, mixture->chosen, 1);
-    }
+    for_each_weight(node.op, [&](const Weight& weight, WeightUse use) {
+      const float dense = bits_per_weight(weight.encoding()) >= 8 ? kWideRowCost : kNarrowRowCost;
+      // A further row mostly chooses other experts, and so costs as much as the first.
+      traffic.add(weight, use.share, use.kind == WeightUse::Kind::expert ? 1 : dense);
+    });
   }
   return traffic;
 }

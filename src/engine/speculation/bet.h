@@ -4,13 +4,13 @@
 
 namespace nybble::speculation {
 
-// On the CPU, one row waits for memory and more wait for arithmetic. In 4 bits, a step of 8 rows
-// took from 2.4 to 4 times as long as a step of one, by the host.
+// The cost of a further row in a step. On the CPU a single row is bound by memory, and further rows
+// by arithmetic: with 4-bit weights, 8 rows take 2.4 to 4 times as long as one.
 inline constexpr float kNarrowRowCost = 1.0F / 3;
 inline constexpr float kWideRowCost = 0.25F;  // for weights of 8 bits or more
 
-// Times as fractions of a step of one row. They follow from the graphs, and from no clock, so the
-// same requests always get the same steps.
+// Times, as fractions of a step of one row. They are estimated from the graphs and never measured,
+// so the same requests always get the same steps.
 struct Costs {
   float row = kNarrowRowCost;  // each further row of a step
   float draft = 0;             // a step of the draft model
@@ -19,9 +19,9 @@ struct Costs {
   static Costs of(const Graph& model, const Graph* draft);
 };
 
-// One sequence's part of a step, as guesses join it. A guess pays if it raises the tokens that the
-// sequence can expect per time. The more sequences share a step's pass over the weights, the less
-// a right guess saves, and the surer it must be.
+// Decides whether one more draft token is worth adding to a sequence's step: it is if it raises the
+// expected tokens per unit of time. The more sequences share the step's pass over the weights, the
+// less an accepted token saves, and so the likelier it must be.
 class Bet {
  public:
   Bet(const Costs& costs, int sequences)
@@ -29,10 +29,11 @@ class Bet {
     drafting_ = costs.draft * time_;
   }
 
-  // Of a guess that is at hand, and right with these odds if all before it are.
+  // For a draft token that is already known. `odds` is the probability that it is accepted if all
+  // before it are.
   bool pays(float odds) const { return gain(odds) > rate() * row_; }
 
-  // Of one that the draft model has yet to make.
+  // The same for a token that the draft model must first compute.
   bool drafting_pays(float odds) const { return gain(odds) > rate() * (row_ + drafting_); }
 
   void add_guess(float odds) {
@@ -45,7 +46,7 @@ class Bet {
   float rate() const { return tokens_ / time_; }
 
  private:
-  // Costs and odds are rough, so a guess must promise a tenth more than it takes.
+  // Costs and odds are rough, so a draft token must promise a tenth more than it costs.
   float gain(float odds) const { return all_right_ * odds / 1.1F; }
 
   float row_;

@@ -9,17 +9,18 @@
 
 namespace nybble::speculation {
 
-// A draft model with a cache and a scheduler of its own. It follows each sequence in a shadow, and
-// only when it is asked for guesses: then it reads what it missed in one go, as it would a prompt.
+// Runs the draft model, with a cache and a scheduler of its own. Each sequence has a shadow, which
+// is its copy in that scheduler. A shadow is updated only when draft tokens are wanted, and then
+// catches up in one prefill.
 class Drafter {
  public:
   explicit Drafter(DraftModel model);
 
-  // Brings the shadow's tokens up to the sequence's. False once that has outgrown the draft
-  // model's context. A shadow takes its memory the first time, for `most_tokens` in all.
+  // Brings the shadow's tokens up to the sequence's. False once they exceed the draft model's
+  // context. The first call reserves memory for `most_tokens`.
   bool follow(Sequence& shadow, const Sequence& sequence, int most_tokens);
 
-  // Has the next step go on from `token`. False if there is no room for that.
+  // Appends a draft token for the next step to continue from. False if there is no room.
   bool guess(Sequence& shadow, TokenId token) { return scheduler_.guess(shadow, token); }
 
   // Runs the shadows' next rows.

@@ -13,17 +13,19 @@
 
 namespace nybble::speculation {
 
-// How well a draft model foresees one reply, in all and by how sure it was.
+// The draft model's acceptance rate in one reply: overall, and by the probability that it gave its
+// tokens.
 class DraftRecord {
  public:
   float odds() const { return overall_.value(); }
 
   void reserve(int guesses) { pending_.reserve(guesses); }
 
-  // Checks the last round's guesses against the tokens that came, and starts a new round.
+  // Checks the last round's draft tokens against the sampled ones, and starts a new round.
   void review(std::span<const std::int32_t> tokens);
 
-  // Notes the round's next guess, which the draft model gave that probability. Returns its odds.
+  // Records the round's next draft token, to which the draft model gave `probability`. Returns the
+  // estimated odds that it is accepted.
   float note(std::int32_t token, float probability);
 
  private:
@@ -35,11 +37,11 @@ class DraftRecord {
   int first_ = 0;  // the position of the first that is pending
   std::vector<Pending> pending_;
   Odds overall_{0.9F};
-  // For each fifth of the probability.
+  // By probability: 0 to 0.2, 0.2 to 0.4, and so on.
   std::array<Odds, 5> odds_{Odds(0.35F), Odds(0.5F), Odds(0.65F), Odds(0.8F), Odds(0.95F)};
 };
 
-// What one request keeps for guessing ahead.
+// One request's state for speculative decoding.
 struct Guesser {
   explicit Guesser(const Request& request)
       : lookahead(request.lookahead), lookup(request.lookup_ngram.value_or(kUsualNgram)) {}
@@ -47,7 +49,7 @@ struct Guesser {
   std::optional<int> lookahead;
   PromptLookup lookup;
   DraftRecord record;
-  Sequence shadow;  // the text as the draft model has it; empty while that does not follow it
+  Sequence shadow;  // its copy in the draft model's scheduler; empty while not in use
 };
 
 }  // namespace nybble::speculation

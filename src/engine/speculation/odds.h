@@ -4,7 +4,7 @@
 
 namespace nybble::speculation {
 
-// How often one kind of guess was right of late, starting from what is usual for that kind.
+// A moving average of how often one kind of draft token is accepted. It starts at `usual`.
 class Odds {
  public:
   explicit Odds(float usual) : usual_(usual), value_(usual) {}
@@ -16,7 +16,8 @@ class Odds {
     value_ += ((right ? 1.0F : 0.0F) - value_) / weight_;
   }
 
-  // For a step that gave no evidence. Guesses that did not pay are so tried again in time.
+  // Drifts back towards the usual rate, after a step that gave no evidence. A kind that did poorly
+  // is thus tried again later.
   void relax() { value_ += (usual_ - value_) / (2 * kMemory); }
 
  private:
@@ -24,7 +25,7 @@ class Odds {
 
   float usual_;
   float value_;
-  float weight_ = 4;  // the usual value counts as so many guesses
+  float weight_ = 4;  // the usual value counts as this many observations
 };
 
 }  // namespace nybble::speculation

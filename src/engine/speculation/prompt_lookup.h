@@ -12,10 +12,10 @@ namespace nybble::speculation {
 
 inline constexpr int kUsualNgram = 16;
 
-// Guesses that a text goes on as it did where its last tokens occurred before. It checks each
-// prediction against the tokens that came, whether or not a step tried it, so it learns for free
-// how far to trust a match of each length in this text. After an edit, it expects the text that was
-// being copied to resume.
+// Prompt lookup decoding: finds where the last tokens occurred before, and drafts what followed
+// them there. Every prediction is checked against the sampled tokens, even if no step ran it, so it
+// learns for free how far to trust a match of each length in this text. When the reply edits a
+// passage that it was copying, it expects the copy to resume.
 class PromptLookup {
  public:
   struct Guess {

@@ -11,33 +11,35 @@
 
 namespace nybble::speculation {
 
-// Chooses what each decoding sequence guesses in the next step: from its own text, by the draft
-// model, or nothing, whichever promises the most tokens per time.
+// Chooses each decoding sequence's draft tokens for the next step: from prompt lookup, from the
+// draft model, or none, whichever promises the most tokens per unit of time.
 //
-// Guesses only add rows. Every token is still picked from the model's own logits, with the
-// request's own random numbers, and the row after it counts only if it was guessed right. So a
+// Draft tokens only add rows. Every token is still sampled from the model's own logits, with the
+// request's own random numbers, and a draft token is kept only if it equals the sampled one. So the
 // reply does not depend on anything here.
 class Speculator {
  public:
   // `draft` may have no executor.
   Speculator(Scheduler& scheduler, Sampler& sampler, const EngineSpec& spec, DraftModel draft);
 
-  // Before the scheduler plans. Unless `by_default` or there is a draft model, only the requests
-  // that name a lookahead guess. A draft model that fails is dropped.
+  // Call it before the scheduler plans. All requests get draft tokens if `by_default` is set or
+  // there is a draft model, and otherwise only those that set a lookahead. A draft model that fails
+  // is dropped.
   void guess(std::list<Generation>& active, bool by_default);
 
-  // Before the generation goes.
+  // Call it before the generation is destroyed.
   void leave(Generation& generation);
 
-  // Once all have left: the draft model forgets what it has cached.
+  // Clears the draft model's cache. Every generation must have left.
   void reset();
 
  private:
   struct Turn {
     Generation* generation = nullptr;
-    int most = 0;  // guesses
+    int most = 0;  // draft tokens
     Bet bet;
-    // A draft that draws the request's next numbers mostly samples what the model will.
+    // A copy of the request's generator. With the same random numbers, the draft model mostly
+    // samples the token that the model will.
     std::mt19937_64 random;
   };
 
@@ -51,7 +53,7 @@ class Speculator {
   int emitted_tokens_;
   decltype(DraftModel::on_dropped) on_draft_dropped_;
   std::optional<Drafter> drafter_;
-  std::vector<Turn> turns_;  // of those that the draft model is guessing for
+  std::vector<Turn> turns_;  // the sequences that the draft model is drafting for
 };
 
 }  // namespace nybble::speculation

@@ -28,8 +28,8 @@ Checkpoint text_part(const Checkpoint& checkpoint);
 // The decoder of whichever family the text part names; Llama's if it names none.
 Network build_text_part(Checkpoint& checkpoint);
 
-// The filter and the normalization, over those that the tower has. Refuses a preprocessor that does
-// not resize.
+// Overrides the tower's resampling filter and normalization with the preprocessor's. Refuses a
+// preprocessor that does not resize.
 void read_pixel_settings(const Config& preprocessor, Tower& tower,
                          std::string_view mean_key = "image_mean",
                          std::string_view deviation_key = "image_std");
@@ -73,7 +73,7 @@ struct PatchTransformer {
   float epsilon = 1e-6F;
   Activation activation = Activation::gelu_tanh;
 
-  // With the settings of a vision_config in place of these.
+  // A copy in which the settings of a vision_config override these.
   PatchTransformer read(const Config& config) const;
 
   int patches_per_side() const { return image_side / patch; }
@@ -89,10 +89,10 @@ struct PatchTransformer {
 
   Norm norm(Checkpoint& part, const std::string& module) const;
 
-  // All of SigLIP's, as the tower's first stage and its table of positions.
+  // Adds a whole SigLIP encoder, as the tower's first stage and its position embeddings.
   void add_siglip(Tower& tower, Checkpoint& part, int used_layers, int most_patches) const;
 
-  // Appends the input row of one patch, with that row of the table.
+  // Appends the input row of one patch: its pixels, then row `position` of `table`.
   void add_input(std::vector<float>& inputs, const media::Planes& tile, int column, int row,
                  const Weight& table, int position) const;
 };

@@ -20,8 +20,8 @@ struct TowerOptions {
   int most_tokens = 0;  // that one image may become
 };
 
-// Turns pictures into rows of a decoder's prompt, one tile at a time. A family sets the fields when
-// it makes one, and nothing changes afterwards.
+// A vision encoder with its projector. It turns an image into embeddings for the decoder's prompt,
+// one tile at a time. A family sets the fields when it makes one, and nothing changes afterwards.
 class Tower {
  public:
   // A graph without state. There is more than one where rows are regrouped on the way.
@@ -58,7 +58,7 @@ class Tower {
   media::Filter filter = media::Filter::bicubic;
   media::Normalization normalization;
   int most_tokens = 0;   // of one image
-  bool spatial = false;  // the decoder turns a token by its row and column in the grid
+  bool spatial = false;  // the decoder's RoPE uses a token's row and column in the grid
 
   // The token that stands for an image in the publisher's prompts: by its id, else by its text.
   std::optional<std::int32_t> placeholder_id;

@@ -261,7 +261,7 @@ struct IntegerProducts {
     finish(waiting);
   }
 
-  // The first queries fetch the same bytes of an upcoming page as they read of this one.
+  // The first queries prefetch the same bytes of an upcoming page as they read of this one.
   NYBBLE_INLINE void fetch(const QueryTile& tile, int slot, std::size_t offset,
                            std::size_t bytes) const {
     const std::byte* upcoming = view.segment.upcoming[slot / kPageTokens];

@@ -11,9 +11,9 @@ namespace nybble::cpu {
 // `Planes` gives keys(page) and values(page): the cache's own, or a copy in a wider type.
 template <typename S, typename Element, typename Planes>
 struct FloatPlanes {
-  // Where column `column` of `columns` in a page fetches from. Each of the first tiles makes two
-  // passes over a page, and each pass fetches an equal share of an upcoming one, so that memory
-  // works all the time that the multipliers do.
+  // The address to prefetch while working on `column` of a page's `columns`. Each of the first
+  // tiles makes two passes over a page, and each pass prefetches an equal share of an upcoming
+  // page, so that memory is busy for as long as the multipliers are.
   NYBBLE_INLINE const std::byte* ahead(int page, int pass, int column, int columns) const {
     const std::byte* upcoming = view.segment.upcoming[page];
     if (upcoming == nullptr || pass >= 2 * fetching_tiles) return planes.keys(page);

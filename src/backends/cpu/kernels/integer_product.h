@@ -16,8 +16,8 @@ struct Unit {
   PanelLayout layout;
 };
 
-// A unit has panels and sums up to this count. One that only fills a tile repeats another, and
-// nothing reads its sums.
+// The unit's panel count, rounded up to whole tiles. A panel that only pads a tile repeats another,
+// and nothing reads its sums.
 template <typename S>
 constexpr int in_whole_tiles(int panels) {
   static_assert(kUnitPanels % S::kIntegerPanels == 0);

@@ -24,8 +24,9 @@ struct Rows {
 struct CodeBlock {
   std::int8_t codes[kBlockColumns];
   float scale;
-  // A dot product starts at minus the weights' centre times the sum of the codes, in the form that
-  // the trait adds it: for centres of 8 and 16, and of 32 for each half.
+  // Zero-point corrections. Weights are stored unsigned, around a centre (their zero point), so a
+  // dot product starts at -centre x the sum of the codes. These are for centres of 8 and 16, and of
+  // 32 for each half of the block, in the form that the instruction set's trait adds them.
   std::int32_t start_8;
   std::int32_t start_16;
   std::int32_t half_starts[2];
@@ -34,15 +35,16 @@ struct CodeBlock {
   float half_totals[2];
 };
 
-// Rows are multiplied a band at a time: its sums for a unit, 16 KB, stay in the first-level cache.
-// Quantized, a band of n rows is [column block][n] CodeBlocks.
+// A band is up to this many rows of activations, which are multiplied together. Its sums for one
+// unit, 16 KB, stay in the L1 cache. Quantized, a band of n rows is [column block][n] CodeBlocks.
 inline constexpr int kBandRows = 64;
 
-// A unit is up to this many panels, far apart in the matrix and walked together: several streams
-// draw more from memory than one. Kernels::streams says how many draw the most.
+// A panel is 16 rows of a weight matrix, and a unit, the work of one task, is up to this many
+// panels. They lie far apart and are read together, because several streams get more memory
+// bandwidth than one. Kernels::streams is the best number.
 inline constexpr int kUnitPanels = 4;
 
-// Up to this many rows, a product waits for memory more than for the multipliers.
+// Up to this many rows, a product is bound by memory rather than by arithmetic.
 inline constexpr int kFewRows = 8;
 
 struct Projection {
@@ -75,8 +77,8 @@ struct Band {
 inline constexpr int kSegmentPages = 4;
 inline constexpr int kSegmentTokens = kSegmentPages * kPageTokens;
 
-// A running softmax is padded_head(size) unnormalized sums, then the largest score and the total
-// weight, padded to a vector.
+// A partial is the state of an online softmax: padded_head(size) unnormalized sums, then the
+// largest score and the total weight, padded to a vector.
 inline constexpr int kPartialExtra = 16;
 
 // The queries of one key head for consecutive tokens of one sequence.
@@ -97,11 +99,13 @@ struct Queries {
 
 struct Segment {
   int index = 0;
-  // The keys, with the values behind them, of the pages that this thread will want next; or null.
+  // For prefetching: the pages that this thread will read next, or null. Each points to the keys,
+  // and the values follow them.
   const std::byte* upcoming[kSegmentPages] = {};
 };
 
-// The rows that a Compaction observes, in one query head, against consecutive slots' keys.
+// SnapKV's scoring: the last kObservedRows queries of one head, against the keys of consecutive
+// slots.
 struct Observation {
   const float* queries = nullptr;  // [16-row block][dimension][16]
   Rows keys;
@@ -110,7 +114,7 @@ struct Observation {
   int first_observed = 0;  // the first row's own slot, counted from the first of these
   float scale = 1;
   float soft_cap = 0;
-  // Each row's largest score and total weight. Without `votes`, these slots join them.
+  // Each row's largest score and total weight. The first pass, without `votes`, updates them.
   float* tops = nullptr;
   float* totals = nullptr;
   float* votes = nullptr;  // per slot: raised to the sum of the rows' weights, if that is more
@@ -190,7 +194,7 @@ struct Kernels {
   void (*read_streams)(const std::byte* data, std::size_t bytes, int streams, float* sink);
 };
 
-// Queries that go through a segment together, against floats and against integers.
+// How many queries go through a segment together: for a cache of floats, and for one of integers.
 inline constexpr int kMaxQueryTile = 6;
 inline constexpr int kIntegerQueryTile = 2 * kMaxQueryTile;
 

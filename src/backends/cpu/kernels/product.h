@@ -6,7 +6,8 @@
 
 namespace nybble::cpu {
 
-// Of four panels, 8 or 16 KB: it stays cached for all the tiles.
+// The columns in one pass over float weights. For four panels that is 8 or 16 KB, which stays
+// cached for all the tiles.
 inline constexpr int kFloatDepth = 64;
 
 // The columns from `first` on of the band's rows, times `depth` steps of each panel.
