@@ -161,7 +161,7 @@ TEST_F(ConvertDeathTest, AKillLosesNothingAndItsRemainsAreCleanedUp) {
 #endif
 
 // Never save these folders again: users' models of every version must load for ever. Their expected
-// logits are those of transformers, as tests/reference/test_saved_format.py checks.
+// logits are those of transformers, as tests/parity/test_saved_format.py checks.
 void expect_its_logits(const std::string& folder) {
   const Config expected = Config::read(folder + ".json");
   const std::vector<double> logits = expected.numbers("last_logits");

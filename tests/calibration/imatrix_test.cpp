@@ -1,4 +1,4 @@
-// The older format, and damage. tests/reference/test_quality.py has GGUF from the gguf package.
+// The older format, and damage. tests/parity/test_quality.py has GGUF from the gguf package.
 
 #include "rounding/calibration/imatrix.h"
 

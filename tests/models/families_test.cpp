@@ -3,7 +3,7 @@
 #include "checkpoint/tiny_model.h"
 #include "models/registry.h"
 
-// What the families make of their settings. tests/reference/test_families.py checks their logits.
+// What the families make of their settings. tests/parity/test_families.py checks their logits.
 namespace nybble::testing {
 namespace {
 

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from conftest import ROOT, Program
+from program import ROOT, Program
 
 ODD = "模型 é folder"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,8 +10,8 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, Program, download
 from mock_hub import MockHub
+from program import ROOT, Program, download
 from release_support import (
     CAPITAL,
     ODD,
@@ -130,7 +130,7 @@ def test_it_downloads_into_a_cache_that_huggingface_hub_reads(nybble, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not WINDOWS, reason="tests/reference covers Linux")
+@pytest.mark.skipif(not WINDOWS, reason="the other folders of tests cover Linux")
 @pytest.mark.parametrize("device", ["openvino-cpu", "npu-emulated"])
 def test_openvinos_windows_wheel_runs_the_model(nybble, saved, device):
     env = {"NYBBLE_OPENVINO": typed(windows_part("openvino"))}

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, download
+from program import ROOT, download
 from release_support import (
     CAPITAL,
     ODD,

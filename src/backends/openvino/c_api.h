@@ -4,7 +4,7 @@
 #include <cstdint>
 
 // The part of OpenVINO's C API that Nybble calls, so that the build needs nothing of OpenVINO.
-// tests/reference/test_openvino.py checks every line against the wheel's headers.
+// tests/parity/test_openvino.py checks every line against the wheel's headers.
 namespace nybble::openvino::c {
 
 struct Core;

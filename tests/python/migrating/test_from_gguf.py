@@ -2,8 +2,6 @@
 
 import copy
 import json
-import sys
-from pathlib import Path
 
 import nybble
 import pytest
@@ -11,10 +9,8 @@ import tokenizers
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
-from nybble.transformers import AutoModelForCausalLM
-
-sys.path.append(str(Path(__file__).parents[2] / "reference"))
 from gguf_files import convert
+from nybble.transformers import AutoModelForCausalLM
 
 TEXTS = ["A low-bit model answers as it did before.", " Ünï 模型<|im_end|>\n"]
 TEMPLATE = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"

@@ -1,17 +1,13 @@
 """Vision models through nybble.transformers, against the same calls of transformers."""
 
 import copy
-import sys
-from pathlib import Path
 
 import nybble
 import pytest
 import torch
 import transformers
-from nybble.transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
-
-sys.path.append(str(Path(__file__).parents[2] / "reference"))
 import vision_models
+from nybble.transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
 from vision_models import VERSION_4, picture, pillow_class
 
 IMAGES = [picture(70, 45, 1), picture(19, 37, 2)]

@@ -1,13 +1,13 @@
 """One server for the tests of all the clients."""
 
 import json
-from pathlib import Path
 
 import pytest
 from clients_support import MINILM, SMOLVLM, TEXTS
+from program import ROOT
 from served import serve, with_template
 
-TOOLS_TEMPLATE = Path(__file__).resolve().parents[2] / "templates/chatml_tools.jinja"
+TOOLS_TEMPLATE = ROOT / "tests/templates/chatml_tools.jinja"
 
 
 @pytest.fixture(scope="session")

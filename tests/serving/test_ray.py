@@ -22,7 +22,7 @@ from served import read_metric, wait_until
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 KEY = "sesame"
 REPLICA = "x-nybble-replica"
 

@@ -9,7 +9,7 @@ from openai import OpenAI
 from served import serve
 
 ROOT = Path(__file__).resolve().parents[2]
-PROMPTS = (ROOT / "tests/reference/everyday_prompts.txt").read_text().splitlines()
+PROMPTS = (ROOT / "tests/serving/everyday_prompts.txt").read_text().splitlines()
 README_MODEL = re.search(r"^MODEL = (.+)$", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
 
 

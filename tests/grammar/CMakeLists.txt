@@ -1,0 +1,1 @@
+nybble_test(grammar USES nybble_prompt)
