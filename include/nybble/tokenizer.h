@@ -4,9 +4,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "nybble/request.h"
@@ -24,20 +21,6 @@ struct ChatPrompt {
   std::vector<TokenId> ids;
   std::vector<Image> images;  // those of the messages, for Request::images
 };
-
-// A structured binding of either gives its first two fields, as in the release that had no images.
-template <std::size_t kIndex, typename Pair>
-  requires std::is_same_v<std::remove_cvref_t<Pair>, Message> ||
-           std::is_same_v<std::remove_cvref_t<Pair>, ChatPrompt>
-auto&& get(Pair&& pair) {
-  if constexpr (std::is_same_v<std::remove_cvref_t<Pair>, Message>) {
-    return kIndex == 0 ? std::forward<Pair>(pair).role : std::forward<Pair>(pair).content;
-  } else if constexpr (kIndex == 0) {
-    return std::forward<Pair>(pair).text;
-  } else {
-    return std::forward<Pair>(pair).ids;
-  }
-}
 
 struct LoadOptions;
 
@@ -75,13 +58,3 @@ class Tokenizer {
 };
 
 }  // namespace nybble
-
-template <>
-struct std::tuple_size<nybble::Message> : std::integral_constant<std::size_t, 2> {};
-template <>
-struct std::tuple_size<nybble::ChatPrompt> : std::integral_constant<std::size_t, 2> {};
-template <std::size_t kIndex>
-struct std::tuple_element<kIndex, nybble::Message> : std::type_identity<std::string> {};
-template <std::size_t kIndex>
-struct std::tuple_element<kIndex, nybble::ChatPrompt>
-    : std::tuple_element<kIndex, std::pair<std::string, std::vector<nybble::TokenId>>> {};

@@ -1,6 +1,5 @@
 #include "checkpoint/saved_format.h"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -58,12 +57,6 @@ void mark_packed(Tensor& tensor, const std::string& name, const Config& entry,
   tensor.shape = {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
 }
 
-bool is_in_version_1(const Weight& matrix) {
-  const Encoding encoding = matrix.encoding();
-  return !is_quantized(encoding) || encoding == Encoding::sym_int4 ||
-         encoding == Encoding::sym_int8;
-}
-
 struct Outline {
   std::string header;
   std::size_t data_bytes = 0;
@@ -88,11 +81,8 @@ Outline outline(const SavedWeights& weights) {
                        .bytes = values.size() * sizeof(float)});
   }
   for (HeaderEntry& entry : transforms.entries()) entries.push_back(std::move(entry));
-  // Earlier releases go on reading what needs nothing newer.
-  const bool plain = transforms.empty() && std::ranges::all_of(weights.matrices, is_in_version_1);
-  const int version = plain ? 1 : kSavedFormatVersion;
   const Metadata metadata = {{"format", "nybble"},
-                             {"format_version", std::to_string(version)},
+                             {"format_version", std::to_string(kSavedFormatVersion)},
                              {"matrices", "{" + table + "}"}};
   Outline result{.header = safetensors_header(entries, metadata, kAlignment)};
   for (const HeaderEntry& entry : entries) result.data_bytes += entry.bytes;

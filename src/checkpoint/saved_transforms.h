@@ -18,8 +18,6 @@ class TransformWriter {
  public:
   explicit TransformWriter(std::span<const Weight> matrices);
 
-  bool empty() const { return owners_.empty(); }
-
   // What a matrix's entry in the table gains, from its leading comma; empty with no transform.
   std::string fields(const Weight& matrix) const;
 

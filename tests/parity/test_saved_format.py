@@ -11,7 +11,6 @@ from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM
 
 VERSION_1 = Path(__file__).resolve().parents[1] / "api/saved-v1"
-FIRST_TYPES = ("sym_int4", "sym_int8", "fp16", "bf16", "f32")
 R, K = np.indices((16, 32))
 
 
@@ -154,9 +153,7 @@ def read_saved_gpt2(folder):
     with safe_open(folder / "nybble.safetensors", "np") as file:
         metadata = file.metadata()
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    entries = json.loads(metadata["matrices"]).values()
-    first = all(e["encoding"] in FIRST_TYPES and "transform" not in e for e in entries)
-    assert (metadata["format"], metadata["format_version"]) == ("nybble", "1" if first else "2")
+    assert (metadata["format"], metadata["format_version"]) == ("nybble", "2")
     for name, entry in json.loads(metadata["matrices"]).items():
         transform = entry.pop("transform", {})
         matrix = untransformed(decode(tensors[name], **entry), transform, tensors)
