@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/terminal.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "console.h"
 
 namespace nybble::cli {

@@ -1,5 +1,5 @@
 #include "base/json.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "commands.h"
 #include "console.h"
 #include "json_forms.h"

@@ -3,7 +3,8 @@ if(WIN32)
 else()
   set(system PkgConfig::hwloc PkgConfig::libedit ${CMAKE_DL_LIBS})
 endif()
-nybble_layer(base USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE ${system})
+nybble_layer(base USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE PkgConfig::utf8proc ${system})
 
 if(MINGW)  # see the file
   set(do_in _ZNKSt7codecvtIwciE5do_inERiPKcS3_RS3_PwS5_RS5_)

@@ -81,15 +81,15 @@ struct CharacterSpan {
 CharacterSpan first_character(std::string_view text) {
   if (text.front() == '\\') {
     const unsigned unit = escaped_unit(text);
-    if (unit < 0xD800 || unit >= 0xE000) return {2};
-    const bool paired = unit < 0xDC00 && (escaped_unit(text.substr(6)) & 0xFC00U) == 0xDC00;
+    if (is_character(unit)) return {2};
+    const bool paired = surrogate_pair(unit, escaped_unit(text.substr(6))).has_value();
     return paired ? CharacterSpan{12} : CharacterSpan{6, true};
   }
   const auto lead = static_cast<unsigned char>(text.front());
   if (lead < 0xE0 || lead > 0xF4) return {};
   const std::size_t whole = lead < 0xF0 ? 3 : 4;
   std::size_t size = 1;
-  while (size < std::min(whole, text.size()) && (text[size] & 0xC0) == 0x80) ++size;
+  while (size < std::min(whole, text.size()) && is_continuation(text[size])) ++size;
   return {size, size > 1 && size < whole};
 }
 

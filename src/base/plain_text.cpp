@@ -5,13 +5,11 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/text_file.h"
-#include "base/utf16_mark.h"
+#include "base/unicode.h"
 
 namespace nybble {
 namespace {
 
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 constexpr std::size_t kMaxLineBytes = std::size_t{16} << 20;  // some four million tokens
 
 // An ASCII character in the encoding that has this UTF-16 mark, or none.

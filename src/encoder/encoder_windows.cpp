@@ -19,7 +19,7 @@ std::size_t slice_end(std::string_view text) {
   for (std::size_t at = end; at > text.size() / 2; --at) {
     if (text[at] == ' ' && static_cast<unsigned char>(text[at - 1]) > ' ') return at;
   }
-  while (text::is_continuation(text[end])) --end;
+  while (is_continuation(text[end])) --end;
   return end;
 }
 

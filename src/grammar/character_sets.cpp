@@ -10,7 +10,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/pattern.h"
 

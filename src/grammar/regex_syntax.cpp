@@ -280,8 +280,7 @@ class RegexParser {
     const char32_t first = hexadecimal(4);
     const std::size_t before = at_;
     if (first >> 10 == 0xD800 >> 10 && take("\\u")) {
-      const char32_t second = hexadecimal(4);
-      if (second >> 10 == 0xDC00 >> 10) return 0x10000 + ((first & 0x3FF) << 10 | (second & 0x3FF));
+      if (const auto pair = surrogate_pair(first, hexadecimal(4))) return *pair;
     }
     at_ = before;
     return first;

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/characters.h"
 
 namespace nybble::text::schema {

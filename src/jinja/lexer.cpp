@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "jinja/text.h"
 
 namespace nybble::text::jinja {
@@ -230,7 +230,7 @@ class Lexer {
     const char* first = digits.data();
     std::uint32_t code = 0;
     const char* end = std::from_chars(first, first + digits.size(), code, is_octal ? 8 : 16).ptr;
-    if (std::cmp_less(end - first, width) || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) {
+    if (std::cmp_less(end - first, width) || !is_character(code)) {
       reject("a \\{} escape names no character", letter);
     }
     append_utf8(text, code);

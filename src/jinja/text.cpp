@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "base/text_file.h"
+#include "base/unicode.h"
 
 namespace nybble::text::jinja {
 namespace {
@@ -85,28 +85,7 @@ Text& Text::repeat(const Text& other, std::size_t count) {
   return *this;
 }
 
-char32_t next_character(std::string_view text, std::size_t& at) {
-  const auto lead = static_cast<unsigned char>(text[at++]);
-  if (lead < 0x80) return lead;
-  char32_t code = lead & (lead >= 0xF0 ? 0x07U : lead >= 0xE0 ? 0x0FU : 0x1FU);
-  while (at < text.size() && is_continuation(text[at])) {
-    code = code << 6 | (static_cast<unsigned char>(text[at++]) & 0x3FU);
-  }
-  return code;
-}
-
-char32_t previous_character(std::string_view text, std::size_t& at) {
-  --at;
-  while (at > 0 && is_continuation(text[at])) --at;
-  std::size_t cursor = at;
-  return next_character(text, cursor);
-}
-
-bool is_space(char32_t code) {
-  if (code < 0x80) return (code >= 0x09 && code <= 0x0D) || (code >= 0x1C && code <= 0x20);
-  return code == 0x85 || code == 0xA0 || code == 0x1680 || (code >= 0x2000 && code <= 0x200A) ||
-         code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
-}
+bool is_space(char32_t code) { return is_white_space(code) || (code >= 0x1C && code <= 0x1F); }
 
 std::size_t skip_spaces(std::string_view text, std::size_t at) {
   for (std::size_t next = at; at < text.size() && is_space(next_character(text, next));) at = next;

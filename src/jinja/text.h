@@ -39,11 +39,6 @@ class Text {
   Reservation memory_;
 };
 
-// Reads the character at `at` and moves past it.
-char32_t next_character(std::string_view text, std::size_t& at);
-// Moves to the character before `at` and reads it.
-char32_t previous_character(std::string_view text, std::size_t& at);
-
 // Python's str.isspace().
 bool is_space(char32_t code);
 std::size_t skip_spaces(std::string_view text, std::size_t at);

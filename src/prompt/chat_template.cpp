@@ -8,7 +8,7 @@
 #include "base/companion_files.h"
 #include "base/error.h"
 #include "base/paths.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "jinja/template.h"
 #include "prompt/continuation.h"
 #include "prompt/conversation.h"

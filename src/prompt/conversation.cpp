@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 
 namespace nybble::text {
 namespace {

@@ -4,44 +4,13 @@
 #include <optional>
 #include <string_view>
 
+#include "base/unicode.h"
+
 // All text here is valid UTF-8.
 namespace nybble::text {
 
 // U+2581, which SentencePiece writes for a space.
 inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
-
-constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
-constexpr std::size_t count_characters(std::string_view text) {
-  constexpr std::size_t kBlock = 128;  // fixed, and summed in a byte, so that -O2 vectorizes it
-  std::size_t count = text.size();
-  for (; text.size() >= kBlock; text.remove_prefix(kBlock)) {
-    unsigned char within = 0;
-    for (std::size_t i = 0; i < kBlock; ++i) within += is_continuation(text[i]) ? 1 : 0;
-    count -= within;
-  }
-  for (const char byte : text) count -= is_continuation(byte) ? 1 : 0;
-  return count;
-}
-
-// Returns the character at `at`, and moves `at` past it.
-inline char32_t next_character(std::string_view text, std::size_t& at) {
-  const auto lead = static_cast<unsigned char>(text[at++]);
-  if (lead < 0x80) return lead;
-  const int tail = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
-  char32_t code = lead & (0x3FU >> tail);
-  for (int i = 0; i < tail; ++i)
-    code = code << 6 | (static_cast<unsigned char>(text[at++]) & 0x3FU);
-  return code;
-}
-
-// Returns the character that ends at `at`, and moves `at` to its start.
-inline char32_t previous_character(std::string_view text, std::size_t& at) {
-  --at;
-  while (is_continuation(text[at])) --at;
-  std::size_t end = at;
-  return next_character(text, end);
-}
 
 // Unicode's White_Space.
 constexpr bool is_white_space(char32_t code) {

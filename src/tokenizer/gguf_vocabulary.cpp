@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/added_token_list.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/families.h"

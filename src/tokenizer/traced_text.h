@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/marked_text.h"
 
 namespace nybble::text {

@@ -5,7 +5,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "server/routes/fields.h"
 #include "server/routes/refusal.h"
 

@@ -1,11 +1,10 @@
 // /v1/chat/completions and /v1/completions.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <ctime>
 #include <utility>
 
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "server/routes/call.h"
 #include "server/routes/chat_input.h"
 #include "server/routes/reply_options.h"
@@ -151,10 +150,6 @@ class ChatChoices {
   bool logprobs_;
   std::vector<bool> begun_;
 };
-
-std::size_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; });
-}
 
 // Offsets count characters from the start of the prompt.
 class TextChoices {

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/terminal_system.h"
+#include "base/unicode.h"
 #include "base/windows/win32.h"
 
 #if defined(__MINGW32__)
@@ -37,7 +38,7 @@ bool write_all(StandardStream stream, std::string_view bytes) {
   const bool console = is_terminal(stream);
   while (!bytes.empty()) {
     std::size_t size = std::min(bytes.size(), kMostAtOnce);
-    while (size < std::min(bytes.size(), kMostAtOnce + 3) && (bytes[size] & 0xC0) == 0x80) ++size;
+    while (size < std::min(bytes.size(), kMostAtOnce + 3) && is_continuation(bytes[size])) ++size;
     DWORD count = 0;
     if (console) {
       const std::wstring text = win32::widen(bytes.substr(0, size));

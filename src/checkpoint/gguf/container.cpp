@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "base/text_file.h"
 #include "base/unaligned.h"
+#include "base/unicode.h"
 #include "checkpoint/elements.h"
 #include "checkpoint/file_errors.h"
 

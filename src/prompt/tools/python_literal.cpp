@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/json.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "prompt/tools/call_format.h"
 
 namespace nybble::text {
@@ -36,7 +36,7 @@ bool read_python_escape(std::string_view& rest, std::string& out) {
   std::uint32_t code = 0;
   if (rest.size() < digits ||
       std::from_chars(rest.data(), rest.data() + digits, code, 16).ptr != rest.data() + digits ||
-      code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
+      !is_character(code)) {
     return false;
   }
   rest.remove_prefix(digits);

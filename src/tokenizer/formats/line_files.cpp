@@ -7,7 +7,7 @@
 
 #include "base/base64.h"
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/huggingface/model_tables.h"
 
@@ -48,7 +48,7 @@ std::optional<RankedToken> parse_ranked_token(std::string_view line) {
 }  // namespace
 
 bool is_tiktoken(std::string_view bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  if (bytes.starts_with(kUtf8Mark)) bytes.remove_prefix(kUtf8Mark.size());
   return parse_ranked_token(bytes.substr(0, bytes.find_first_of("\r\n"))).has_value();
 }
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/text_file.h"
 #include "base/unaligned.h"
+#include "base/unicode.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/formats/recipes.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/unicode.h"
 #include "tokenizer/vocabulary.h"
 
 namespace nybble::text::huggingface {
@@ -54,12 +54,12 @@ void JsonCursor::unescape(std::string& out) {
   }
   if (name != 'u') expected("a valid escape");
   char32_t code = utf16_unit();
-  if (code >= 0xD800 && code < 0xE000) {
+  if (!is_character(code)) {
     if (code >= 0xDC00 || text_.substr(at_, 2) != "\\u") expected("a whole surrogate pair");
     at_ += 2;
-    const char32_t low = utf16_unit();
-    if (low < 0xDC00 || low >= 0xE000) expected("a whole surrogate pair");
-    code = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF);
+    const std::optional<char32_t> pair = surrogate_pair(code, utf16_unit());
+    if (!pair) expected("a whole surrogate pair");
+    code = *pair;
   }
   append_utf8(out, code);
 }
