@@ -14,7 +14,7 @@ include(cmake/Layers.cmake)
 
 # In dependency order. docs/architecture.md says what each layer may use.
 foreach(folder
-    src/base src/media src/quant src/checkpoint src/graph src/models
+    src/base src/model_files src/media src/quant src/checkpoint src/graph src/models
     src/backends/reference src/backends/cpu src/backends/openvino
     src/tokenizer src/jinja src/grammar src/prompt src/options src/engine src/hub
     src/devices src/rounding src/vision src/encoder src/load src/chat src/measure src/api src/c_api

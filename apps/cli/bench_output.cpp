@@ -7,13 +7,13 @@
 #include "arguments.h"
 #include "base/durable_file.h"
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
 #include "bench_record.h"
 #include "bench_table.h"
 #include "console.h"
+#include "model_files/gguf_names.h"
 
 namespace nybble::cli {
 

@@ -1,1 +1,1 @@
-nybble_layer(hub USES nybble_base PRIVATE CURL::libcurl OpenSSL::Crypto)
+nybble_layer(hub USES nybble_model_files PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -2,11 +2,11 @@
 
 #include "base/durable_file.h"
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/paths.h"
 #include "base/system_files.h"
 #include "base/text_file.h"
 #include "hub/names.h"
+#include "model_files/gguf_names.h"
 
 namespace nybble::hub {
 

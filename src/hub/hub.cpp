@@ -5,11 +5,11 @@
 
 #include "base/checked.h"
 #include "base/durable_file.h"
-#include "base/gguf_names.h"
 #include "base/paths.h"
 #include "hub/cache.h"
 #include "hub/client.h"
 #include "hub/selection.h"
+#include "model_files/gguf_names.h"
 
 namespace nybble::hub {
 namespace {

@@ -7,14 +7,14 @@
 #include <string_view>
 #include <system_error>
 
-#include "base/companion_files.h"
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/json.h"
 #include "base/paths.h"
-#include "base/tokenizer_files.h"
 #include "hub/cache.h"
 #include "hub/names.h"
+#include "model_files/companion_files.h"
+#include "model_files/gguf_names.h"
+#include "model_files/tokenizer_files.h"
 
 namespace nybble::hub {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
+#include "model_files/gguf_names.h"
 #include "tokenizer/built_in_templates.h"
 #include "tokenizer/gguf_vocabulary.h"
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/paths.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/files.h"
@@ -13,6 +12,7 @@
 #include "checkpoint/gguf/projector.h"
 #include "hub/hub.h"
 #include "hub/names.h"
+#include "model_files/gguf_names.h"
 #include "models/registry.h"
 #include "options/callbacks.h"
 #include "rounding/low_bit_names.h"

@@ -4,8 +4,8 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/paths.h"
+#include "model_files/gguf_names.h"
 #include "rounding/low_bit.h"
 
 namespace nybble {

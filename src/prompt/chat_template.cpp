@@ -5,11 +5,11 @@
 #include <string>
 #include <variant>
 
-#include "base/companion_files.h"
 #include "base/error.h"
 #include "base/paths.h"
 #include "base/unicode.h"
 #include "jinja/template.h"
+#include "model_files/companion_files.h"
 #include "prompt/continuation.h"
 #include "prompt/conversation.h"
 #include "tokenizer/huggingface/settings.h"

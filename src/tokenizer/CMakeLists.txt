@@ -1,1 +1,1 @@
-nybble_layer(tokenizer USES nybble_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+nybble_layer(tokenizer USES nybble_model_files PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)

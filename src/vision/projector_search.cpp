@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/ascii.h"
-#include "base/gguf_names.h"
 #include "base/paths.h"
+#include "model_files/gguf_names.h"
 
 namespace nybble {
 namespace {

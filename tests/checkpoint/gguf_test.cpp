@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/checked.h"
-#include "base/gguf_names.h"
 #include "checkpoint/computed_rows.h"
 #include "checkpoint/gguf/model.h"
+#include "model_files/gguf_names.h"
 #include "tiny_model.h"
 
 namespace nybble::gguf {

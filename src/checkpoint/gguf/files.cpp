@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/gguf_names.h"
 #include "base/mapped_file.h"
 #include "base/paths.h"
+#include "model_files/gguf_names.h"
 
 namespace nybble::gguf {
 namespace {

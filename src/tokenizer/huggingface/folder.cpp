@@ -13,7 +13,7 @@
 #include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
-#include "base/tokenizer_files.h"
+#include "model_files/tokenizer_files.h"
 #include "tokenizer/formats/line_files.h"
 #include "tokenizer/formats/recipes.h"
 #include "tokenizer/formats/sentencepiece.h"

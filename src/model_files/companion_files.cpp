@@ -1,4 +1,4 @@
-#include "base/companion_files.h"
+#include "model_files/companion_files.h"
 
 #include <algorithm>
 #include <array>

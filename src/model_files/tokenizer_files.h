@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "base/gguf_names.h"
+#include "model_files/gguf_names.h"
 
 // The names of a model folder's tokenizer files, for the code that reads, downloads and saves them.
 namespace nybble {

@@ -1,4 +1,4 @@
-#include "base/gguf_names.h"
+#include "model_files/gguf_names.h"
 
 #include <fmt/core.h>
 

@@ -1,0 +1,1 @@
+nybble_layer(model_files USES nybble_base)
