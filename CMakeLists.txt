@@ -18,7 +18,7 @@ foreach(folder
     src/backends/reference src/backends/cpu src/backends/openvino
     src/tokenizer src/jinja src/grammar src/prompt src/options src/engine src/hub
     src/devices src/rounding src/vision src/encoder src/load src/chat src/measure src/api src/c_api
-    apps/server apps/cli)
+    apps/server apps/console apps/bench apps/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

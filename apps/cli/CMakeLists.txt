@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(nybble ${sources})
-target_link_libraries(nybble PRIVATE nybble_api nybble_base nybble_http CLI11::CLI11)
+target_link_libraries(nybble PRIVATE nybble_bench nybble_console nybble_http CLI11::CLI11)
 nybble_unity(nybble)
 if(WIN32)
   target_sources(nybble PRIVATE ${PROJECT_SOURCE_DIR}/src/base/windows/program.rc)

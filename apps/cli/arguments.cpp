@@ -15,7 +15,7 @@
 #include "base/text_file.h"
 #include "commands.h"
 #include "completions.h"
-#include "console.h"
+#include "console/console.h"
 #include "serve.h"
 #include "text_input.h"
 

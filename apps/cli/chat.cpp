@@ -16,9 +16,9 @@
 #include "base/user_folders.h"
 #include "chat_saving.h"
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 #include "nybble/conversation.h"
 #include "reply.h"
 

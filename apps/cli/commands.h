@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/bench.h"
 #include "nybble/encoder.h"
 #include "nybble/model.h"
 
@@ -56,25 +57,6 @@ struct PerplexityArguments : ModelArguments {
   std::optional<std::string> against;
 };
 
-struct BenchArguments {
-  std::vector<std::string> models;
-  LoadOptions load;
-  std::vector<std::pair<std::string, std::string>> placements;  // prefill and decode devices
-  std::vector<int> prompt_tokens{512};
-  std::vector<int> context_lengths;  // if any, they decide the prompts' lengths
-  int output_tokens = 32;
-  int trials = 3;
-  int sequences = 1;
-  bool profile = false;
-  bool no_limits = false;
-  bool baseline = false;
-  std::vector<std::string> records;  // files
-  std::filesystem::path report;
-  std::filesystem::path csv;
-  bool print_csv = false;
-  bool json = false;
-};
-
 struct DevicesArguments {
   std::optional<std::string> check;  // a model
   LoadOptions load;
@@ -89,6 +71,5 @@ void tokenize(const TokenizeArguments& arguments);
 void encode(const EncodeArguments& arguments);
 void perplexity(const PerplexityArguments& arguments);
 void list_devices(const DevicesArguments& arguments);
-void bench(const BenchArguments& arguments);
 
 }  // namespace nybble::cli

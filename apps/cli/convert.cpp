@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/terminal.h"
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 #include "text_input.h"
 
 namespace nybble::cli {

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "commands.h"
-#include "console.h"
-#include "json_value.h"
-#include "loading.h"
+#include "console/console.h"
+#include "console/json_value.h"
+#include "console/loading.h"
 #include "nybble/placement.h"
 
 namespace nybble::cli {

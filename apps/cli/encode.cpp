@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "commands.h"
-#include "console.h"
-#include "loading.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "text_input.h"
 
 namespace nybble::cli {

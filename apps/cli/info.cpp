@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 
 namespace nybble::cli {
 namespace {

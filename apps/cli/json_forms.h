@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "json_value.h"
+#include "console/json_value.h"
 #include "nybble/measure.h"
 #include "nybble/model.h"
 #include "reply.h"

@@ -3,8 +3,8 @@
 
 #include "arguments.h"
 #include "base/terminal.h"
-#include "console.h"
-#include "loading.h"
+#include "console/console.h"
+#include "console/loading.h"
 
 namespace {
 

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 #include "nybble/measure.h"
 #include "text_input.h"
 

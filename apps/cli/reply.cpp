@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/terminal.h"
 #include "base/unicode.h"
-#include "console.h"
+#include "console/console.h"
 
 namespace nybble::cli {
 namespace {

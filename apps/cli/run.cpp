@@ -5,9 +5,9 @@
 #include "base/json.h"
 #include "base/terminal.h"
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 #include "reply.h"
 #include "text_input.h"
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/user_folders.h"
-#include "console.h"
-#include "json_value.h"
-#include "loading.h"
+#include "console/console.h"
+#include "console/json_value.h"
+#include "console/loading.h"
 
 namespace nybble::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/plain_text.h"
 #include "base/terminal.h"
 #include "base/text_file.h"
-#include "console.h"
+#include "console/console.h"
 
 namespace nybble::cli {
 

@@ -1,9 +1,9 @@
 #include "base/json.h"
 #include "base/unicode.h"
 #include "commands.h"
-#include "console.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "json_forms.h"
-#include "loading.h"
 #include "text_input.h"
 
 namespace nybble::cli {

@@ -1,4 +1,4 @@
-#include "loading.h"
+#include "console/loading.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "html_chart.h"
+#include "bench/html_chart.h"
 
 #include <fmt/core.h>
 

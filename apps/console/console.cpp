@@ -1,4 +1,4 @@
-#include "console.h"
+#include "console/console.h"
 
 #include <fmt/core.h>
 

@@ -47,6 +47,6 @@ struct BenchSummary {
 double prefill_rate(const Workload& workload, const Trial& trial);
 BenchSummary summarize(const BenchResult& result);
 
-std::string bench_text(std::span<const BenchResult> results);  // bench_text.cpp
+std::string bench_text(std::span<const BenchResult> results);  // text.cpp
 
 }  // namespace nybble::cli

@@ -1,5 +1,5 @@
 // The record that docs/benchmark.md specifies. Scripts read it: add keys, never drop or rename one.
-#include "bench_record.h"
+#include "bench/record.h"
 
 #include <fmt/core.h>
 

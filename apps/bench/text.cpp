@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/machine.h"
-#include "bench_result.h"
-#include "console.h"
-#include "loading.h"
+#include "bench/result.h"
+#include "console/console.h"
+#include "console/loading.h"
 
 namespace nybble::cli {
 namespace {

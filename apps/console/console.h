@@ -2,12 +2,19 @@
 
 #include <chrono>
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
 // Everything that the program writes goes through here. A terminal never gets a control character
 // from a model or a file: it is shown as \u001b, which is also right inside a JSON string.
 namespace nybble::cli {
+
+// Wrong usage: exit status 2.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // To standard output. Throws if that fails.
 void print(std::string_view text);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "bench_table.h"
+#include "bench/table.h"
 
 namespace nybble::cli {
 namespace {

@@ -1,18 +1,17 @@
-#include "bench_output.h"
+#include "bench/output.h"
 
 #include <fmt/core.h>
 
 #include <random>
 
-#include "arguments.h"
 #include "base/durable_file.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
-#include "bench_record.h"
-#include "bench_table.h"
-#include "console.h"
+#include "bench/record.h"
+#include "bench/table.h"
+#include "console/console.h"
 #include "model_files/gguf_names.h"
 
 namespace nybble::cli {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "console.h"
+#include "console/console.h"
 #include "nybble/model.h"
 #include "nybble/placement.h"
 

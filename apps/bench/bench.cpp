@@ -4,13 +4,12 @@
 #include <chrono>
 #include <map>
 
-#include "arguments.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "bench_output.h"
-#include "commands.h"
-#include "console.h"
-#include "loading.h"
+#include "bench/bench.h"
+#include "bench/output.h"
+#include "console/console.h"
+#include "console/loading.h"
 #include "nybble/placement.h"
 
 namespace nybble::cli {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "bench_result.h"
-#include "commands.h"
+#include "bench/bench.h"
+#include "bench/result.h"
 
 namespace nybble::cli {
 

@@ -1,11 +1,11 @@
-#include "bench_table.h"
+#include "bench/table.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/error.h"
-#include "bench_record.h"
+#include "bench/record.h"
 
 namespace nybble::cli {
 namespace {

@@ -37,7 +37,7 @@ class TableRecord {
   std::vector<std::vector<Cell>> rows_;
 };
 
-std::string bench_csv(std::span<const TableRecord> records);     // bench_csv.cpp
-std::string bench_report(std::span<const TableRecord> records);  // bench_report.cpp
+std::string bench_csv(std::span<const TableRecord> records);     // csv.cpp
+std::string bench_report(std::span<const TableRecord> records);  // report.cpp
 
 }  // namespace nybble::cli

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "bench_record.h"
+#include "bench/record.h"
 
 namespace nybble::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "bench_table.h"
-#include "html_chart.h"
+#include "bench/html_chart.h"
+#include "bench/table.h"
 
 namespace nybble::cli {
 namespace {

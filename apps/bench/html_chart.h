@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bench_table.h"
+#include "bench/table.h"
 
 // Charts as HTML and SVG with no script. kChartStyle holds the classes that they use.
 namespace nybble::cli {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
-#include "bench_result.h"
-#include "json_value.h"
+#include "bench/result.h"
+#include "console/json_value.h"
 
 namespace nybble::cli {
 
