@@ -27,8 +27,7 @@ struct Reply {
 };
 
 // Runs the request, and gives `show` each piece as it comes: text, or ids if the model has no
-// tokenizer. Reasoning goes to standard error. Under an
-// InterruptGuard, Ctrl-C ends the reply.
+// tokenizer. Reasoning goes to standard error. Under an InterruptGuard, Ctrl-C ends the reply.
 Reply stream_reply(const Model& model, Request request,
                    const std::function<void(std::string_view)>& show);
 

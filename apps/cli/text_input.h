@@ -7,7 +7,8 @@
 // How the commands read text for a model. All of it is plain_text().
 namespace nybble::cli {
 
-// All of standard input. If its end is slow to come, standard error says so, and then `advice`.
+// Reads all of standard input. If its end is slow to come, says so on standard error, followed by
+// `advice`.
 std::string read_input_bytes(std::string_view advice = "");
 
 std::string read_input_text();
@@ -17,7 +18,7 @@ std::string read_file_text(const std::filesystem::path& file);
 // terminal, or holds only white space.
 std::string read_piped_text();
 
-// Of an argument, which may have come from a file as "$(cat FILE)".
+// The plain text of an argument, which may have come from a file as "$(cat FILE)".
 std::string argument_text(std::string_view word);
 
 }  // namespace nybble::cli

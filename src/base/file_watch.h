@@ -14,7 +14,7 @@ class FileWatch {
  public:
   FileWatch();  // of no file
 
-  // As reading(), and from then on watches the files that `work` maps on this thread.
+  // Like reading(), but also starts to watch the files that `work` maps on this thread.
   void mapping(const std::function<void()>& work) const;
 
   // Throws, naming the file, if one has changed by the start or the end of `work`. That error

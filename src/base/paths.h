@@ -7,8 +7,8 @@
 #include <system_error>
 #include <vector>
 
-// Where std::filesystem falls short, above all on Windows, whose links and \\server\share it does
-// not know.
+// Replacements for the parts of std::filesystem that fall short. On Windows it knows neither links
+// nor \\server\share.
 namespace nybble {
 
 std::filesystem::path absolute_path(const std::filesystem::path& path, std::error_code& error);
@@ -19,18 +19,18 @@ std::filesystem::path real_path(const std::filesystem::path& path, std::error_co
 // True also of a link to nothing, as an interrupted download leaves: that is an error to report.
 bool is_present(const std::filesystem::path& path);
 
-// Sorted. Those read before an error stay.
+// Lists a folder, sorted. After an error, the list has the entries that were read before it.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
                                               std::error_code& error);
 
-// Those whose names start with `prefix`. None if the folder cannot be read.
+// Lists the entries whose names start with `prefix`. Empty if the folder cannot be read.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
                                               std::string_view prefix = "");
 
 // Whether a folder joined with `name` stays inside that folder, on any system.
 bool stays_inside(std::string_view name);
 
-// Of a regular file, through any link.
+// The size of a regular file, following links.
 std::optional<std::uint64_t> size_on_disk(const std::filesystem::path& path);
 
 // Sets the time of the last write to now, if it can. Also for folders.

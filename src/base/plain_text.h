@@ -10,8 +10,8 @@
 // Text for a model to read, made the same whichever system or editor saved it.
 namespace nybble {
 
-// UTF-8 with \n for each \r\n or lone \r. A byte order mark goes from the start of every line,
-// since joined files each bring their own.
+// Turns each \r\n or lone \r into \n. Removes a byte order mark from the start of every line, since
+// each of several joined files may bring one.
 std::string without_file_marks(std::string_view text);
 
 // Throws, naming `source`, if the text has a NUL: it is binary, or in an encoding such as UTF-32.
@@ -26,8 +26,8 @@ class LineReader {
   // `read` waits for some bytes, and gives their count: 0 at the end. `source` is for errors.
   LineReader(std::function<std::size_t(std::span<char>)> read, std::string source);
 
-  // Without its end or a byte order mark; unset after the last. UTF-16 is converted, and any other
-  // bytes come unchecked, so that the caller can refuse one line and go on.
+  // The next line, without its line end or a byte order mark; unset after the last. UTF-16 is
+  // converted. Other bytes are not checked, so that the caller can refuse one line and go on.
   std::optional<std::string> next();
 
  private:

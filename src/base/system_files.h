@@ -6,8 +6,8 @@
 #include <span>
 #include <system_error>
 
-// What durable_file and staged_folder ask of the system. An open file or folder is a number that is
-// negative on failure: a descriptor, or a Windows handle, of which only 32 bits count. It may be
+// The system calls behind durable_file.h and staged_folder.h. An open file or folder is an int that
+// is negative on failure: a descriptor, or a Windows handle, of which only 32 bits count. It may be
 // renamed or deleted while it is open, and no child process inherits it.
 namespace nybble::system_files {
 
@@ -43,7 +43,7 @@ int hold_folder(const std::filesystem::path& path, std::error_code& error);
 // Removes a folder, unless it is held or the file system cannot tell.
 void remove_unless_held(const std::filesystem::path& path);
 
-// Best effort, both: some file systems have no such thing.
+// These two ignore failures, since some file systems do not support them.
 void flush_folder(const std::filesystem::path& path);
 void copy_permissions(const std::filesystem::path& from, int folder);
 

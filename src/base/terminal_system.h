@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-// Between the parts of terminal.h and line_editor.h that all systems share, and each one's own.
+// What each system must implement for terminal.h and line_editor.h, and what it may call.
 namespace nybble {
 
 // Notes Ctrl-C if an InterruptGuard is alive, and says whether one is. Safe in a signal handler.

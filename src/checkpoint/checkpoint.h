@@ -59,7 +59,7 @@ class Checkpoint {
 
   const Config& config() const { return config_; }
 
-  // Also true if a saved model holds the tensor's parts in its place.
+  // Whether the tensor exists. That includes one that a saved model holds as separate parts.
   bool has(std::string_view name) const;
 
   // None of these reads a matrix, and the same call gives the same handles.
@@ -69,7 +69,7 @@ class Checkpoint {
   // One row for each index of the first dimension: a convolution's kernel, for one.
   Weight flattened_matrix(const std::string& name, const std::vector<int>& shape);
 
-  // The runs of `rows[i]` rows of a fused matrix, as weights named "<name>.<i>".
+  // Cuts a fused matrix into parts of `rows[i]` consecutive rows, named "<name>.<i>".
   std::vector<Weight> matrix_parts(const std::string& name, std::span<const int> rows, int columns,
                                    Layout layout = Layout::outputs_by_inputs);
 
@@ -79,8 +79,8 @@ class Checkpoint {
                                            std::span<const int> rows, int columns,
                                            Layout layout = Layout::outputs_by_inputs);
 
-  // Weight i, named "<names[0]>.<i>", has the rows `chosen[i]` of the matrices `names`. Each of
-  // those has `rows` rows, and they are numbered through.
+  // Stacks the matrices `names`, each of `rows` rows, and picks rows from the stack. Weight i has
+  // the rows `chosen[i]`, and is named "<names[0]>.<i>".
   std::vector<Weight> matrix_rows(const std::vector<std::string>& names, int rows, int columns,
                                   const std::vector<std::vector<int>>& chosen);
 
@@ -102,8 +102,8 @@ class Checkpoint {
   // Whether two matrices hold the same values. Reads them, up to the first difference.
   bool same_matrix(const std::string& first, const std::string& second, int rows, int columns);
 
-  // Declare that tensors whose names end or begin so carry nothing that the model needs. A suffix
-  // applies outside a view too.
+  // Declare that the model does not need the tensors whose names have this suffix or prefix. A
+  // suffix applies outside a view too.
   void ignore(std::string_view suffix);
   void ignore_prefix(std::string_view prefix);
 

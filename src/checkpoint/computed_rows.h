@@ -20,13 +20,13 @@ SharedRows mapped_rows(const SharedRows& source, int columns,
                        std::function<void(std::span<const float>, std::span<float>)> map,
                        Encoding encoding = Encoding::f32);
 
-// One above the other; all are equally wide. Null if their codes differ in kind.
+// Stacks equally wide matrices vertically. Null if their codes differ in kind.
 SharedRows stack_rows(std::vector<SharedRows> parts);
 
-// Row-major.
+// Reads the whole matrix, row-major.
 std::vector<float> read_floats(const RowSource& source);
 
-// Of two matrices of one shape. Reads them, up to the first difference.
+// Compares two matrices of one shape. Reads them only up to the first difference.
 bool same_values(const RowSource& first, const RowSource& second);
 
 }  // namespace nybble

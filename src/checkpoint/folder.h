@@ -13,7 +13,7 @@ namespace nybble {
 // folder, here and below.
 std::filesystem::path find_model_folder(const std::filesystem::path& path);
 
-// Its config.json. Throws if that describes weights that cannot be read.
+// Reads the folder's config.json. Throws if that describes weights that cannot be read.
 Config read_model_config(const std::filesystem::path& folder);
 
 // Maps every weights file and checks that each is whole. Reads no tensor.
@@ -24,8 +24,8 @@ struct StoredModel {
   Tensors tensors;
 };
 
-// The same, and `config`, as a family needs them: a folder that another tool quantized looks like
-// the float model's, with matrices that keep their codes.
+// Gives the tensors and `config` in the form that a family expects. A folder that another tool
+// quantized then looks like the float model's, but its matrices keep their codes.
 StoredModel read_model(const std::filesystem::path& folder, const Config& config);
 
 }  // namespace nybble

@@ -46,7 +46,7 @@ struct Automaton {
   int next(int state, char32_t character) const;
   bool accepts(std::string_view utf8) const;
 
-  // While it is built: an edge above the state's others; at the end, dropping the dead ends.
+  // For building: add each state's edges in ascending order, then call trim() to drop dead ends.
   void add_edge(int state, Edge edge);
   void trim();
 
@@ -77,12 +77,12 @@ Automaton explore(const Key& start, Budget& budget, const Expand& expand) {
   return automaton;
 }
 
-// The texts of at least so many characters.
+// Accepts every text of at least `least` characters.
 Automaton any_text(int least, Budget& budget);
 
 Automaton one_of(const std::vector<std::string>& texts, Budget& budget);
 
-// The texts that do not contain `end`, in which the first character comes only once.
+// Accepts the texts that do not contain `end`. Its first character must not recur within `end`.
 Automaton text_without(std::string_view end, Budget& budget);
 
 Automaton intersect(const Automaton& first, const Automaton& second, Budget& budget);

@@ -12,14 +12,14 @@ namespace nybble::text::schema {
 
 using CharacterRanges = std::vector<std::pair<char32_t, char32_t>>;  // ascending and disjoint
 
-// Of ranges in any order.
+// Sorts and merges ranges that come in any order.
 CharacterRanges merged(CharacterRanges ranges);
 
 bool contains(const CharacterRanges& ranges, char32_t character);
 
 CharacterRanges all_but(const CharacterRanges& ranges);
 
-// With the other cases of each character.
+// Adds the upper and lower case of each character.
 CharacterRanges in_any_case(CharacterRanges ranges, Budget& budget);
 
 // \d, \w or \s, by its letter.

@@ -26,10 +26,10 @@ class Constraint {
   // the vocabulary cannot spell the next byte.
   void mask(std::span<float> logits);
 
-  // With an allowed token.
+  // Moves past `token`, which must be allowed.
   void advance(std::int32_t token);
 
-  // Only a stop token could follow.
+  // Whether nothing but a stop token may follow.
   bool complete() const { return !matcher_.can_continue(place_.state); }
 
  private:

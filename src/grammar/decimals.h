@@ -36,9 +36,9 @@ struct NumberRule {
   // Whether the bounds alone leave the two rules no number in common.
   bool excludes(const NumberRule& other) const;
 
-  // The ways to write its numbers. There are at most 78 digits, or 19 with a factor. Under a bound
-  // or a factor there is no exponent, and a fraction keeps to the 15 digits that a double tells
-  // apart, so that no reader rounds it across the bound.
+  // Accepts the spellings of the numbers that fit. They have at most 78 digits, or 19 with a
+  // factor. With a bound or a factor, there is no exponent and a fraction has at most the 15 digits
+  // that a double keeps, so that no reader rounds the number across the bound.
   Automaton spellings(bool integers, Budget& budget) const;
 
   auto operator<=>(const NumberRule&) const = default;

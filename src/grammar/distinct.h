@@ -10,17 +10,17 @@
 
 namespace nybble::text::schema {
 
-// A matcher's state, with what no grammar can remember: the values written so far inside a bracket
-// that the grammar marks as distinct. There no object has a key twice, and no marked array an item.
-// Values are compared as JSON, however they are spelled. Copies are cheap.
+// Enforces unique keys and uniqueItems, which a grammar alone cannot. It pairs a matcher's state
+// with the values written so far inside the brackets that the grammar marks as distinct. Values are
+// compared as JSON, however they are spelled. Copies are cheap.
 class DistinctState {
  public:
   explicit DistinctState(Matcher::State start) : state(start) {}
 
-  // `state` becomes dead if the byte does not fit the grammar, or makes a repeat final.
+  // `state` becomes dead if the byte does not fit the grammar, or completes a duplicate.
   void read(Matcher& matcher, unsigned char byte);
 
-  // Whether it is alive, and its open item or key can still be completed to a new one.
+  // Whether the state is alive, and the unfinished item or key can still avoid being a duplicate.
   bool can_go_on(Matcher& matcher) const;
 
   // If false, no bytes before the next comma can lead to a repeat.

@@ -12,16 +12,16 @@
 
 namespace nybble::text::schema {
 
-// JSON that a request gave as the field `name`, of at most 1 MB.
+// Parses the JSON text of the request's field `name`. It may have at most 1 MB.
 Json parse_request_json(std::string_view text, std::string_view name);
 
-// A schema's text: its references, its patterns, and errors that say where they are.
+// A whole schema. It resolves references, compiles patterns, and says where an error lies.
 class Document {
  public:
   enum class Wanted : std::uint8_t { text, number, flag, list, object };
 
-  // `root` and `budget` must outlive this. A lenient one, which only tells types apart, passes over
-  // the keywords that cannot be enforced.
+  // `root` and `budget` must outlive this. A lenient document skips the keywords that cannot be
+  // enforced, for callers that only need to tell types apart.
   Document(const Json& root, std::string name, Budget& budget, bool lenient = false);
 
   const Json& root() const { return root_; }
@@ -40,7 +40,7 @@ class Document {
   const Keywords& keywords(const Json& schema);
   const Automaton& pattern(const std::string& source);
 
-  // `key` must outlive it.
+  // `key` must outlive the result.
   KeyTest key_test(const std::string& key);
 
   // "NAME at #/properties/a: FAULT"

@@ -14,8 +14,8 @@ using Rule = int;
 inline constexpr int kUnbounded = INT_MAX;
 inline constexpr int kMostSelected = 63;
 
-// A context-free language of bytes and marker tokens. No rule may reach itself before it has read
-// something, and what is repeated must not be empty.
+// A context-free grammar over bytes and marker tokens. Left recursion is not allowed, and a
+// repeated rule must not match the empty text.
 class Grammar {
  public:
   enum class Kind : std::uint8_t { words, token, text, sequence, choice, repeat, selection };
@@ -41,8 +41,8 @@ class Grammar {
 
   Rule words(std::vector<std::string> words);  // any one of them
   Rule word(std::string word);
-  // A bracket or a comma of JSON whose items or keys must all differ, which DistinctState sees to.
-  // An opening bracket is the first part of a sequence that ends with the closing one.
+  // A bracket or a comma of a JSON container whose items or keys must all differ. DistinctState
+  // enforces that. An opening bracket must start a sequence that ends with the closing one.
   Rule marked_word(std::string word);
   Rule token(std::int32_t token);
   Rule text(Automaton text, bool escaped = false, int most = kUnbounded);
@@ -53,12 +53,12 @@ class Grammar {
   Rule repeat(Rule part, int least, int most);
   // Items with a separator between them. `least` is at least 1.
   Rule list(Rule item, Rule separator, int least, int most);
-  // At least one of at most kMostSelected items, in any order, and none twice. The first `needed`
-  // are all there. The separator must match something.
+  // Matches one or more of `items`, in any order and none twice. The first `needed` are required.
+  // There may be up to kMostSelected items, and the separator must match something.
   Rule selection(std::vector<Rule> items, Rule separator, int needed);
 
-  // Cuts off the rules that match nothing, so that whatever starts to match can also end. Says
-  // which rules match something.
+  // Removes the rules that match nothing, so that every partial match can be completed. Returns
+  // whether each rule matches something.
   std::vector<bool> prune();
 
  private:

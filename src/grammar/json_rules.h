@@ -11,7 +11,8 @@
 
 namespace nybble::text::schema {
 
-// An object's members written between tags, with keys and strings bare.
+// The tags of a format that writes an object's members between tags, with no quotes around keys and
+// strings.
 struct TaggedSpelling {
   Rule before_key = 0;
   Rule before_value = 0;

@@ -45,8 +45,8 @@ class Matcher {
   // Within a JSON string that may hold any text: how many more characters it has room for.
   std::optional<int> string_room(State state) const;
 
-  // Call between tokens. Renews the budget of steps, and if much is kept forgets all states but
-  // `state`, which gets a new number. True if it forgot.
+  // Call this between tokens. It renews the budget of steps. If many states are cached, it drops
+  // all but `state`, renumbers that one, and returns true.
   bool tidy(State& state);
 
   // Throws once that budget is used up.

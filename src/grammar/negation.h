@@ -14,11 +14,11 @@ struct Way {
   bool last_resort = false;  // such as writing a key that the shape would otherwise never have
 };
 
-// Whether some value may be written for the schemas. It only steers the search, and so may err.
+// Guesses whether any value satisfies the schemas. It only guides the search, and may be wrong.
 using Possible = std::function<bool(const Schemas&)>;
 
-// A value fails a schema by failing any one of its keywords. These are the ways in which a value of
-// `shape` can so fail `rival`. If one of them loses none of the shape's values, it comes alone.
+// Lists the ways in which a value of `shape` can fail `rival`, by failing one of its keywords. If
+// one way keeps all of the shape's values, only that way is returned.
 std::vector<Way> ways_to_fail(const Json& rival, const Shape& shape, Document& document,
                               const Possible& possible);
 

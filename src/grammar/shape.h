@@ -25,7 +25,7 @@ struct Term {
   bool negated;
 };
 
-// Terms that must all hold. Those of none hold for any value.
+// A value must satisfy all of these terms. An empty list allows any value.
 using Schemas = std::vector<Term>;
 
 template <typename T>
@@ -33,8 +33,9 @@ void add_once(std::vector<T>& list, const T& item) {
   if (std::ranges::find(list, item) == list.end()) list.push_back(item);
 }
 
-// One way to satisfy some schemas: their references followed, a branch taken of each choice, and
-// the keywords of all those parts merged. What it must not fit has narrowed it further.
+// One alternative for satisfying some schemas. References are followed, one branch of each anyOf or
+// oneOf is chosen, and the keywords of all those parts are merged. Negated schemas narrow the
+// result further.
 struct Shape {
   static constexpr int kNoPart = -1;
 
@@ -48,7 +49,7 @@ struct Shape {
     std::size_t first = 0;
     std::size_t last = kUnbounded;
   };
-  // So many of the items from `first` on fit the term.
+  // `count` bounds how many of the items from `first` on fit the term.
   struct Contained {
     Term term;
     std::size_t first = 0;
@@ -64,18 +65,20 @@ struct Shape {
   void forbid(const std::string& name) { restrict_property(name, Term::nothing()); }
   void exclude(const Json& value);
 
-  // The types that are written. With no `type`, those that the other keywords speak of.
+  // The types that a reply may use. With no `type`, they are those that the other keywords apply
+  // to.
   Types written_types() const { return types == kAnyType && hinted != 0 ? hinted : types; }
 
   Schemas item(std::size_t index) const;
   Schemas property(const std::string& name, Document& document) const;
-  // Of a key that is not among `names`, by the patternProperties that it matches.
+  // The schemas for the value of a key outside `names`, given the patternProperties that it
+  // matches.
   Schemas extra_property(const KeyTest& matches) const;
 
   bool is_named(const std::string& name) const { return std::ranges::count(names, name) > 0; }
   bool is_required(const std::string& name) const { return std::ranges::count(required, name) > 0; }
-  // Whether keys are written that the schemas do not name. Beside `properties` they are only where
-  // a keyword asks for them, since a model would otherwise make some up.
+  // Whether a reply may have keys that the schemas do not name. With `properties` it may only if a
+  // keyword asks for them, since a model would otherwise make some up.
   bool writes_extras() const;
 
   std::vector<Part> parts;
@@ -110,9 +113,9 @@ struct Shape {
   bool invites_extras = false;
 };
 
-// The shapes of the values that are written for the schemas. All their values fit, but under a
-// negation not every value that fits has a shape. Throws, naming the keyword, for one that is
-// malformed or cannot be enforced.
+// The shapes that a reply may take under these schemas. Every value of such a shape is valid, but
+// with a negation some valid values may be left out. Throws for a keyword that is malformed or
+// cannot be enforced, and names it.
 std::vector<Shape> shapes_of(const Schemas& schemas, Document& document);
 
 }  // namespace nybble::text::schema

@@ -36,8 +36,8 @@ class TokenTrie {
 
   TokenMask readable(Matcher& matcher, Matcher::State state) const;
 
-  // The tokens with a comma, and those all of whose shorter beginnings are `watched`. One may come
-  // twice.
+  // The tokens that might complete a duplicate: those with a comma, and those for which `watched`
+  // holds of every shorter prefix. A token may be listed twice.
   std::vector<std::int32_t> to_watch(const std::function<bool(std::string_view)>& watched) const;
 
  private:
@@ -61,8 +61,8 @@ class TokenTrie {
   std::size_t longest_ = 0;
   std::vector<std::int32_t> with_comma_;
 
-  // Nearly all tokens are plain: whole characters that a JSON string needs no escape for. Within a
-  // string only their lengths matter, which spares the one walk that would visit every node.
+  // Nearly all tokens are plain: they hold whole characters that need no escape in a JSON string.
+  // Inside a free string only their lengths matter, so their masks are computed in advance.
   Tree plain_;
   Tree others_;
   std::vector<TokenMask> plain_up_to_;  // by the count of characters, while that adds tokens

@@ -4,7 +4,7 @@
 
 namespace nybble::text::schema {
 
-// Whether the value fits, by the standard. A format only has to have its outline.
+// Whether the value is valid under JSON Schema. A format is checked only by its looser pattern.
 bool admits(const Schemas& schemas, const Json& value, Document& document);
 
 }  // namespace nybble::text::schema

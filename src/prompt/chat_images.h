@@ -14,13 +14,13 @@ struct TemplateHabits {
   static TemplateHabits of(const text::ChatTemplate& chat_template,
                            const text::Tokenizer& vocabulary);
 
-  // The token that it writes for an image part. Without one, it is given text alone, and an image
-  // takes a line of that text.
+  // The token that the template writes for an image part. A template without one is given only
+  // text, in which each image takes a line.
   std::optional<TokenId> placeholder;
   bool needs_parts = false;         // it would drop a content that is a plain string
   bool leaves_first_token = false;  // to the tokenizer, as a processor's template may
-  // It puts a space before an earlier reply, but leaves a new reply to start with its own. Sent
-  // back with both, a reply would no longer match the cache.
+  // The template puts a space before an earlier reply, and a new reply starts with a space of its
+  // own. A reply that is sent back would so have two, and no longer match the cache.
   bool spaces_replies = false;
 };
 

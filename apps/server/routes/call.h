@@ -11,11 +11,12 @@
 #include "server/routes/request_memory.h"
 #include "server/routes/routes.h"
 
-// What a route's handler is given, and gives. A handler throws a Refusal or an Error if it fails.
+// The arguments and results of the routes' handlers. A handler throws a Refusal or an Error if it
+// fails.
 namespace nybble::server {
 
 struct Call {
-  // The model that the body names, which is then the call's.
+  // Finds the model that the body names, and makes it this call's model.
   const Offer& choose_model(const Fields& body, Task task);
   double seconds() const;
 
@@ -31,8 +32,8 @@ struct Call {
 struct Response {
   ResponseHead head;
   std::string body;  // of a stream, its beginning
-  // Of a stream: blocks, adds to the text, and says whether there is more. The request's JSON is
-  // gone by then.
+  // Set for a stream. It waits, appends to the text, and returns whether there is more. The
+  // request's JSON no longer exists when it is called.
   std::function<bool(std::string&)> more;
 };
 

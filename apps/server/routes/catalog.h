@@ -22,7 +22,7 @@ struct Offer : ServedModel {
   const Model& model() const { return std::get<Model>(engine); }
   const Encoder& encoder() const { return std::get<Encoder>(engine); }
   Placement placement() const;
-  // In Ollama's words, and "chat" and "rerank".
+  // Ollama's names for what the model can do, plus "chat" and "rerank".
   std::vector<std::string> capabilities() const;
 
   Task task = Task::generate;
@@ -35,10 +35,10 @@ struct Offer : ServedModel {
   bool always_thinks = false;
 };
 
-// What two names must differ in: they are the same in any case, and with Ollama's ":latest".
+// The form in which names are compared. It ignores case, and Ollama's ":latest".
 std::string name_key(std::string_view name);
 
-// Throws Error unless they are one or more, and all different.
+// Throws Error if there is no name, or if two are the same.
 void check_model_names(const std::vector<std::string>& names);
 
 class Catalog {

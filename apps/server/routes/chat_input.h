@@ -10,11 +10,11 @@
 
 namespace nybble::server {
 
-// What it means that a chat ends with the assistant's text, where the request does not say.
+// How to treat a chat that ends with the assistant's text, if the request does not say.
 enum class LastReply : std::uint8_t { ends, continues };
 
-// Gathers a chat in either API's words, and makes the prompt of it. The two differ in ways that do
-// not clash, so one reader takes both.
+// Reads a chat in OpenAI's or Ollama's form, and makes its prompt. The two forms do not conflict,
+// so one reader takes both.
 class ChatInput {
  public:
   // `request` gets the prompt, the images and the tools. Both must outlive this.

@@ -2,12 +2,12 @@
 
 #include "server/routes/routes.h"
 
-// Who may call. Each check throws a Refusal.
+// Checks of who may call the server. Each throws a Refusal.
 namespace nybble::server {
 
-// A web page can make a browser call in two ways: from its own origin, which the browser states, or
-// by pointing its own name at this machine, which shows in Host. Neither passes unless it is local,
-// or allowed. Gives the headers that let an allowed page read the response.
+// Refuses calls from web pages that are neither local nor allowed. A cross-origin call shows in the
+// Origin header, and DNS rebinding in the Host header. Returns the CORS headers for an allowed
+// page.
 Headers check_caller(const HttpRequest& request, const RouteOptions& options);
 
 // What the client gives as its key, even if the server asks for none.
@@ -15,7 +15,7 @@ std::optional<std::string_view> presented_key(const HttpRequest& request);
 
 void check_api_key(const HttpRequest& request, const RouteOptions& options);
 
-// Its size, as sent or as announced, and its encoding. Gives the size.
+// Checks the body's encoding and its size, as sent or as announced. Returns the size.
 std::size_t check_body(const HttpRequest& request, const RouteOptions& options);
 
 }  // namespace nybble::server

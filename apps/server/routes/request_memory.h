@@ -13,7 +13,7 @@ namespace nybble::server {
 // A body is held once as text, with room to grow, and later as JSON and as decoded images.
 inline constexpr std::size_t kHeldBytesPerBodyByte = 2;
 
-// What it takes besides, for a moment, to make a prompt of a body.
+// The further memory that turning a body into a prompt takes for a moment.
 std::size_t bytes_to_read(std::string_view body);
 
 // Safe from several threads.
@@ -30,8 +30,8 @@ class RequestMemory {
   std::atomic<std::size_t> held_ = 0;
 };
 
-// One request's part of the budget, which one thread uses at a time. It must outlive the memory
-// that it stands for, since its end returns free pages to the system.
+// One request's share of the budget, used by one thread at a time. It must outlive the memory that
+// it accounts for, since its destructor returns free pages to the system.
 class Charge {
  public:
   explicit Charge(RequestMemory& memory) : memory_(memory) {}
@@ -46,7 +46,7 @@ class Charge {
 
   void drop_scratch();
 
-  // From now on the request holds just so much. Never throws: the memory is already taken.
+  // Sets the share to exactly `bytes`. Never throws, since the memory is already in use.
   void settle(std::size_t bytes);
 
  private:

@@ -18,8 +18,8 @@ namespace nybble::gguf {
 // A module is a tensor's name without ".weight" or ".bias". In a pattern, # stands for a number.
 struct Renaming {
   std::string_view from;
-  std::string_view
-      to;  // takes the same numbers in order, and in place of * the ending, if it has one
+  // Each # takes the next number of `from`. A * takes the ending, such as ".weight".
+  std::string_view to;
 };
 
 inline constexpr auto kLlamaModules = std::to_array<Renaming>({
@@ -43,9 +43,9 @@ inline constexpr auto kLlamaModules = std::to_array<Renaming>({
     {"blk.#.ffn_down.#", "model.layers.#.mlp.experts.#.down_proj"},
 });
 
-// A GGUF model on its way to Hugging Face's settings, names and conventions. Every step on a matrix
-// is exact and reads nothing. A step skips the tensors that the file lacks, and a tensor that no
-// step renames stays; the family then reports either.
+// Converts a GGUF model, step by step, to Hugging Face's settings, names and conventions. A step on
+// a matrix is exact and reads no data. A step skips tensors that the file lacks, and a tensor that
+// no step renames keeps its name. The family reports both cases later.
 class Translation {
  public:
   Translation(const File& file, std::string architecture);
@@ -74,8 +74,8 @@ class Translation {
   void rename(std::span<const Renaming> modules);
   void rename(std::initializer_list<Renaming> modules) { rename(std::span(modules)); }
 
-  // These change the weight and the bias of each module that fits the pattern, which has the number
-  // of its layer first. A vector's elements count as rows.
+  // The functions below change the weight and the bias of each module that fits the pattern. The
+  // pattern's first number is the layer. A vector's elements count as rows.
   struct Part {
     std::string_view module;
     int rows;
@@ -89,7 +89,7 @@ class Translation {
   // For a matrix of one row, which a file may keep as a vector.
   void make_matrix(std::string_view pattern);
 
-  // Changes each value of the vectors whose whole names end so.
+  // Changes each value of the vectors whose full names end with `ending`.
   void change_values(std::string_view ending, const std::function<float(float)>& change);
 
   const File& file;

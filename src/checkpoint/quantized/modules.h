@@ -12,10 +12,10 @@
 // What the readers of quantized folders share.
 namespace nybble::quantized {
 
-// The first of a setting's names that is there, or else the first.
+// For a setting with several names: the first that `config` has, or else the first of `keys`.
 const char* first_key(const Config& config, std::initializer_list<const char*> keys);
 
-// In lower case.
+// The text of a setting, in lower case.
 std::string keyword(const Config& config, std::string_view key, std::string_view fallback);
 
 // Throws "<key> is <found>, but Nybble reads <known>", with what to do.
@@ -32,10 +32,10 @@ Tensor extract(Tensors& tensors, const std::string& name, const std::string& sou
 void require_form(const Tensor& tensor, std::string_view type,
                   const std::vector<std::size_t>& shape, std::string_view what);
 
-// Gives all its pages back.
+// Takes the tensor's mapped pages out of resident memory.
 void release(const Tensor& tensor);
 
-// Gives back the pages of some of its `rows` rows.
+// The same for `count` of its `rows` rows.
 void release_rows(const Tensor& tensor, int rows, int first, int count);
 
 }  // namespace nybble::quantized

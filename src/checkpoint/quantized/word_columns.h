@@ -8,8 +8,9 @@
 
 namespace nybble::quantized {
 
-// The columns of a row-major matrix of 32-bit words. GPTQ and AWQ store an output down a column,
-// where each word costs a cache line, so each thread turns 16 columns at a time and keeps them.
+// Reads the columns of a row-major matrix of 32-bit words. GPTQ and AWQ store each output down a
+// column, where every word costs a cache line. So each thread transposes 16 columns at a time, and
+// keeps them for its next calls.
 class WordColumns {
  public:
   explicit WordColumns(Tensor words);

@@ -25,7 +25,7 @@ struct CallCursor {
   const Tool* take_name(std::span<const Tool> tools);
   // After white space, one JSON value or Python literal, as JSON.
   std::optional<std::string> take_value();
-  // No result counts before more text has come.
+  // Whether the results so far must be discarded until more text has come.
   bool waits() const { return starved && !ended; }
 
   std::string_view text;

@@ -26,15 +26,16 @@ struct CallFormat {
     tagged,  // `before_name` NAME `after_name`, each argument between the tags below, then `end`
   };
 
-  // Its fixed texts, any of which may be a token of its own.
+  // The format's fixed texts. The vocabulary may have a single token for any of them.
   std::vector<std::string_view> markers() const {
     return {open,      close,        before_id,   after_name, before_key,
             after_key, before_value, after_value, end};
   }
 
-  // Under a grammar a bare value cannot contain these, since the first of them shows that it has
-  // ended: a closing tag that another tag follows, or what goes on with the call though that tag is
-  // missing. Without padding, that is the two tags between the next key and its value.
+  // The texts that end an unquoted value, and that a grammar therefore forbids inside one. They are
+  // a closing tag followed by another tag and, in case the model omits the closing tag, whatever
+  // would continue the call. Without padding, that is the two tags between the next key and its
+  // value.
   std::vector<std::string> value_ends() const {
     const std::string line(padding);
     const std::string closer = line + std::string(after_value);

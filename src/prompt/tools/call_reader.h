@@ -13,7 +13,7 @@ namespace nybble::text {
 
 struct Tool;
 
-// What of a reply its grammar shapes.
+// Which parts of a reply a grammar constrains.
 enum class Shaped : std::uint8_t {
   nothing,
   begun_calls,  // the text is free, up to a marker that begins a call
@@ -33,9 +33,9 @@ struct ReadCalls {
   std::size_t length = 0;            // of their text
 };
 
-// Reads the call, or the list of calls, that `text` starts with. One that lacks its opening marker
-// counts if it has another of the format's markers, or if the answer has nothing but calls. A
-// strict tool's counts only if it fits the schema.
+// Reads the call, or the list of calls, that `text` starts with. A call without its opening marker
+// counts if it has another of the format's markers, or if the answer has nothing but calls. A call
+// of a strict tool counts only if it fits the tool's schema.
 ReadCalls read_calls(std::string_view text, const CallContext& context, const CallFormat& format,
                      std::span<const Tool> tools);
 

@@ -7,7 +7,7 @@
 
 namespace nybble::text {
 
-// The parts of the conversations that a template is tried with.
+// A template is probed with trial conversations, which are made of these parts.
 inline constexpr const char* kTrialCall = "trial_call";
 inline constexpr const char* kTrialArguments = R"({"trial_key": "text", "list": ["x", 1]})";
 inline constexpr const char* kTrialResult = "trial_result";
@@ -17,9 +17,9 @@ inline bool mentions(std::string_view text, std::string_view word) {
   return text.find(word) != std::string_view::npos;
 }
 
-// The format in which a template has its model call tools. `called` is its prompt with a tool, the
-// trial's call and its result; `answered` has the trial's answer instead of the last two. If the
-// template prints the call, a format counts only if it reads that call back.
+// Finds the format of a template's tool calls. `called` is the prompt that it renders for a tool,
+// the trial call and its result. `answered` has the trial answer in place of the last two. If the
+// template prints the call, only a format that can parse it back is accepted.
 std::optional<CallFormat> find_call_format(std::string_view called, std::string_view answered);
 
 }  // namespace nybble::text

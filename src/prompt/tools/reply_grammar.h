@@ -13,10 +13,10 @@ namespace nybble::text {
 // The token that is this marker and nothing else, if there is one.
 std::optional<std::int32_t> marker_token(const Tokenizer& tokenizer, std::string_view marker);
 
-// A whole reply: any thinking, then calls of the layout's tools or JSON that fits `json_schema`.
-// With no schema it must be calls, whose arguments fit the tools' schemas; but where the layout has
-// only begun calls shaped, it is any text with calls in it. A strict tool's schema always holds.
-// Throws if a schema cannot be enforced.
+// The grammar of a whole reply: optional thinking, then calls of the layout's tools or JSON that
+// fits `json_schema`. With no schema the reply must be calls, whose arguments fit the tools'
+// schemas. With Shaped::begun_calls it may be any text, and only the calls in it are constrained. A
+// strict tool's schema always holds. Throws if a schema cannot be enforced.
 schema::Matcher reply_matcher(const ReplyLayout& layout, std::string_view json_schema,
                               const Tokenizer& tokenizer);
 

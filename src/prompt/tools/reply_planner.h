@@ -20,7 +20,7 @@ struct ReplyPlan {
   std::unique_ptr<Detokenizer> detokenizer;  // for the splitter: it spells the markers
 };
 
-// One model's maker of plans. Safe from several threads.
+// Makes the plans for one model's replies. Safe from several threads.
 class ReplyPlanner {
  public:
   // Only tokens below `tokens` are ever picked.

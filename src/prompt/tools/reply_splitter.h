@@ -39,7 +39,7 @@ class ReplySplitter {
   void push(std::string_view piece, bool last, std::string& text, Event& event);
 
   bool has_calls() const { return calls_ > 0; }
-  // It has the one call that was wanted, and takes no more.
+  // Whether only one call was wanted and it is complete, so that no more text is taken.
   bool done() const { return layout_.one_call && has_calls(); }
 
  private:

@@ -12,7 +12,8 @@ namespace nybble::text {
 
 // How a chat template takes tools, calls and results, found by trying it.
 struct ToolHabits {
-  // Where it reads the list of tools. One that `fails` on them is left to say why itself.
+  // Where the template expects the list of tools. `fails` means that it raises an error on tools,
+  // which is then passed on to the user.
   enum class Place : std::uint8_t { tools, xml_tools, system_list, system_text, ignored, fails };
   // Where it reads an earlier call: from tool_calls, with the arguments as an object or a string;
   // from the content, with the name as `metadata`; or from the content alone.

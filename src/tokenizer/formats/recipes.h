@@ -19,8 +19,8 @@ inline PatternSpec regex(std::string_view text) {
   return {.text = std::string(text), .is_regex = true};
 }
 
-// Sets up a byte-level BPE that splits words as the tokenizer does that llama.cpp calls `name`.
-// False if that is not known.
+// Sets up a byte-level BPE with the pre-tokenizer that llama.cpp calls `name`. False if that name
+// is unknown.
 bool set_byte_level(std::string_view name, TokenizerSpec& spec);
 
 struct BertNormalizer {
@@ -39,7 +39,7 @@ void set_word_piece(BertNormalizer settings, TokenizerSpec& spec);
 void set_bert_layout(std::int32_t cls, std::int32_t sep, TokenizerSpec& spec);
 void set_roberta_layout(std::int32_t cls, std::int32_t sep, TokenizerSpec& spec);
 
-// Each text between those of the two tokens that are given.
+// Puts `bos` before each text and `eos` after it, where they are given.
 void set_plain_layout(std::optional<std::int32_t> bos, std::optional<std::int32_t> eos,
                       TokenizerSpec& spec);
 

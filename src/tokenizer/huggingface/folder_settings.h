@@ -49,7 +49,7 @@ class FolderSettings {
   // Names a token, such as "bos_token", unless the files do or the vocabulary lacks it.
   void suggest(const char* key, std::string_view token, const AddedTokenList& tokens);
 
-  // Beside a tokenizer.json the ids that these files list do not count, as in `tokenizers`.
+  // If there is a tokenizer.json, the ids in these files are ignored, as in `tokenizers`.
   void add_tokens(bool keep_ids, AddedTokenList& tokens);
 
   // After add_tokens().
