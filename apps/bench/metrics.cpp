@@ -1,4 +1,4 @@
-// The formulas of docs/benchmark.md.
+// The formulas of docs/reference/benchmark.md.
 #include <algorithm>
 #include <array>
 

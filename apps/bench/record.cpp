@@ -1,4 +1,5 @@
-// The record that docs/benchmark.md specifies. Scripts read it: add keys, never drop or rename one.
+// The record that docs/reference/benchmark.md specifies. Scripts read it: add keys, never drop or
+// rename one.
 #include "bench/record.h"
 
 #include <fmt/core.h>

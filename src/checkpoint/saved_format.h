@@ -11,7 +11,7 @@
 
 #include "checkpoint/safetensors.h"
 
-// The weights file of a saved low-bit model, as docs/saved-format.md specifies it.
+// The weights file of a saved low-bit model, as docs/reference/saved-format.md specifies it.
 namespace nybble {
 
 // Not model.safetensors, where other tools would take the bytes for floats.

@@ -47,8 +47,8 @@ enum class OffsetType : std::uint8_t {
   zero_point  // weight = scale (level - offset), a byte
 };
 
-// How a matrix lies in memory at run time, and in a saved model. docs/saved-format.md has the
-// bytes.
+// How a matrix lies in memory at run time, and in a saved model. docs/reference/saved-format.md has
+// the bytes.
 //
 // Rows are outputs and columns are inputs. A matrix is cut into panels of 16 rows, and a panel into
 // blocks of 32 columns; both are padded with zeros. Each 32-bit lane of a vector load belongs to

@@ -22,7 +22,7 @@ def test_it_is_refused_by_name(nybble, models, tmp_path, case):
 
 
 def test_each_row_of_the_page_has_a_case():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     tables = page[page.index("## Files") : page.index("## Waits")]
     rows = set(re.findall(r"^\| (.*?) \|", tables, re.MULTILINE)) - {"Of", "---"}
     assert rows == {case.row for case in CASES}

@@ -64,7 +64,7 @@ def test_in_a_short_context(saved_smollm2, kv_cache):
 @pytest.mark.slow
 @pytest.mark.parametrize("kv_cache", CACHES)
 def test_in_the_full_context(saved_smollm2, kv_cache):
-    """With -s, it prints the counts that docs/long-context.md has."""
+    """With -s, it prints the counts."""
     manual = " ".join(topics[name] for name in ("types", "compound", "execmodel"))
     reader = Reader(saved_smollm2, kv_cache, 8192, WORDS | NUMBERS, manual)
     for kept in (0, 1024):

@@ -65,7 +65,7 @@ def test_other_devices_refuse_by_name(nybble, smollm2, device):
 
 @pytest.mark.slow
 def test_perplexity_in_the_full_context(saved_smollm2, python_manual):
-    """With -s, it prints the figures that docs/long-context.md has."""
+    """With -s, it prints the figures."""
     perplexities = {}
     for cache in ("f16", "int8", "fp8", "int4"):
         model = package.load(saved_smollm2, kv_cache=cache, context=8192)

@@ -1,4 +1,4 @@
-"""Saved models, read by the safetensors package and by docs/saved-format.md alone."""
+"""Saved models, read by the safetensors package and by docs/reference/saved-format.md alone."""
 
 import json
 import re

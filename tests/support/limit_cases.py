@@ -1,4 +1,4 @@
-"""Input past each limit of docs/limits.md, for test_limits.py and bench/refusals.py.
+"""Input past each limit of docs/reference/limits.md, for test_limits.py and bench/refusals.py.
 
 A maker gets a `Scene`, writes what it needs, and returns the attempt: a function that hands the
 input over and gives the refusal's text. Only the attempt is timed.
@@ -111,7 +111,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Case:
-    row: str  # the first cell of its row in docs/limits.md
+    row: str  # the first cell of its row in docs/reference/limits.md
     message: str  # a pattern that the refusal must hold
     make: Callable
 

@@ -8,7 +8,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/tensor.h"
 
-// Folders that another tool quantized. docs/formats.md describes each format.
+// Folders that another tool quantized. docs/reference/formats.md describes each format.
 namespace nybble::quantized {
 
 // Turns the tensors of a folder's files into those of the float model, with their codes unchanged,
