@@ -19,8 +19,7 @@ namespace {
 // has a graph for each length, and would leave a short prompt to the decode device.
 Workload warm_up_for(const BenchResult& result) {
   const Workload& workload = result.workload;
-  const bool on_cpu =
-      result.info && result.prefill_device == "cpu" && result.decode_device == "cpu";
+  const bool on_cpu = result.info && is_cpu(result.prefill_device) && is_cpu(result.decode_device);
   return {.prompt_tokens = on_cpu ? std::min(workload.prompt_tokens, 16) : workload.prompt_tokens,
           .output_tokens = std::min(workload.output_tokens, 2)};
 }
@@ -61,7 +60,9 @@ Model load_settled(const LoadOptions& options, BenchResult& result) {
   ModelInfo& info = result.info.emplace(model.info());
   result.prefill_device = info.prefill_device = placement.prefill_device;
   result.decode_device = info.decode_device = placement.decode_device;
-  const auto is_ours = [](const std::string& name) { return name == "cpu" || name == "reference"; };
+  const auto is_ours = [](const std::string& name) {
+    return is_cpu(name) || device_kind(name) == DeviceKind::reference;
+  };
   if (!is_ours(info.prefill_device) || !is_ours(info.decode_device)) {
     result.compilation = {.openvino_version = openvino_version(),
                           .compile_seconds = compile_seconds};
@@ -140,7 +141,7 @@ void add_limits(std::vector<BenchResult>& results) {
   for (BenchResult& result : results) {
     // They are the processor's, and say nothing of another device.
     if (result.error || !result.info) continue;
-    if (result.prefill_device != "cpu" || result.decode_device != "cpu") continue;
+    if (!is_cpu(result.prefill_device) || !is_cpu(result.decode_device)) continue;
     const int threads = result.info->threads;
     if (!by_threads.contains(threads)) by_threads[threads] = measure_machine(threads);
     result.limits = by_threads[threads];

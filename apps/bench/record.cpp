@@ -9,6 +9,7 @@
 
 #include "base/machine.h"
 #include "base/process_identity.h"
+#include "nybble/placement.h"
 
 namespace nybble::cli {
 namespace {
@@ -100,7 +101,7 @@ void add_trials(Json& record, const std::vector<Trial>& trials) {
 
 void add_devices(Json& record, std::span<const DeviceInfo> devices) {
   for (const DeviceInfo& device : devices) {
-    if (!device.usable || device.for_testing || device.name == "cpu") continue;
+    if (!device.usable || device.for_testing || is_cpu(device.name)) continue;
     const std::string name = upper_case(device.name);
     record["available_devices"].push_back(name);
     record["devices"][name] = {{"FULL_DEVICE_NAME", device.description},
@@ -136,7 +137,7 @@ void add_model(Json& record, const ModelInfo& info) {
   record["model"]["family"] = info.family;
   record["model"]["size_b"] = static_cast<double>(info.parameters) / 1e9;
   record["compile_target"] =
-      upper_case(info.decode_device == "cpu" ? info.prefill_device : info.decode_device);
+      upper_case(is_cpu(info.decode_device) ? info.prefill_device : info.decode_device);
   record["low_bit"] = info.low_bit;
   record["bits_per_weight"] = info.bits_per_weight;
   record["kv_cache"] = info.kv_cache;

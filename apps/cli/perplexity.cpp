@@ -8,6 +8,7 @@
 #include "console/loading.h"
 #include "json_forms.h"
 #include "nybble/measure.h"
+#include "nybble/placement.h"
 #include "text_input.h"
 
 namespace nybble::cli {
@@ -32,7 +33,7 @@ void perplexity(const PerplexityArguments& arguments) {
   const std::string text = read_file_text(arguments.text);
   const Model model = load_model(arguments.model, arguments.load);
   // One figure should not come half from the CPU and half from a device that loaded meanwhile.
-  if (model.info().prefill_device != "cpu") settle_placement(model);
+  if (!is_cpu(model.info().prefill_device)) settle_placement(model);
   PerplexityOptions options;
   options.window = arguments.load.context > 0 ? model.info().context
                                               : std::min(options.window, model.info().context);

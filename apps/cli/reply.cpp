@@ -8,6 +8,7 @@
 #include "base/terminal.h"
 #include "base/unicode.h"
 #include "console/console.h"
+#include "nybble/placement.h"
 
 namespace nybble::cli {
 namespace {
@@ -17,7 +18,7 @@ constexpr double kInterruptPollSeconds = 0.05;
 // Where the request really ran, unless that was the CPU alone.
 std::string describe_work(const Summary& summary) {
   const bool decoded = !summary.decode_device.empty();
-  if (summary.prefill_device == "cpu" && (!decoded || summary.decode_device == "cpu") &&
+  if (is_cpu(summary.prefill_device) && (!decoded || is_cpu(summary.decode_device)) &&
       summary.handover_seconds == 0) {
     return "";
   }

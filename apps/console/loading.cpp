@@ -53,9 +53,7 @@ std::string describe_phases(const std::string& prefill, const std::string& decod
   return prefill == decode ? decode : fmt::format("{} for prefill, {} for decode", prefill, decode);
 }
 
-bool is_stand_in(const std::string& device) {
-  return device == "openvino-cpu" || device == "npu-emulated";
-}
+bool is_stand_in(const std::string& device) { return device_kind(device) == DeviceKind::stand_in; }
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "nybble/placement.h"
 #include "server/routes/call.h"
 #include "server/routes/ollama.h"
 
@@ -82,7 +83,7 @@ Response ollama_tags(Call& call, const Fields& /*body*/) {
          {"digest", ollama_digest(offer)},
          {"details", ollama_details(info)},
          {"expires_at", kNever},
-         {"size_vram", offer.placement().decode_device == "cpu" ? 0 : info.weight_bytes},
+         {"size_vram", is_cpu(offer.placement().decode_device) ? 0 : info.weight_bytes},
          {"context_length", info.context}});
   }
   return json_response({{"models", std::move(models)}});
