@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "options/checks.h"
 #include "server/routes/refusal.h"
 
 namespace nybble::server {
@@ -19,21 +20,6 @@ constexpr double kGlanceSeconds = 0.02;
 bool is_stop_token(TokenId token, const Request& request, const ModelInfo& info) {
   return std::ranges::count(request.stop_tokens, token) > 0 ||
          (!request.ignore_eos && std::ranges::count(info.stop_tokens, token) > 0);
-}
-
-void fill_unset(Sampling& sampling, const Sampling& defaults) {
-  const auto fill = [&]<typename T>(std::optional<T> Sampling::* field) {
-    if (!(sampling.*field)) sampling.*field = defaults.*field;
-  };
-  fill(&Sampling::temperature);
-  fill(&Sampling::top_k);
-  fill(&Sampling::top_p);
-  fill(&Sampling::min_p);
-  fill(&Sampling::repetition_penalty);
-  fill(&Sampling::repetition_window);
-  fill(&Sampling::presence_penalty);
-  fill(&Sampling::frequency_penalty);
-  fill(&Sampling::seed);
 }
 
 // What a piece adds to a whole response, as values of JSON and as its text.
