@@ -95,12 +95,12 @@ Limits agreement_limits(int context) {
           .picked_rows = kComparedRows,
           .sequences = 1,
           .context = std::min(context, kPageTokens),
-          .pages = 1};
+          .pages = {1}};
 }
 
 double check_agreement(const Graph& graph, std::string_view name, Executor& device, Executor& cpu,
                        HandOver& handover, double limit) {
-  if (device.limits().pages == 0) return check_encoder(graph, name, device, cpu, limit);
+  if (device.limits().cache_tokens() == 0) return check_encoder(graph, name, device, cpu, limit);
   const int length = std::min(device.limits().context, kPromptRows + kComparedSteps);
   const int rows = std::clamp(length - 1, 1, kPromptRows);
   TrialSequence trial(graph, rows, length);

@@ -15,7 +15,7 @@ namespace {
 // The real limits, with a cache no larger than a measurement fills.
 CompileOptions options_to_measure(CompileOptions options) {
   options.limits.context = measured_context(options.limits.context);
-  options.limits.pages = divide_up(options.limits.context, kPageTokens);
+  options.limits.pages[CachePool::full] = divide_up(options.limits.context, kPageTokens);
   return options;
 }
 

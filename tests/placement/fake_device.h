@@ -69,7 +69,9 @@ class FakeExecutor final : public Executor {
     if (fault == Fault::not_finite && !logits.empty()) logits.back() = NAN;
   }
 
-  void copy_page(PageId from, PageId to, int count) override { real_->copy_page(from, to, count); }
+  void copy_page(CachePool pool, PageId from, PageId to, int count) override {
+    real_->copy_page(pool, from, to, count);
+  }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
     real_->read_state(state, slice, out);

@@ -19,7 +19,7 @@ class Mirror : public ::testing::TestWithParam<int> {
  protected:
   static constexpr int kDeviceContext = 256;
   static constexpr Limits kCpu{
-      .rows = 96, .picked_rows = 8, .sequences = 4, .context = 512, .pages = 14};
+      .rows = 96, .picked_rows = 8, .sequences = 4, .context = 512, .pages = {14}};
 
   // Stage 1 is the "npu" and stage 2 the "gpu". Both are faster than the CPU in everything.
   Engine start(int prefill, int decode) {
@@ -31,7 +31,7 @@ class Mirror : public ::testing::TestWithParam<int> {
 
     Limits small = kCpu;
     small.context = kDeviceContext;
-    small.pages = 5;
+    small.pages = {5};
     std::vector<placement::Stage> others;
     others.push_back({"npu", FakeBackend(npu, clock).compile(graph, {small})});
     others.push_back({"gpu", FakeBackend(gpu, clock).compile(graph, {small})});

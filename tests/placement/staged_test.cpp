@@ -102,7 +102,7 @@ TEST(Staged, TheCpuTakesWhatItWouldFinishSooner) {
 // Too few pages for all the requests, which share prefixes that end anywhere in a page: steps mix
 // the phases, pages are copied and reused, and sequences are put off and computed again.
 TEST(Staged, AnyTrafficGivesTheLogitsOfOneDevice) {
-  const Limits limits{.rows = 96, .picked_rows = 8, .sequences = 4, .context = 384, .pages = 9};
+  const Limits limits{.rows = 96, .picked_rows = 8, .sequences = 4, .context = 384, .pages = {9}};
   const placement::Speed cpu{.row_seconds = 1, .decode_seconds = 3};
   const placement::Speed fast{.step_seconds = 30, .decode_seconds = 2};
   const std::vector<std::pair<int, Route>> layouts = {

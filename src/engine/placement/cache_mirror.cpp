@@ -10,7 +10,8 @@ namespace {
 
 // A sequence may have taken pages for rows that come in later steps.
 std::span<const PageId> pages_in_step(const BatchSequence& sequence) {
-  return sequence.pages.first(divide_up(sequence.cached + sequence.rows, kPageTokens));
+  return sequence.pages[CachePool::full].first(
+      divide_up(sequence.cached + sequence.rows, kPageTokens));
 }
 
 }  // namespace
@@ -18,8 +19,8 @@ std::span<const PageId> pages_in_step(const BatchSequence& sequence) {
 CacheMirror::CacheMirror(const Limits& cpu, const Limits& device)
     : context_(device.context),
       window_(cpu.window),
-      copies_(device.pages),
-      copy_of_(cpu.pages, kNoPage) {
+      copies_(device.pages[CachePool::full]),
+      copy_of_(cpu.pages[CachePool::full], kNoPage) {
   const std::size_t pages = divide_up(context_, kPageTokens);
   step_pages_.reserve(pages * cpu.sequences);
   transfers_.reserve(2 * pages);
@@ -58,8 +59,7 @@ bool CacheMirror::reserve(const BatchSequence& sequence) {
 BatchSequence CacheMirror::on_device(BatchSequence sequence) {
   const std::size_t first = step_pages_.size();
   for (const PageId page : pages_in_step(sequence)) step_pages_.push_back(copy_of_[page]);
-  sequence.pages = std::span(step_pages_).subspan(first);
-  sequence.window_pages = {};
+  sequence.pages = {std::span(step_pages_).subspan(first)};
   return sequence;
 }
 
@@ -67,14 +67,15 @@ std::span<const Transfer> CacheMirror::fetch(const BatchSequence& sequence) {
   transfers_.clear();
   for_slices(sequence, 0, sequence.cached, [&](const Slice& slice, int slot) {
     const PageId target = copy_of_[slice.page];
-    const auto top_up = [&](int& held, PageId source, bool window_pool) {
+    const auto top_up = [&](int& held, PageId source, CachePool pool) {
       if (held >= slice.count) return;
-      transfers_.push_back({{source, held, slice.count - held}, target, window_pool});
+      transfers_.push_back({{source, held, slice.count - held}, target, pool});
       held = slice.count;
     };
-    top_up(copies_[target].held, slice.page, false);
+    top_up(copies_[target].held, slice.page, CachePool::full);
     if (window_ > 0 && slot + kPageTokens > sequence.cached + 1 - window_) {
-      top_up(copies_[target].held_of_window, sequence.window_pages[slot / kPageTokens], true);
+      top_up(copies_[target].held_of_window, sequence.pages[CachePool::window][slot / kPageTokens],
+             CachePool::window);
     }
   });
   return transfers_;
@@ -86,9 +87,10 @@ std::span<const Transfer> CacheMirror::write_back(const BatchSequence& sequence)
   for_slices(sequence, sequence.cached, end, [&](const Slice& slice, int slot) {
     const Slice source{copy_of_[slice.page], slice.first, slice.count};
     copies_[source.page].held = copies_[source.page].held_of_window = slice.first + slice.count;
-    transfers_.push_back({source, slice.page, false});
+    transfers_.push_back({source, slice.page, CachePool::full});
     if (window_ > 0)
-      transfers_.push_back({source, sequence.window_pages[slot / kPageTokens], true});
+      transfers_.push_back(
+          {source, sequence.pages[CachePool::window][slot / kPageTokens], CachePool::window});
   });
   return transfers_;
 }

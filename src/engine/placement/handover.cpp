@@ -30,8 +30,8 @@ void HandOver::copy(const Executor& from, Executor& to, std::span<const Transfer
   const std::size_t per_thread = rows_.size() / sizeof(std::uint16_t) / pool_->threads();
   const auto copy_state = [&](int state, int thread) {
     std::uint16_t* keys = rows_.as<std::uint16_t>() + thread * per_thread;
-    for (const auto& [source, target, window_pool] : transfers) {
-      if (window_pool != in_window_pool(states_[state], pooled)) continue;
+    for (const auto& [source, target, cache_pool] : transfers) {
+      if (cache_pool != pooled.pool_of(states_[state])) continue;
       const std::size_t size = source.count * slot_width(states_[state]);
       from.read_state(state, source, {{keys, size}, {keys + size, size}});
       to.write_state(state, {target, source.first, source.count},

@@ -15,7 +15,7 @@ namespace nybble::placement {
 struct Transfer {
   Slice source;
   PageId target = 0;
-  bool window_pool = false;  // for the states that either end has in that pool, or for the others
+  CachePool pool = CachePool::full;  // a state counts as in the window pool if either end has it so
 };
 
 // Copies cached slots from one executor to another. The pool's threads share the states, and each

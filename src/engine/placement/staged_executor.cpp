@@ -21,7 +21,8 @@ StagedExecutor::StagedExecutor(std::vector<Stage> stages, Route route,
   sides_.reserve(kMostStages);
   for (Stage& stage : stages) {
     sides_.push_back(has_peers_ || sides_.empty()
-                         ? Side{std::move(stage), std::vector<int>(has_peers_ ? limits_.pages : 0)}
+                         ? Side{std::move(stage),
+                                std::vector<int>(has_peers_ ? limits_.pages[CachePool::full] : 0)}
                          : mirror_side(std::move(stage)));
   }
   chosen_.reserve(limits_.sequences);
@@ -135,7 +136,7 @@ int StagedExecutor::choose_side(const BatchSequence& sequence, int decoding) con
   const int last = sequence.cached - 1;
   const bool follows_up =
       rows <= kShortFollowUp && rows < sequence.cached &&
-      held(route_.decode, sequence.pages[last / kPageTokens]) > last % kPageTokens;
+      held(route_.decode, sequence.pages[CachePool::full][last / kPageTokens]) > last % kPageTokens;
   const int side = follows_up ? route_.decode : route_.prefill;
   const bool cpu_is_sooner =
       !speeds.empty() && estimate_prompt(0, sequence, rows) < estimate_prompt(side, sequence, rows);
@@ -247,20 +248,16 @@ void StagedExecutor::note_written(int side, const Slice& slice) {
   if (has_peers_) sides_[side].held[slice.page] = slice.first + slice.count;
 }
 
-void StagedExecutor::copy_page(PageId from, PageId to, int count) {
-  if (!has_peers_) {
-    sides_.front().executor->copy_page(from, to, count);
-    note_written(0, {to, 0, count});
+void StagedExecutor::copy_page(CachePool pool, PageId from, PageId to, int count) {
+  if (!has_peers_ || pool != CachePool::full) {
+    sides_.front().executor->copy_page(pool, from, to, count);
+    if (pool == CachePool::full) note_written(0, {to, 0, count});
     return;
   }
   for (Side& side : sides_) {
     side.held[to] = std::min(side.held[from], count);
-    if (side.held[to] > 0) side.executor->copy_page(from, to, side.held[to]);
+    if (side.held[to] > 0) side.executor->copy_page(pool, from, to, side.held[to]);
   }
-}
-
-void StagedExecutor::copy_window_page(PageId from, PageId to, int count) {
-  sides_.front().executor->copy_window_page(from, to, count);
 }
 
 void StagedExecutor::read_state(int state, const Slice& slice, StateRows out) const {

@@ -69,8 +69,7 @@ class StagedExecutor final : public Executor {
 
   Limits limits() const override { return limits_; }
   void run(const Batch& batch, std::span<float> logits) override;
-  void copy_page(PageId from, PageId to, int count) override;
-  void copy_window_page(PageId from, PageId to, int count) override;
+  void copy_page(CachePool pool, PageId from, PageId to, int count) override;
   bool compacts() const override { return compacts_; }
   void read_state(int state, const Slice& slice, StateRows out) const override;
   void write_state(int state, const Slice& slice, ConstStateRows in) override;

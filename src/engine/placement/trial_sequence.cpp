@@ -26,7 +26,7 @@ std::span<const float> TrialSequence::run(Executor& executor, int first, int row
   const BatchSequence sequence{.rows = rows,
                                .cached = first,
                                .prompt_length = prompt_length_,
-                               .pages = counting.first(divide_up(first + rows, kPageTokens))};
+                               .pages = {counting.first(divide_up(first + rows, kPageTokens))}};
   logits_.assign(static_cast<std::size_t>(picked) * logits_width_, 0);
   executor.run({.tokens = std::span(tokens_).subspan(first, rows),
                 .positions = counting.subspan(first, rows),
