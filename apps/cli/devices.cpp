@@ -44,7 +44,7 @@ std::string describe(const DeviceCheck& device) {
     text += fmt::format(", {:.1f} and {:.1f} mJ per token", 1e3 * *device.prefill_joules_per_token,
                         1e3 * *device.decode_joules_per_token);
   }
-  if (device.device == "cpu") return text;
+  if (is_cpu(device.device)) return text;
   return text + fmt::format(
                     "\n{:<14}logits {:.1f}% from the CPU's, hand-over {:.1f} ms per 1,000 tokens, "
                     "{} more memory, ready in {:.1f} s",
@@ -70,7 +70,7 @@ std::string check_json(const PlacementCheck& check) {
     const bool works = device.problem.empty();
     const auto own = [&](auto value) { return works ? Json(value) : Json(); };
     const auto beside_cpu = [&](auto value) {
-      return device.device == "cpu" ? Json() : own(value);
+      return is_cpu(device.device) ? Json() : own(value);
     };
     list.push_back({{"name", device.device},
                     {"present", device.present},

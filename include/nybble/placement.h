@@ -1,14 +1,24 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "nybble/model.h"
 
 namespace nybble {
+
+// A stand-in is for testing: it runs an accelerator's code on the CPU.
+enum class DeviceKind : std::uint8_t { cpu, reference, accelerator, stand_in };
+
+// Unlike devices(), this loads no driver. A name that no device has counts as an accelerator's.
+DeviceKind device_kind(std::string_view name);
+
+inline bool is_cpu(std::string_view name) { return device_kind(name) == DeviceKind::cpu; }
 
 struct Placement {
   std::string prefill_device;

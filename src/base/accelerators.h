@@ -3,9 +3,16 @@
 #include <filesystem>
 #include <string>
 
+#include "base/accelerators.h"
+
 // What the system knows of Intel's GPUs and NPUs; no library of theirs is loaded. On Linux it comes
 // from a few small files, and `root` stands for "/".
 namespace nybble {
+
+// $NYBBLE_SYSFS, or else /sys.
+inline std::filesystem::path sysfs_folder() {
+  return environment_path("NYBBLE_SYSFS").value_or("/sys");
+}
 
 struct IntelDevices {
   bool gpu = false;

@@ -19,12 +19,12 @@ struct Disturbed : std::exception {};
 
 }  // namespace
 
-std::optional<Survey> recall_survey(const SurveyFile& file, std::span<const std::string> devices) {
+std::optional<Survey> recall_survey(const SurveyFile& file, const DeviceList& devices) {
   const std::optional<Survey> stored = file.read();
   if (!stored) return std::nullopt;
   Survey survey{.cpu = stored->cpu};
-  for (const std::string& device : devices) {
-    const auto finding = std::ranges::find(stored->findings, device, &Finding::device);
+  for (const Device* device : devices) {
+    const auto finding = std::ranges::find(stored->findings, device->name(), &Finding::device);
     if (finding == stored->findings.end()) return std::nullopt;
     survey.findings.push_back(*finding);
   }
@@ -32,7 +32,7 @@ std::optional<Survey> recall_survey(const SurveyFile& file, std::span<const std:
 }
 
 AutoPlacer::AutoPlacer(StagedExecutor& staged, AutoSetup setup, Choice first)
-    : staged_(&staged), setup_(std::move(setup)), status_{std::move(first)}, thread_([this] {
+    : staged_(&staged), setup_(std::move(setup)), choice_(std::move(first)), thread_([this] {
         Choice choice;
         try {
           choice = place();
@@ -40,7 +40,8 @@ AutoPlacer::AutoPlacer(StagedExecutor& staged, AutoSetup setup, Choice first)
           choice.reason = fmt::format("no other device could be tried ({})", error.what());
         }
         const std::scoped_lock lock(mutex_);
-        status_ = {std::move(choice), true};
+        choice_ = std::move(choice);
+        settled_ = true;
         changed_.notify_all();
       }) {}
 
@@ -53,18 +54,18 @@ AutoPlacer::~AutoPlacer() {
   thread_.join();
 }
 
-AutoPlacer::Status AutoPlacer::status() const {
-  if (staged_->fell_back()) return {{.reason = "the chosen device failed while it ran"}, true};
+Placement AutoPlacer::status() const {
+  if (staged_->fell_back()) return {"cpu", "cpu", "the chosen device failed while it ran"};
   const std::scoped_lock lock(mutex_);
-  return status_;
+  return {choice_.prefill, choice_.decode, choice_.reason, settled_};
 }
 
-AutoPlacer::Status AutoPlacer::settle() {
+Placement AutoPlacer::settle() {
   {
     std::unique_lock lock(mutex_);
     hurried_ = true;
     changed_.notify_all();
-    changed_.wait(lock, [&] { return status_.settled; });
+    changed_.wait(lock, [&] { return settled_; });
   }
   return status();
 }
@@ -74,15 +75,13 @@ Choice AutoPlacer::place() {
   std::optional<Survey> survey = recall_survey(setup_.file, setup_.devices);
   // A reply that the CPU decodes gains nothing from another device, and needs every core.
   const bool can_wait = !survey || choose(*survey, setup_.wishes).decode == "cpu";
-  if (can_wait && !(setup_.lacks_runtime && setup_.lacks_runtime())) wait_until_idle();
+  if (can_wait && !std::ranges::all_of(setup_.devices, &Device::lacks_runtime)) wait_until_idle();
 
-  std::vector<Accelerator> devices;
-  for (const std::string& name : setup_.devices) devices.push_back(open(name));
-  if (std::ranges::none_of(devices, [](const Accelerator& device) { return !!device.backend; })) {
+  std::vector<OpenDevice> devices;
+  for (const Device* device : setup_.devices) devices.push_back(open(*device));
+  if (std::ranges::none_of(devices, [](const OpenDevice& device) { return !!device.backend; })) {
     Survey untimed;
-    for (const Accelerator& device : devices) {
-      untimed.findings.push_back({.device = device.name, .problem = device.problem});
-    }
+    for (const OpenDevice& device : devices) untimed.findings.push_back(Finding::of(device));
     remember(untimed);
     Choice choice = choose(untimed, setup_.wishes);
     choice.reason += write_problem_;
@@ -96,10 +95,11 @@ Choice AutoPlacer::place() {
         [this](const Measurement& measurement) { return measure_undisturbed(measurement); });
     remember(*survey);
   }
-  // The survey may have been taken at another context.
+  // The survey may have been taken at another context, and with more or less memory free.
   for (std::size_t index = 0; index < devices.size(); ++index) {
     if (Finding& finding = survey->findings[index]; finding.speed) {
       finding.memory = devices[index].backend->plan(testbed.graph, testbed.options);
+      finding.own_memory = devices[index].status.own_memory;
     }
   }
 
@@ -111,49 +111,52 @@ Choice AutoPlacer::place() {
   return choice;
 }
 
-Accelerator AutoPlacer::open(const std::string& name) const {
-  if (keeps_crashing(setup_.file.marker(name))) {
-    return {.name = name,
-            .problem =
-                "it crashed while compiling, or was stopped, several times in a row; retry with "
-                "`nybble devices --check MODEL`"};
+OpenDevice AutoPlacer::open(const Device& device) const {
+  const std::filesystem::path marker = setup_.file.marker(device.name());
+  if (keeps_crashing(marker)) {
+    return {.device = &device,
+            .status = {.problem = "it crashed while compiling, or was stopped, several times in a "
+                                  "row; retry with `nybble devices --check MODEL`"}};
   }
-  Accelerator device = setup_.open(name, cancel_);
-  device.marker = setup_.file.marker(name);
-  return device;
+  DeviceSettings settings = setup_.settings;
+  settings.cancel = cancel_;
+  // The user's callbacks belong to the loading thread. What matters here goes in the reason.
+  OpenDevice opened = open_device(device, settings, {.on_warning = [](std::string_view) {}});
+  opened.marker = marker;
+  return opened;
 }
 
-bool AutoPlacer::is_current(const Survey& survey, std::span<const Accelerator> devices,
+bool AutoPlacer::is_current(const Survey& survey, std::span<const OpenDevice> devices,
                             const Testbed& testbed) const {
   if (setup_.wishes.goal == Goal::energy && setup_.meter.joules && !survey.cpu.decode_joules) {
     return false;
   }
-  return std::ranges::equal(survey.findings, devices,
-                            [&](const Finding& finding, const Accelerator& device) {
-                              if (finding.driver != device.driver) return false;
-                              if (!device.backend) return !finding.speed;
-                              return !finding.lacked_memory ||
-                                     device.backend->plan(testbed.graph, testbed.options).total() >
-                                         setup_.wishes.spare_bytes;
-                            });
+  const auto still_holds = [&](const Finding& finding, const OpenDevice& device) {
+    Finding now = Finding::of(device);
+    if (finding.driver != now.driver) return false;
+    if (!device.backend) return !finding.speed;
+    if (!finding.lacked_memory) return true;
+    now.memory = device.backend->plan(testbed.graph, testbed.options);
+    return !now.shortage(setup_.wishes.spare_bytes).empty();
+  };
+  return std::ranges::equal(survey.findings, devices, still_holds);
 }
 
 // False if a device failed, which the survey then says. That is not remembered: the device worked
 // when it was surveyed, and may again.
-bool AutoPlacer::install(const Choice& choice, Survey& survey, std::span<const Accelerator> devices,
+bool AutoPlacer::install(const Choice& choice, Survey& survey, std::span<const OpenDevice> devices,
                          const Testbed& testbed) {
   std::vector<Stage> stages;
   Route route{.speeds = {survey.cpu}};
   for (std::size_t index = 0; index < devices.size(); ++index) {
-    const Accelerator& device = devices[index];
+    const OpenDevice& device = devices[index];
+    const std::string& name = device.name();
     Finding& finding = survey.findings[index];
-    if (!finding.speed || (device.name != choice.prefill && device.name != choice.decode)) continue;
+    if (!finding.speed || (name != choice.prefill && name != choice.decode)) continue;
     try {
-      if (choice.decode == "cpu" || !device.compiled_before ||
-          !device.compiled_before(testbed.graph, testbed.options)) {
-        wait_until_idle();
-      }
-      stages.push_back({device.name, compile_checked(testbed, device).executor});
+      if (choice.decode == "cpu" || !device.compiled_before(testbed)) wait_until_idle();
+      stages.push_back({name, device.compile_checked(testbed).executor,
+                        device.device->capabilities().row_cost});
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::cancelled) throw;
       finding.speed.reset();
@@ -161,8 +164,8 @@ bool AutoPlacer::install(const Choice& choice, Survey& survey, std::span<const A
       return false;
     }
     route.speeds.push_back(*finding.speed);
-    if (device.name == choice.prefill) route.prefill = static_cast<int>(stages.size());
-    if (device.name == choice.decode) route.decode = static_cast<int>(stages.size());
+    if (name == choice.prefill) route.prefill = static_cast<int>(stages.size());
+    if (name == choice.decode) route.decode = static_cast<int>(stages.size());
   }
   staged_->offer(std::move(stages), std::move(route));
   return true;

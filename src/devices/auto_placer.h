@@ -15,21 +15,17 @@
 #include "devices/choice.h"
 #include "devices/survey_file.h"
 #include "engine/placement/staged_executor.h"
+#include "nybble/placement.h"
 
 namespace nybble::placement {
 
 // The file's findings for `devices`; nothing unless it has one for each.
-std::optional<Survey> recall_survey(const SurveyFile& file, std::span<const std::string> devices);
-
-using CancelFlag = std::shared_ptr<const std::atomic<bool>>;
+std::optional<Survey> recall_survey(const SurveyFile& file, const DeviceList& devices);
 
 struct AutoSetup {
-  std::vector<std::string> devices;  // that the machine seems to have
-  // These two may be slow, and are called on the placer's thread. A back end should heed the flag.
-  std::function<Accelerator(const std::string& name, const CancelFlag& cancel)> open;
-  std::function<Testbed()> make_testbed;
-  // Whether open() is sure to fail, and so costs nothing. Unset counts as false.
-  std::function<bool()> lacks_runtime;
+  DeviceList devices;  // that the machine seems to have
+  DeviceSettings settings;
+  std::function<Testbed()> make_testbed;  // may be slow, so it is called on the placer's thread
   Meter meter;
   SurveyFile file;
   Wishes wishes;
@@ -50,21 +46,17 @@ class AutoPlacer {
   // Waits for the step that is being timed, or the graph that is being compiled.
   ~AutoPlacer();
 
-  struct Status {
-    Choice choice;
-    bool settled = false;  // the choice is in force, and the thread has no more to do
-  };
-  Status status() const;
+  Placement status() const;
 
   // Drops the patience, and waits. Requests that run meanwhile delay it.
-  Status settle();
+  Placement settle();
 
  private:
   Choice place();
-  Accelerator open(const std::string& name) const;
-  bool is_current(const Survey& survey, std::span<const Accelerator> devices,
+  OpenDevice open(const Device& device) const;
+  bool is_current(const Survey& survey, std::span<const OpenDevice> devices,
                   const Testbed& testbed) const;
-  bool install(const Choice& choice, Survey& survey, std::span<const Accelerator> devices,
+  bool install(const Choice& choice, Survey& survey, std::span<const OpenDevice> devices,
                const Testbed& testbed);
   void remember(const Survey& survey);
 
@@ -77,8 +69,9 @@ class AutoPlacer {
   std::string write_problem_;
   std::shared_ptr<std::atomic<bool>> cancel_ = std::make_shared<std::atomic<bool>>(false);
 
-  mutable std::mutex mutex_;  // guards the next two
-  Status status_;
+  mutable std::mutex mutex_;  // guards the next three
+  Choice choice_;
+  bool settled_ = false;  // the choice is in force, and the thread has no more to do
   bool hurried_ = false;
   std::condition_variable changed_;
   std::thread thread_;

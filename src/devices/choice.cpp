@@ -19,6 +19,7 @@ struct Option {
   std::string name;
   Speed speed;
   MemoryPlan memory;
+  std::optional<MemoryDomain> own_memory;
 };
 
 struct Cost {
@@ -50,8 +51,11 @@ struct Pairing {
             kTypicalReply * decode->speed.decode_joules.value_or(0)};
   }
 
-  MemoryPlan memory() const {
-    return prefill == decode ? prefill->memory : combined(prefill->memory, decode->memory);
+  MemoryUse memory() const {
+    MemoryUse use;
+    use.add(prefill->name, prefill->own_memory, prefill->memory);
+    if (decode != prefill) use.add(decode->name, decode->own_memory, decode->memory);
+    return use;
   }
 };
 
@@ -65,7 +69,9 @@ class Judge {
     if (wishes_.decode_on_cpu && pairing.decode != cpu_) return false;
     const Cost seconds = pairing.seconds();
     const Cost alone = Pairing{cpu_, cpu_}.seconds();
-    return pairing.memory().total() <= wishes_.spare_bytes && seconds.total() <= alone.total() &&
+    const MemoryUse memory = pairing.memory();
+    if (memory.host().total() > wishes_.spare_bytes || !memory.shortage().empty()) return false;
+    return seconds.total() <= alone.total() &&
            seconds.decode <= alone.decode &&
            (pairing.prefill == cpu_ || seconds.prefill <= alone.prefill);
   }
@@ -96,10 +102,9 @@ class Judge {
 
 std::string describe(const Finding& finding, const Speed& cpu, const Wishes& wishes,
                      bool by_energy) {
-  if (!finding.speed) return fmt::format("{} is left out ({})", finding.device, finding.problem);
-  if (finding.memory.total() > wishes.spare_bytes) {
-    return fmt::format("{} is left out ({})", finding.device,
-                       describe_shortage(finding.memory.total(), wishes.spare_bytes));
+  const std::string problem = finding.speed ? finding.shortage(wishes.spare_bytes) : finding.problem;
+  if (!finding.speed || !problem.empty()) {
+    return fmt::format("{} is left out ({})", finding.device, problem);
   }
   const Speed& speed = *finding.speed;
   std::string text =
@@ -117,9 +122,9 @@ std::string describe(const Finding& finding, const Speed& cpu, const Wishes& wis
 
 }  // namespace
 
-std::string describe_coarser(const Wishes& wishes) {
+std::string describe_left_out(const Wishes& wishes) {
   std::string text;
-  for (const auto& [device, why] : wishes.coarser) {
+  for (const auto& [device, why] : wishes.left_out) {
     text += fmt::format("; {} is left out ({})", device, why);
   }
   return text;
@@ -128,8 +133,8 @@ std::string describe_coarser(const Wishes& wishes) {
 Choice choose(const Survey& survey, const Wishes& wishes) {
   std::vector<Option> options{{"cpu", survey.cpu, {}}};
   for (const Finding& finding : survey.findings) {
-    if (!finding.speed || wishes.coarser.contains(finding.device)) continue;
-    options.push_back({finding.device, *finding.speed, finding.memory});
+    if (!finding.speed || wishes.left_out.contains(finding.device)) continue;
+    options.push_back({finding.device, *finding.speed, finding.memory, finding.own_memory});
   }
   const bool by_energy =
       wishes.goal == Goal::energy && std::ranges::all_of(options, [](const Option& option) {
@@ -154,14 +159,14 @@ Choice choose(const Survey& survey, const Wishes& wishes) {
                 .decode = best.decode->name,
                 .reason = by_energy ? "measured to take the least energy, at no loss of speed"
                                     : "measured to be fastest",
-                .memory = best.memory()};
+                .memory = best.memory().host()};
   if (wishes.goal == Goal::energy && !by_energy) choice.reason += " (energy could not be read)";
   if (options.size() == 1) choice.reason = "the only device that can be used";
   for (const Finding& finding : survey.findings) {
-    if (wishes.coarser.contains(finding.device)) continue;
+    if (wishes.left_out.contains(finding.device)) continue;
     choice.reason += "; " + describe(finding, survey.cpu, wishes, by_energy);
   }
-  choice.reason += describe_coarser(wishes);
+  choice.reason += describe_left_out(wishes);
   if (!choice.is_cpu_alone() && wishes.device_context > 0) {
     choice.reason += fmt::format("; past its first {} tokens, a sequence runs on the CPU",
                                  wishes.device_context);

@@ -72,8 +72,6 @@ std::optional<double> active_fraction(Count idle_before, Count idle_after, doubl
 
 }  // namespace
 
-fs::path sysfs_folder() { return environment_path("NYBBLE_SYSFS").value_or("/sys"); }
-
 Counters::Counters(const fs::path& sysfs, const std::string& gpu_address) {
   find_energy(sysfs);
   find_npu(sysfs);

@@ -7,12 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "base/accelerators.h"
+
 // The energy, NPU and GPU counters of Linux. Each counts for the whole machine, not for this
 // process. What cannot be measured is unset, never 0.
 namespace nybble::telemetry {
-
-// $NYBBLE_SYSFS, or else /sys.
-std::filesystem::path sysfs_folder();
 
 // One count for each GPU.
 using GpuCounts = std::vector<std::optional<std::uint64_t>>;

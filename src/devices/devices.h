@@ -2,38 +2,48 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
-#include "backends/openvino/openvino_backend.h"
-#include "base/thread_pool.h"
+#include "backends/cpu/cpu_device.h"
 #include "devices/choice.h"
-#include "nybble/model.h"
 
 namespace nybble {
 
+struct LoadOptions;
+
 // What the options ask of the devices, before any model is known.
 struct DeviceRequest {
-  std::string prefill;  // "cpu" for a phase that is left to `auto`
-  std::string decode;
-  // The Intel devices that `auto` may move work to. Mostly none, and then there is nothing to do.
-  std::vector<std::string> candidates;
+  static DeviceRequest on_cpu(std::shared_ptr<ThreadPool> pool) { return {.pool = std::move(pool)}; }
+
+  // A phase that is left to `auto` starts on the CPU.
+  const Device* prefill = &cpu_device();
+  const Device* decode = &cpu_device();
+  bool automatic = false;  // both phases are left to `auto`
+  DeviceList candidates;   // those that `auto` may move work to; most machines have none
   placement::Wishes wishes;
-  std::string reason;  // why `auto` stays on the CPU, if it has no candidates
-  std::string instruction_set;
+  std::string reason;                // why `auto` stays on the CPU, if it has no candidates
   std::shared_ptr<ThreadPool> pool;  // also quantizes the weights
 
-  // Whether a named device makes the cache f16, or has it travel as f16.
+  bool starts_on_cpu() const { return prefill == &cpu_device() && decode == &cpu_device(); }
+
+  // Whether a named device keeps the cache in f16, or it travels between two as f16.
   bool needs_f16_cache() const;
+
+  // Whether some device compiles its own copy of the model, and so needs the model's identity to
+  // find what it compiled and measured before.
+  bool needs_identity() const;
+
+  std::string instruction_set() const;
+
+  // Takes the candidates from `auto`, if it has any.
+  void stay_on_cpu(std::string why);
+
+  // The device of a vision tower, with a thread pool of its own. If `name` is empty or "auto", it
+  // follows the prefill device. Throws as request_devices() does.
+  DeviceRequest for_vision(const std::string& name, bool f32_weights) const;
 };
 
 // Throws if an option names a device that cannot be used, or asks what it cannot do, saying why.
-// Loads OpenVINO only if one of its devices is named.
+// Loads only the runtimes of named devices. The options must have passed check_options().
 DeviceRequest request_devices(const LoadOptions& options);
-
-// Loads OpenVINO.
-DeviceInfo openvino_device_info(openvino::Target target);
-
-// The name of the processor, and its instruction set.
-std::string describe_cpu();
 
 }  // namespace nybble

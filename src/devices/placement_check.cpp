@@ -1,15 +1,10 @@
+#include "devices/placement_check.h"
+
 #include <algorithm>
 
 #include "base/error.h"
-#include "devices/auto_placement.h"
 #include "devices/counters.h"
-#include "devices/device_context.h"
-#include "load/load_plan.h"
-#include "load/memory_fit.h"
-#include "load/model_identity.h"
-#include "nybble/placement.h"
-#include "options/callbacks.h"
-#include "rounding/recipe.h"
+#include "devices/registry.h"
 
 namespace nybble {
 namespace {
@@ -31,84 +26,77 @@ DeviceCheck public_form(const placement::Finding& finding, bool present) {
   return check;
 }
 
-// Those other than the CPU. Throws as a load would.
-std::vector<std::string> named_devices(const LoadOptions& options) {
-  const DeviceRequest request = request_devices(options);
-  std::vector<std::string> names;
-  for (const std::string& name : {request.prefill, request.decode}) {
-    if (name == "reference") {
-      fail(ErrorKind::invalid_argument,
-           "the device reference is not one to check; name another, or none");
-    }
-    if (name != "cpu" && std::ranges::count(names, name) == 0) names.push_back(name);
-  }
-  return names;
-}
-
 }  // namespace
 
-PlacementCheck check_placement(const std::string& model, const LoadOptions& options) {
-  std::vector<std::string> names = named_devices(options);
-  const bool for_auto =
-      options.device == "auto" && options.prefill_device.empty() && options.decode_device.empty();
-  if (for_auto) names = {"gpu", "npu"};
+DeviceList devices_to_check(const DeviceRequest& asked) {
+  DeviceList devices;
+  if (asked.automatic) {
+    devices = registered_devices();
+    std::erase_if(devices, [](const Device* device) { return !device->capabilities().automatic; });
+  }
+  for (const Device* device : {asked.prefill, asked.decode}) {
+    if (device == &cpu_device() || std::ranges::count(devices, device) > 0) continue;
+    if (!device->capabilities().needs_check) {
+      fail(ErrorKind::invalid_argument, "the device {} is not one to check; name another, or none",
+           device->name());
+    }
+    devices.push_back(device);
+  }
+  return devices;
+}
 
-  LoadOptions on_cpu = options;
-  on_cpu.device = on_cpu.prefill_device = on_cpu.decode_device = for_auto ? "auto" : "cpu";
-  on_cpu.prefer = for_auto ? options.prefer : "speed";
-  const LoadPlan plan = plan_load(model, on_cpu, Use::generate);
-  if (!plan.memory_refusal.empty()) throw Error(ErrorKind::out_of_memory, plan.memory_refusal);
-  if (!plan.memory_warning.empty()) warn(options, plan.memory_warning);
-  const int context = plan.compile.limits.context;
+PlacementCheck check_devices(const DeviceList& devices, const DeviceRequest& planned,
+                             const ModelToPlace& model, bool context_given,
+                             const Reporter& reporter) {
+  const int context = model.compile.limits.context;
   if (context < placement::kLeastMeasuredContext) {
     fail(ErrorKind::invalid_argument, "a check needs a context of at least {} tokens, not {}",
          placement::kLeastMeasuredContext, context);
   }
-  if (for_auto && plan.compile.cache == CacheType::f32) {
+  if (planned.automatic && model.compile.cache == CacheType::f32) {
     fail(ErrorKind::invalid_argument,
          "only the CPU computes in f32, so there is nothing to choose; check with another low-bit "
          "type and an f16 kv-cache");
   }
 
-  const Graph& graph = plan.network.decoder;
-  const std::string identity =
-      model_identity(plan.info.folder, graph, plan.adapter) + recipe_identity(options);
-  std::vector<placement::Accelerator> devices;
-  devices.reserve(names.size());
-  for (const std::string& name : names) {
-    devices.push_back(open_accelerator(name, identity, plan.device.pool, options));
+  std::vector<placement::OpenDevice> opened;
+  opened.reserve(devices.size());
+  for (const Device* device : devices) {
+    opened.push_back(placement::open_device(
+        *device, {planned.pool, placement::cache_folder(), model.identity}, reporter));
   }
   // As a load would compile it: a named device gets the whole of a context that is given.
   const CompileOptions compile =
-      !for_auto && options.context > 0 ? plan.compile : for_accelerator(plan.compile);
+      !planned.automatic && context_given ? model.compile : for_accelerator(model.compile);
   const placement::Survey survey = placement::take_survey(
-      make_testbed(graph, compile, plan.device.pool), devices, plan.device.wishes.spare_bytes,
-      machine_meter(), [](const placement::Measurement& measure) { return measure([] {}); });
+      placement::make_testbed(model.graph, compile, planned.pool), opened, model.spare_bytes,
+      placement::machine_meter(), [](const placement::Measurement& measure) { return measure([] {}); });
 
   PlacementCheck check{.devices = {public_form({.device = "cpu", .speed = survey.cpu}, true)},
                        .energy_problem = telemetry::Counters().energy_problem()};
   placement::Survey present{.cpu = survey.cpu};
-  std::vector<std::string> present_names;
+  DeviceList present_devices;
   for (std::size_t index = 0; index < devices.size(); ++index) {
-    const bool opened = devices[index].backend != nullptr;
-    check.devices.push_back(public_form(survey.findings[index], opened));
-    if (!opened) continue;
+    const bool is_present = opened[index].backend != nullptr;
+    check.devices.push_back(public_form(survey.findings[index], is_present));
+    if (!is_present) continue;
     present.findings.push_back(survey.findings[index]);
-    present_names.push_back(names[index]);
+    present_devices.push_back(devices[index]);
   }
-  if (!for_auto) return check;
+  if (!planned.automatic) return check;
 
-  const placement::Choice choice = placement::choose(present, wishes_for(plan, present_names));
+  const placement::Choice choice =
+      placement::choose(present, wishes_for(planned.wishes, model, present_devices));
   check.choice = {choice.prefill, choice.decode,
                   present.findings.empty() ? "the only device that can be used" : choice.reason};
-  const placement::SurveyFile file = survey_file(identity, context, plan.device.pool->threads());
+  const placement::SurveyFile file = survey_file(model, planned.pool->threads());
   std::error_code ignored;
-  for (const std::string& name : names) std::filesystem::remove(file.marker(name), ignored);
+  for (const Device* device : devices) std::filesystem::remove(file.marker(device->name()), ignored);
   try {
     file.write(survey);
     check.record = file.path();
   } catch (const Error& error) {
-    warn(options, fmt::format("the measurements could not be recorded: {}", error.what()));
+    reporter.warn(fmt::format("the measurements could not be recorded: {}", error.what()));
   }
   return check;
 }

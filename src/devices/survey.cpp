@@ -5,9 +5,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "devices/agreement.h"
-#include "devices/compile_marker.h"
-#include "graph/row_error.h"
+#include "devices/counters.h"
 
 namespace nybble::placement {
 namespace {
@@ -19,33 +17,48 @@ CompileOptions options_to_measure(CompileOptions options) {
   return options;
 }
 
+class EnergyTotal {
+ public:
+  bool works() const { return counters_.energy_problem().empty(); }
+
+  double operator()() {
+    const telemetry::Reading before = std::exchange(last_, counters_.read());
+    return joules_ += counters_.between(before, last_).package_joules.value_or(0);
+  }
+
+ private:
+  telemetry::Counters counters_;
+  telemetry::Reading last_ = counters_.read();
+  double joules_ = 0;
+};
+
 }  // namespace
 
-CheckedExecutor compile_checked(const Testbed& testbed, const Accelerator& device) {
-  const Graph& graph = testbed.graph;
-  const std::unique_ptr<Executor> cpu = testbed.cpu->compile(
-      graph, {agreement_limits(testbed.options.limits.context), testbed.options.cache});
-  HandOver handover(graph.states, testbed.pool);
-  const auto check = [&](std::unique_ptr<Executor> executor) {
-    const bool requantized = device.requantized && device.requantized(*executor);
-    const double distance = check_agreement(graph, device.name, *executor, *cpu, handover,
-                                            requantized ? kRequantizedDistance : kRoundingDistance);
-    return CheckedExecutor{std::move(executor), distance};
-  };
-
-  const CompileMarker marker(device.marker);
-  std::unique_ptr<Executor> executor = device.backend->compile(graph, testbed.options);
-  try {
-    return check(std::move(executor));
-  } catch (const RowError&) {
-    if (!device.without_cache) throw;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::device || !device.without_cache) throw;
-  }
-  return check(device.without_cache()->compile(graph, testbed.options));
+Finding Finding::of(const OpenDevice& device) {
+  const DeviceStatus& status = device.status;
+  return {.device = device.name(),
+          .driver = device.backend ? status.description + ", " + status.driver : "",
+          .problem = status.problem,
+          .own_memory = status.own_memory};
 }
 
-Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
+std::string Finding::shortage(std::size_t spare_bytes) const {
+  MemoryUse use;
+  use.add(device, own_memory, memory);
+  if (use.host().total() <= spare_bytes) return use.shortage();
+  return fmt::format(
+      "its own copy of the weights and cache needs {} MB, and {} MB are free beside the CPU's; "
+      "a shorter context frees more",
+      divide_up<std::size_t>(memory.total(), 1'000'000), spare_bytes / 1'000'000);
+}
+
+Meter machine_meter() {
+  Meter meter{.seconds = steady_seconds};
+  if (EnergyTotal energy; energy.works()) meter.joules = std::move(energy);
+  return meter;
+}
+
+Survey take_survey(const Testbed& testbed, std::span<const OpenDevice> devices,
                    std::size_t spare_bytes, const Meter& meter, const MeasurementRunner& runner) {
   const Graph& graph = testbed.graph;
   const std::unique_ptr<Executor> cpu =
@@ -58,19 +71,16 @@ Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
   };
 
   Survey survey{.cpu = measure(*cpu)};
-  for (const Accelerator& device : devices) {
-    Finding& finding = survey.findings.emplace_back(
-        Finding{.device = device.name, .driver = device.driver, .problem = device.problem});
+  for (const OpenDevice& device : devices) {
+    Finding& finding = survey.findings.emplace_back(Finding::of(device));
     if (!device.backend) continue;
     try {
       finding.memory = device.backend->plan(graph, testbed.options);
-      if (finding.memory.total() > spare_bytes) {
-        finding.lacked_memory = true;
-        finding.problem = describe_shortage(finding.memory.total(), spare_bytes);
-        continue;
-      }
+      finding.problem = finding.shortage(spare_bytes);
+      finding.lacked_memory = !finding.problem.empty();
+      if (finding.lacked_memory) continue;
       const double start = meter.seconds();
-      const CheckedExecutor checked = compile_checked(testbed, device);
+      const CheckedExecutor checked = device.compile_checked(testbed);
       finding.compile_seconds = meter.seconds() - start;
       finding.distance = checked.distance;
       finding.speed = measure(*checked.executor);
@@ -82,13 +92,6 @@ Survey take_survey(const Testbed& testbed, std::span<const Accelerator> devices,
     }
   }
   return survey;
-}
-
-std::string describe_shortage(std::size_t needed, std::size_t spare) {
-  return fmt::format(
-      "its own copy of the weights and cache needs {} MB, and {} MB are free beside the CPU's; "
-      "a shorter context frees more",
-      divide_up<std::size_t>(needed, 1'000'000), spare / 1'000'000);
 }
 
 }  // namespace nybble::placement

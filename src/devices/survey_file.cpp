@@ -60,6 +60,7 @@ Speed read_speed(const Json& json) {
 }
 
 Json finding_json(const Finding& finding) {
+  const std::optional<MemoryDomain>& own = finding.own_memory;
   return {{"device", finding.device},
           {"driver", finding.driver},
           {"speed", finding.speed ? speed_json(*finding.speed) : Json()},
@@ -68,8 +69,15 @@ Json finding_json(const Finding& finding) {
           {"weight_bytes", finding.memory.weights},
           {"cache_bytes", finding.memory.cache},
           {"scratch_bytes", finding.memory.scratch},
+          {"own_memory", own ? Json{{"name", own->name}, {"free_bytes", own->free_bytes}} : Json()},
           {"compile_seconds", finding.compile_seconds},
           {"distance", finding.distance}};
+}
+
+std::optional<MemoryDomain> read_domain(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  return MemoryDomain{json.at("name").get<std::string>(),
+                      static_cast<std::size_t>(amount(json, "free_bytes"))};
 }
 
 Finding read_finding(const Json& json) {
@@ -81,6 +89,7 @@ Finding read_finding(const Json& json) {
           .problem = json.at("problem").get<std::string>(),
           .lacked_memory = json.at("lacked_memory").get<bool>(),
           .memory = {bytes("weight_bytes"), bytes("cache_bytes"), bytes("scratch_bytes")},
+          .own_memory = read_domain(json.value("own_memory", Json())),
           .compile_seconds = amount(json, "compile_seconds"),
           .distance = amount(json, "distance")};
 }

@@ -22,31 +22,6 @@ struct Baseline::State {
 
 namespace {
 
-using openvino::Target;
-
-openvino::Device require(Target target, std::string_view subject) {
-  openvino::Device device = openvino::find_device(target);
-  if (!device.available) {
-    fail(ErrorKind::device, "{} cannot be used: {}; {}", subject, device.reason, device.remedy);
-  }
-  return device;
-}
-
-struct StageDevice {
-  std::string name;
-  std::string id;  // OpenVINO's
-};
-
-StageDevice stage_device(std::string name) {
-  if (name == "auto") name = openvino::probe(Target::npu).available ? "npu" : "cpu";
-  if (name == "cpu") return {name, "CPU"};
-  if (name != "gpu" && name != "npu") {
-    fail(ErrorKind::invalid_argument,
-         "the baseline's device is \"{}\", but must be auto, cpu, gpu or npu", name);
-  }
-  return {name, require(name == "gpu" ? Target::gpu : Target::npu, name).id};
-}
-
 fs::path find_ir(const fs::path& model) {
   std::error_code error;
   const fs::path ir = model.extension() == ".xml" ? model : model / "openvino_model.xml";
@@ -65,7 +40,7 @@ void check_workload(const Workload& workload) {
 
 }  // namespace
 
-std::string openvino_version() { return openvino::probe(Target::openvino_cpu).runtime; }
+std::string openvino_version() { return openvino::probe(openvino::Target::openvino_cpu).runtime; }
 
 Baseline Baseline::load(const fs::path& folder, const Workload& workload,
                         const std::string& prefill_device, const std::string& decode_device) {
@@ -79,9 +54,9 @@ Baseline Baseline::load(const fs::path& folder, const Workload& workload,
          "{} prompt tokens and {} output tokens do not fit in the context of {}",
          workload.prompt_tokens, workload.output_tokens, *context);
   }
-  const StageDevice prefill = stage_device(prefill_device);
-  const StageDevice decode = stage_device(decode_device);
-  const std::string version = require(Target::npu_emulated, "the baseline").runtime;
+  const openvino::PipelineDevice prefill = openvino::pipeline_device(prefill_device);
+  const openvino::PipelineDevice decode = openvino::pipeline_device(decode_device);
+  const std::string version = openvino::require_device(openvino::Target::npu_emulated, "the baseline").runtime;
 
   openvino::LlmPipeline pipeline({.ir = ir,
                                   .vocabulary = vocabulary,

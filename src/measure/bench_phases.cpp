@@ -11,9 +11,9 @@
 #include <random>
 #include <thread>
 
-#include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "devices/counters.h"
+#include "devices/registry.h"
 
 namespace nybble {
 namespace {
@@ -51,6 +51,12 @@ std::vector<DomainValue> by_domain(const Counters& counters, const telemetry::Us
   return joules;
 }
 
+// Null unless the GPU counters measure that device.
+const Device* as_gpu(std::string_view name) {
+  const Device* device = find_device(name);
+  return device != nullptr && device->capabilities().is_gpu ? device : nullptr;
+}
+
 // A thread that wakes beside the CPU's kernels holds up their barriers, so this runs only while
 // the GPU does the work.
 PhaseWork while_sampling(const Counters& counters, std::vector<telemetry::GpuCounts>& gpu_mhz,
@@ -69,7 +75,7 @@ PhaseWork measure(const Counters& counters, std::string_view device, Phase& phas
                   const std::function<PhaseWork()>& advance) {
   const telemetry::Reading before = counters.read();
   std::vector<telemetry::GpuCounts> gpu_mhz{before.gpu_mhz};
-  PhaseWork work = device == "gpu" ? while_sampling(counters, gpu_mhz, advance) : advance();
+  PhaseWork work = as_gpu(device) != nullptr ? while_sampling(counters, gpu_mhz, advance) : advance();
   const telemetry::Reading after = counters.read();
   gpu_mhz.push_back(after.gpu_mhz);
 
@@ -115,9 +121,9 @@ Trial run_phases(const Prompts& prompts, int output_tokens, std::string_view pre
   for (const auto& prompt : prompts) ids.insert(ids.end(), prompt.begin(), prompt.end());
   trial.prompt_sha256 = sha256_of(ids);
 
-  const bool uses_gpu = prefill_device == "gpu" || decode_device == "gpu";
-  const Counters counters(telemetry::sysfs_folder(),
-                          uses_gpu ? openvino::probe(openvino::Target::gpu).pci_address : "");
+  const Device* gpu = as_gpu(decode_device);
+  if (gpu == nullptr) gpu = as_gpu(prefill_device);
+  const Counters counters(sysfs_folder(), gpu != nullptr ? gpu->probe().pci_address : "");
   // Hashed only at the end: a pause between phases would let the devices fall asleep.
   std::vector<std::pair<Phase*, std::vector<float>>> logits;
   const auto run = [&](Phase& phase, std::string_view device, int tokens) {

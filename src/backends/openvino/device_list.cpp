@@ -124,4 +124,23 @@ Device find_device(Target target) {
 
 Availability probe(Target target) { return find_device(target); }
 
+Device require_device(Target target, std::string_view subject) {
+  Device device = find_device(target);
+  if (!device.available) {
+    fail(ErrorKind::device, "{} cannot be used: {}; {}", subject, device.reason, device.remedy);
+  }
+  return device;
+}
+
+PipelineDevice pipeline_device(std::string name) {
+  if (name == "auto") name = probe(Target::npu).available ? "npu" : "cpu";
+  if (name == "cpu") return {name, "CPU"};
+  const std::optional<Target> target = find_target(name);
+  if (!target || is_stand_in(*target)) {
+    fail(ErrorKind::invalid_argument,
+         "the baseline's device is \"{}\", but must be auto, cpu, gpu or npu", name);
+  }
+  return {name, require_device(*target, name).id};
+}
+
 }  // namespace nybble::openvino

@@ -21,6 +21,16 @@ struct Device : Availability {
 
 Device find_device(Target target);
 
+// Throws if it is not available, saying that `subject` cannot be used and why.
+Device require_device(Target target, std::string_view subject);
+
+// Where OpenVINO's own pipeline, the benchmark's baseline, runs a phase.
+struct PipelineDevice {
+  std::string name;  // ours, and never "auto"
+  std::string id;    // OpenVINO's
+};
+PipelineDevice pipeline_device(std::string name);
+
 // Turns OpenVINO's "{domain: 0 bus: 3 device: 0x0 function: 0}" into Linux's "0000:03:00.0". Empty
 // for any other text.
 std::string pci_address(const std::string& info);

@@ -12,7 +12,7 @@
 #include "engine/placement/cache_mirror.h"
 #include "engine/placement/handover.h"
 #include "engine/placement/speed.h"
-#include "graph/backend.h"
+#include "graph/device.h"
 
 namespace nybble::placement {
 
@@ -20,6 +20,7 @@ namespace nybble::placement {
 struct Stage {
   std::string device;
   std::unique_ptr<Executor> executor;
+  RowCost row_cost = RowCost::unknown;
 };
 
 inline constexpr int kMostStages = 3;  // the CPU, and another device for each phase
@@ -59,6 +60,8 @@ class StagedExecutor final : public Executor {
   // Where the route has each phase, as of the last step.
   std::string_view prefill_device() const { return sides_[route_.prefill].device; }
   std::string_view decode_device() const { return sides_[route_.decode].device; }
+  RowCost prefill_row_cost() const { return sides_[route_.prefill].row_cost; }
+  RowCost decode_row_cost() const { return sides_[route_.decode].row_cost; }
 
   struct Work {
     std::string_view device;
