@@ -69,9 +69,7 @@ std::string check_json(const PlacementCheck& check) {
   for (const DeviceCheck& device : check.devices) {
     const bool works = device.problem.empty();
     const auto own = [&](auto value) { return works ? Json(value) : Json(); };
-    const auto beside_cpu = [&](auto value) {
-      return is_cpu(device.device) ? Json() : own(value);
-    };
+    const auto beside_cpu = [&](auto value) { return is_cpu(device.device) ? Json() : own(value); };
     list.push_back({{"name", device.device},
                     {"present", device.present},
                     {"problem", text_or_null(device.problem)},

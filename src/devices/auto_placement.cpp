@@ -28,9 +28,10 @@ std::string why_left_out(const Device& device, const ModelToPlace& model) {
 
 CompileOptions for_accelerator(CompileOptions cpu) {
   Limits& limits = cpu.limits;
-  const int contexts = divide_up(limits.pages, divide_up(limits.context, kPageTokens));
+  const int contexts = limits.whole_contexts();
   limits.context = std::min(limits.context, kUsualContext);
-  limits.pages = std::min(limits.pages, contexts * divide_up(limits.context, kPageTokens));
+  int& pages = limits.pages[CachePool::full];
+  pages = std::min(pages, contexts * divide_up(limits.context, kPageTokens));
   return cpu;
 }
 
@@ -49,10 +50,10 @@ placement::Wishes wishes_for(placement::Wishes wishes, const ModelToPlace& model
 placement::SurveyFile survey_file(const ModelToPlace& model, int threads) {
   const std::filesystem::path folder = placement::cache_folder();
   if (folder.empty()) return {};
-  return {folder / "placement",
-          fmt::format("{}\n{}\n{} threads, {} tokens", model.identity,
-                      cpu_device().probe().description, threads,
-                      placement::measured_context(model.compile.limits.context))};
+  return {
+      folder / "placement",
+      fmt::format("{}\n{}\n{} threads, {} tokens", model.identity, cpu_device().probe().description,
+                  threads, placement::measured_context(model.compile.limits.context))};
 }
 
 placement::Choice expect_placement(DeviceRequest& request, const ModelToPlace& model) {

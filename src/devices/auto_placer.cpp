@@ -155,8 +155,8 @@ bool AutoPlacer::install(const Choice& choice, Survey& survey, std::span<const O
     if (!finding.speed || (name != choice.prefill && name != choice.decode)) continue;
     try {
       if (choice.decode == "cpu" || !device.compiled_before(testbed)) wait_until_idle();
-      stages.push_back({name, device.compile_checked(testbed).executor,
-                        device.device->capabilities().row_cost});
+      stages.push_back(
+          {name, device.compile_checked(testbed).executor, device.device->capabilities().row_cost});
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::cancelled) throw;
       finding.speed.reset();

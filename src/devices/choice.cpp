@@ -71,8 +71,7 @@ class Judge {
     const Cost alone = Pairing{cpu_, cpu_}.seconds();
     const MemoryUse memory = pairing.memory();
     if (memory.host().total() > wishes_.spare_bytes || !memory.shortage().empty()) return false;
-    return seconds.total() <= alone.total() &&
-           seconds.decode <= alone.decode &&
+    return seconds.total() <= alone.total() && seconds.decode <= alone.decode &&
            (pairing.prefill == cpu_ || seconds.prefill <= alone.prefill);
   }
 
@@ -102,7 +101,8 @@ class Judge {
 
 std::string describe(const Finding& finding, const Speed& cpu, const Wishes& wishes,
                      bool by_energy) {
-  const std::string problem = finding.speed ? finding.shortage(wishes.spare_bytes) : finding.problem;
+  const std::string problem =
+      finding.speed ? finding.shortage(wishes.spare_bytes) : finding.problem;
   if (!finding.speed || !problem.empty()) {
     return fmt::format("{} is left out ({})", finding.device, problem);
   }

@@ -11,7 +11,6 @@
 
 #include "base/paths.h"
 #include "base/this_system.h"
-#include "base/user_folders.h"
 
 namespace nybble::telemetry {
 namespace {

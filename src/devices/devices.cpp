@@ -1,6 +1,6 @@
 #include "devices/devices.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <string_view>
 
@@ -109,9 +109,8 @@ DeviceRequest DeviceRequest::for_vision(const std::string& name, bool f32_weight
       device = prefill->capabilities().row_cost == RowCost::padded ? &cpu_device() : prefill;
     }
     check_usable(*device, {.f32_weights = f32_weights});
-    return {.prefill = device,
-            .decode = device,
-            .pool = std::make_shared<ThreadPool>(pool->threads())};
+    return {
+        .prefill = device, .decode = device, .pool = std::make_shared<ThreadPool>(pool->threads())};
   } catch (const Error& error) {
     fail(error.kind(), "for the vision tower, {}", error.what());
   }

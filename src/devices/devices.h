@@ -12,7 +12,9 @@ struct LoadOptions;
 
 // What the options ask of the devices, before any model is known.
 struct DeviceRequest {
-  static DeviceRequest on_cpu(std::shared_ptr<ThreadPool> pool) { return {.pool = std::move(pool)}; }
+  static DeviceRequest on_cpu(std::shared_ptr<ThreadPool> pool) {
+    return {.pool = std::move(pool)};
+  }
 
   // A phase that is left to `auto` starts on the CPU.
   const Device* prefill = &cpu_device();

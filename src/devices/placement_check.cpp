@@ -68,9 +68,10 @@ PlacementCheck check_devices(const DeviceList& devices, const DeviceRequest& pla
   // As a load would compile it: a named device gets the whole of a context that is given.
   const CompileOptions compile =
       !planned.automatic && context_given ? model.compile : for_accelerator(model.compile);
-  const placement::Survey survey = placement::take_survey(
-      placement::make_testbed(model.graph, compile, planned.pool), opened, model.spare_bytes,
-      placement::machine_meter(), [](const placement::Measurement& measure) { return measure([] {}); });
+  const placement::Survey survey =
+      placement::take_survey(placement::make_testbed(model.graph, compile, planned.pool), opened,
+                             model.spare_bytes, placement::machine_meter(),
+                             [](const placement::Measurement& measure) { return measure([] {}); });
 
   PlacementCheck check{.devices = {public_form({.device = "cpu", .speed = survey.cpu}, true)},
                        .energy_problem = telemetry::Counters().energy_problem()};
@@ -91,7 +92,8 @@ PlacementCheck check_devices(const DeviceList& devices, const DeviceRequest& pla
                   present.findings.empty() ? "the only device that can be used" : choice.reason};
   const placement::SurveyFile file = survey_file(model, planned.pool->threads());
   std::error_code ignored;
-  for (const Device* device : devices) std::filesystem::remove(file.marker(device->name()), ignored);
+  for (const Device* device : devices)
+    std::filesystem::remove(file.marker(device->name()), ignored);
   try {
     file.write(survey);
     check.record = file.path();

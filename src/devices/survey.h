@@ -22,8 +22,8 @@ struct Finding {
   std::string driver;
   std::optional<Speed> speed;  // unset if there is a problem
   std::string problem;
-  bool lacked_memory = false;  // the problem may pass
-  MemoryPlan memory;           // on top of the CPU's
+  bool lacked_memory = false;              // the problem may pass
+  MemoryPlan memory;                       // on top of the CPU's
   std::optional<MemoryDomain> own_memory;  // where that lies, if not on the host
   double compile_seconds = 0;
   double distance = 0;  // see agreement.h

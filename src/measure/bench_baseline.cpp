@@ -56,7 +56,8 @@ Baseline Baseline::load(const fs::path& folder, const Workload& workload,
   }
   const openvino::PipelineDevice prefill = openvino::pipeline_device(prefill_device);
   const openvino::PipelineDevice decode = openvino::pipeline_device(decode_device);
-  const std::string version = openvino::require_device(openvino::Target::npu_emulated, "the baseline").runtime;
+  const std::string version =
+      openvino::require_device(openvino::Target::npu_emulated, "the baseline").runtime;
 
   openvino::LlmPipeline pipeline({.ir = ir,
                                   .vocabulary = vocabulary,

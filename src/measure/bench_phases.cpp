@@ -75,7 +75,8 @@ PhaseWork measure(const Counters& counters, std::string_view device, Phase& phas
                   const std::function<PhaseWork()>& advance) {
   const telemetry::Reading before = counters.read();
   std::vector<telemetry::GpuCounts> gpu_mhz{before.gpu_mhz};
-  PhaseWork work = as_gpu(device) != nullptr ? while_sampling(counters, gpu_mhz, advance) : advance();
+  PhaseWork work =
+      as_gpu(device) != nullptr ? while_sampling(counters, gpu_mhz, advance) : advance();
   const telemetry::Reading after = counters.read();
   gpu_mhz.push_back(after.gpu_mhz);
 

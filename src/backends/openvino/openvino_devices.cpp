@@ -44,7 +44,8 @@ class TargetDevice final : public nybble::Device {
                                        has_static_shapes(target_) ? "NPU" : "GPU");
     }
     if (found.available) {
-      status.driver = found.driver + (found.driver.empty() ? "" : ", ") + "OpenVINO " + found.runtime;
+      status.driver =
+          found.driver + (found.driver.empty() ? "" : ", ") + "OpenVINO " + found.runtime;
     } else {
       status.problem = found.reason + (found.remedy.empty() ? "" : "; ") + found.remedy;
     }

@@ -10,8 +10,8 @@
 #include "base/text_file.h"
 #include "devices/auto_placer.h"
 #include "devices/compile_marker.h"
+#include "devices/fake_device.h"
 #include "engine/rig.h"
-#include "placement/fake_device.h"
 
 namespace nybble::testing {
 namespace {
@@ -20,12 +20,13 @@ namespace fs = std::filesystem;
 using placement::Choice;
 using placement::Goal;
 
-::testing::AssertionResult says(const Choice& choice, std::string_view words) {
+::testing::AssertionResult says(const auto& choice, std::string_view words) {
   if (choice.reason.find(words) != std::string::npos) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << choice.reason;
 }
 
 std::string phases(const Choice& choice) { return choice.prefill + "/" + choice.decode; }
+std::string phases(const Placement& now) { return now.prefill_device + "/" + now.decode_device; }
 
 class Auto : public ::testing::Test {
  public:
@@ -39,7 +40,8 @@ class Auto : public ::testing::Test {
 
   // `prefill` and `decode` are its speeds over the CPU's.
   FakeDevice& add(const std::string& name, double prefill, double decode) {
-    FakeDevice& device = *(devices[name] = std::make_shared<FakeDevice>());
+    FakeDevice& device = *(devices[name] = std::make_shared<FakeDevice>(name));
+    device.clock = clock;
     device.row_seconds /= prefill;
     device.decode_seconds /= decode;
     return device;
@@ -55,14 +57,11 @@ class Auto : public ::testing::Test {
         std::move(stages), placement::Route{}, placement::HandOver(graph.states, pool));
 
     placement::AutoSetup setup{.file = file(), .wishes = wishes, .patience = patience};
-    for (const auto& [name, device] : devices) setup.devices.push_back(name);
-    setup.open = [this](const std::string& name, const placement::CancelFlag&) {
-      if (driver.empty()) return placement::Accelerator{.name = name, .problem = "no driver"};
-      return placement::Accelerator{
-          .name = name,
-          .driver = driver,
-          .backend = std::make_shared<FakeBackend>(devices.at(name), clock)};
-    };
+    for (const auto& [name, device] : devices) {
+      device->status.driver = driver;
+      device->status.problem = driver.empty() ? "no driver" : "";
+      setup.devices.push_back(device.get());
+    }
     setup.make_testbed = [this, options] {
       return placement::Testbed{graph, options, std::make_shared<ThreadPool>(1),
                                 std::make_shared<FakeBackend>(cpu, clock)};
@@ -76,9 +75,9 @@ class Auto : public ::testing::Test {
     return loaded;
   }
 
-  Choice decide() { return load().placer->settle().choice; }
+  Placement decide() { return load().placer->settle(); }
 
-  Choice decide_afresh() {
+  Placement decide_afresh() {
     fs::remove_all(folder);
     return decide();
   }
@@ -108,11 +107,11 @@ TEST_F(Auto, AnNpuThatOnlyPrefillsFasterOnlyPrefills) {
   EXPECT_EQ(before.summary.prefill_device, "cpu");
   EXPECT_FALSE(loaded.placer->status().settled);
 
-  const Choice choice = loaded.placer->settle().choice;
+  const Placement choice = loaded.placer->settle();
   EXPECT_EQ(phases(choice), "npu/cpu");
   EXPECT_TRUE(says(choice, "npu prefills at 10.00x and decodes at 0.50x"));
   EXPECT_TRUE(says(choice, "20 ms per 1,000 tokens"));
-  EXPECT_EQ(choice.memory.total(), 1'000'000U);
+  EXPECT_EQ(choose(file().read().value_or(placement::Survey{}), wishes).memory.total(), 1'000'000U);
 
   // What the CPU cached before the change goes on being used.
   std::vector<TokenId> longer = RandomSource(300).tokens(700, 97);
@@ -128,7 +127,7 @@ TEST_F(Auto, EachPhaseGoesWhereItIsFastest) {
   add("npu", 10, 0.5);
   add("gpu", 6, 2);
   const Loaded loaded = load();
-  EXPECT_EQ(phases(loaded.placer->settle().choice), "npu/gpu");
+  EXPECT_EQ(phases(loaded.placer->settle()), "npu/gpu");
   const Summary summary = ask(loaded, 300).summary;
   EXPECT_EQ(summary.prefill_device + "/" + summary.decode_device, "npu/gpu");
 
@@ -161,7 +160,7 @@ TEST_F(Auto, ADeviceThatFailsOrComputesGarbageIsLeftOut) {
   for (const auto& [fault, words] : faults) {
     FakeDevice& npu = add("npu", 10, 10);
     npu.fault = fault;
-    const Choice choice = decide_afresh();
+    const Placement choice = decide_afresh();
     EXPECT_EQ(phases(choice), "gpu/cpu");
     EXPECT_TRUE(says(choice, words));
     EXPECT_TRUE(says(decide(), words));
@@ -172,12 +171,21 @@ TEST_F(Auto, ADeviceThatFailsOrComputesGarbageIsLeftOut) {
 TEST_F(Auto, ADeviceThatDoesNotFitWaitsForMoreMemory) {
   FakeDevice& npu = add("npu", 10, 2);
   npu.bytes = 11'000'000;
-  const Choice choice = decide();
+  const Placement choice = decide();
   EXPECT_EQ(phases(choice), "cpu/cpu");
   EXPECT_TRUE(says(choice, "needs 11 MB, and 10 MB are free"));
   EXPECT_EQ(npu.compiles, 0);
   wishes.spare_bytes = 11'000'000;
   EXPECT_EQ(phases(decide()), "npu/npu");
+}
+
+TEST_F(Auto, TwoDevicesShareTheMemoryOfTheirDomain) {
+  wishes.spare_bytes = 0;
+  FakeDevice& npu = add("npu", 10, 0.5);
+  npu.status.own_memory = add("gpu", 6, 2).status.own_memory = MemoryDomain{"card", 1'500'000};
+  EXPECT_EQ(phases(decide()), "gpu/gpu");
+  npu.status.own_memory = MemoryDomain{"another card", 1'500'000};
+  EXPECT_EQ(phases(decide()), "npu/gpu");
 }
 
 TEST_F(Auto, ADeviceWithoutItsDriverIsExplained) {
@@ -199,10 +207,10 @@ TEST_F(Auto, ADeviceWithoutItsDriverIsExplained) {
 TEST_F(Auto, ACoarserDeviceGetsNoPhaseHoweverFastItIs) {
   add("npu", 10, 10).watts = 1;
   EXPECT_EQ(phases(decide()), "npu/npu");
-  wishes.coarser = {{"npu", "it rounds more"}};
+  wishes.left_out = {{"npu", "it rounds more"}};
   for (const Goal goal : {Goal::speed, Goal::energy}) {
     wishes.goal = goal;
-    const Choice choice = decide();
+    const Placement choice = decide();
     EXPECT_EQ(phases(choice), "cpu/cpu");
     EXPECT_TRUE(says(choice, "npu is left out (it rounds more)"));
   }
@@ -253,7 +261,7 @@ TEST_F(Auto, EnergyChoosesAmongThoseNoSlowerThanTheCpu) {
   EXPECT_EQ(phases(decide()), "npu/gpu") << "the NPU decodes on less, but too slowly";
 
   reads_energy = false;
-  const Choice blind = decide_afresh();
+  const Placement blind = decide_afresh();
   EXPECT_EQ(phases(blind), "gpu/gpu");
   EXPECT_TRUE(says(blind, "energy could not be read"));
   reads_energy = true;
@@ -284,13 +292,15 @@ TEST_F(Auto, GarbageFromTheCompileCacheIsCompiledAgain) {
                                    {engine_limits(128, 0)},
                                    std::make_shared<ThreadPool>(1),
                                    std::make_shared<FakeBackend>(cpu, clock)};
-  const placement::Accelerator npu{
-      .name = "npu",
-      .backend = std::make_shared<FakeBackend>(devices.at("cached"), clock),
-      .without_cache = [&] { return std::make_unique<FakeBackend>(devices.at("afresh"), clock); }};
-  EXPECT_LT(compile_checked(testbed, npu).distance, 1e-3);
+  afresh.cached = devices.at("cached");
+  std::string warning;
+  const placement::OpenDevice npu =
+      placement::open_device(afresh, {.cache_folder = folder},
+                             {.on_warning = [&](std::string_view text) { warning = text; }});
+  EXPECT_LT(npu.compile_checked(testbed).distance, 1e-3);
+  EXPECT_EQ(warning, "afresh failed its check, so it is compiled again without the cache");
   afresh.fault = Fault::garbage_in_decode;
-  EXPECT_THROW(compile_checked(testbed, npu), Error);
+  EXPECT_THROW(npu.compile_checked(testbed), Error);
 }
 
 TEST_F(Auto, ADamagedRecordIsIgnored) {
@@ -316,7 +326,7 @@ TEST_F(Auto, ADamagedRecordIsIgnored) {
 TEST_F(Auto, ARecordThatCannotBeWrittenIsOnlyMentioned) {
   add("npu", 10, 0.5);
   std::ofstream(folder) << "a file in the folder's place";
-  const Choice choice = decide();
+  const Placement choice = decide();
   EXPECT_EQ(phases(choice), "npu/cpu");
   EXPECT_TRUE(says(choice, "could not be remembered"));
 }
@@ -334,7 +344,7 @@ TEST_F(Auto, RequestsAreAnsweredDuringACompile) {
   compiling.get_future().wait();
   EXPECT_EQ(ask(loaded, 300).summary.prefill_device, "cpu");
   answered.set_value();
-  EXPECT_EQ(phases(loaded.placer->settle().choice), "npu/cpu");
+  EXPECT_EQ(phases(loaded.placer->settle()), "npu/cpu");
 }
 
 TEST_F(Auto, ClosingAtOnceCompilesNothing) {
@@ -357,7 +367,7 @@ TEST_F(Auto, AMeasurementThatARequestDisturbsIsRepeated) {
     }
     if (slowed && (steps == 4 || steps == 5)) clock->seconds += 100;
   };
-  const Choice choice = loaded.placer->settle().choice;
+  const Placement choice = loaded.placer->settle();
   EXPECT_TRUE(slowed);
   EXPECT_TRUE(says(choice, "npu prefills at 0.80x"));
 }
@@ -372,7 +382,7 @@ TEST_F(Auto, TheCpuTakesOverFromADeviceThatIsLost) {
   const Reply again = ask(loaded, 300);
   EXPECT_EQ(again.tokens, expected.tokens);
   EXPECT_EQ(again.summary.decode_device, "cpu");
-  EXPECT_EQ(phases(loaded.placer->status().choice), "cpu/cpu");
+  EXPECT_EQ(phases(loaded.placer->status()), "cpu/cpu");
 }
 
 TEST(Choice, IsNeverSlowerThanTheCpuAndAlwaysFits) {

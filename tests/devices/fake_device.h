@@ -9,6 +9,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
+#include "graph/device.h"
 #include "graph/row_error.h"
 
 // Devices of set speeds and faults. They compute on the CPU, and only move a clock.
@@ -31,10 +32,24 @@ enum class Fault : std::uint8_t {
   hands_over_zeros,
 };
 
-struct FakeDevice {
-  double row_seconds = 0.01;     // of a prompt
-  double decode_seconds = 0.05;  // per token
-  double slot_seconds = 1e-5;    // to take in or give out one slot
+struct FakeDevice final : Device, std::enable_shared_from_this<FakeDevice> {
+  explicit FakeDevice(std::string name = "fake") : Device(std::move(name), {.automatic = true}) {}
+
+  DeviceStatus probe() const override { return status; }
+  std::unique_ptr<Backend> open(const DeviceSettings& settings) const override;
+  std::string refuses(const Graph& /*graph*/) const override { return refusal; }
+  bool compiled_before(const Graph& /*graph*/, const CompileOptions& /*options*/,
+                       const DeviceSettings& settings) const override {
+    return cached && !settings.cache_folder.empty();
+  }
+
+  DeviceStatus status{.description = "a made-up device", .driver = "1.0"};
+  std::string refusal;
+  std::shared_ptr<FakeClock> clock = std::make_shared<FakeClock>();  // for open()
+  std::shared_ptr<FakeDevice> cached;  // if set, what comes out of its compile cache
+  double row_seconds = 0.01;           // of a prompt
+  double decode_seconds = 0.05;        // per token
+  double slot_seconds = 1e-5;          // to take in or give out one slot
   double watts = 20;
   std::size_t bytes = 1'000'000;
   std::atomic<Fault> fault = Fault::none;
@@ -118,5 +133,11 @@ class FakeBackend final : public Backend {
   std::shared_ptr<FakeDevice> device_;
   std::shared_ptr<FakeClock> clock_;
 };
+
+inline std::unique_ptr<Backend> FakeDevice::open(const DeviceSettings& settings) const {
+  const bool from_cache = cached && !settings.cache_folder.empty();
+  return std::make_unique<FakeBackend>(
+      from_cache ? cached : std::const_pointer_cast<FakeDevice>(shared_from_this()), clock);
+}
 
 }  // namespace nybble::testing

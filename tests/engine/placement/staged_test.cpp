@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "devices/fake_device.h"
 #include "engine/placement/staged_executor.h"
 #include "engine/rig.h"
-#include "placement/fake_device.h"
 #include "support/run_graph.h"
 
 namespace nybble::testing {

@@ -1,1 +1,0 @@
-nybble_test(telemetry USES nybble_api)
