@@ -7,12 +7,13 @@
 
 namespace nybble::placement {
 
-// The distance between two devices' logits over the spread of the CPU's, each row less its mean.
+// The distance of a device's logits from the CPU's is their root mean square difference, divided by
+// the standard deviation of the CPU's. Each row's mean is subtracted first.
 // Equal logits give 0, constant ones 1, and unrelated ones of the same size 1.4.
 inline constexpr double kRoundingDistance = 0.35;
 inline constexpr double kRequantizedDistance = 0.8;  // for weights that were rounded once more
 
-// Enough for the CPU's side of check_agreement().
+// The limits that the CPU's executor needs for check_agreement().
 Limits agreement_limits(int context);
 
 // Compares a few tokens' logits with the CPU's: from a prompt, from decoding on a cache that the

@@ -6,8 +6,8 @@
 
 namespace nybble::placement {
 
-// A file that exists while a device compiles, and outlives only a process that dies meanwhile:
-// exit() and quick_exit() remove it too. It grows by a byte for each such death in a row.
+// A file that exists while a device compiles. It is left behind only if the process dies meanwhile,
+// since exit() and quick_exit() remove it too. Its size in bytes counts such deaths in a row.
 class CompileMarker {
  public:
   // Does nothing if the path is empty, cannot be written, or is in use by another compile.

@@ -13,7 +13,7 @@ namespace nybble::placement {
 class SurveyFile {
  public:
   SurveyFile() = default;  // remembers nothing
-  // `key` says all that the survey depends on, but for the drivers.
+  // `key` describes the model and the machine. Each finding records its own driver.
   SurveyFile(const std::filesystem::path& folder, const std::string& key);
 
   const std::filesystem::path& path() const { return path_; }

@@ -7,7 +7,7 @@
 
 #include "nybble/measure.h"
 
-// What a trial is, whichever engine runs it.
+// The phases of a benchmark trial. Our engine and the baseline's share them.
 namespace nybble {
 
 using Prompts = std::vector<std::vector<TokenId>>;
@@ -17,7 +17,7 @@ std::int64_t length_of(const Workload& workload);
 
 Prompts draw_prompts(const Workload& workload, int vocabulary);
 
-// What an engine tells of one phase, by its own clock.
+// What an engine reports about one phase. The times are from its own clock.
 struct PhaseWork {
   double seconds = 0;
   std::vector<double> latencies;  // one for each token

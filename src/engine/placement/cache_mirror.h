@@ -11,12 +11,12 @@ namespace nybble::placement {
 
 // Keeps track of the copies that an accelerator has of the CPU's cache pages. The CPU holds the
 // whole cache, so the accelerator can have a shorter context, fewer pages and no window pool. The
-// copy that has been unused for longest makes way. Nothing allocates after construction.
+// least recently used copy is evicted first. Nothing allocates after construction.
 class CacheMirror {
  public:
   CacheMirror(const Limits& cpu, const Limits& device);
 
-  // Lets the pages of the last step make way again.
+  // From here on, the copies that the last step used may be evicted.
   void begin_step();
 
   // Gives each of the sequence's pages a copy for this step. False if the sequence is past the

@@ -11,7 +11,7 @@
 
 namespace nybble::placement {
 
-// Slots that go to the same place in a page of another number.
+// Slots to copy into the same positions of the page `target`, on another executor.
 struct Transfer {
   Slice source;
   PageId target = 0;

@@ -32,8 +32,10 @@ struct Meter {
 
 double steady_seconds();
 
-// The slots that measure_speed() fills, which are the same for every ordinary context.
+// No shorter context can be timed.
 inline constexpr int kLeastMeasuredContext = 64;
+
+// How many slots measure_speed() fills. It is the same for every context of an ordinary length.
 int measured_context(int context);
 
 // Times three prompt steps and some decode steps. `cpu` is the other end of the hand-over, and may

@@ -33,7 +33,7 @@ struct Route {
   std::vector<Speed> speeds;
 };
 
-// A follow-up of at most this many rows stays where its longer conversation is being decoded.
+// A new turn of at most this many rows runs on the decode device, if that has the conversation.
 inline constexpr int kShortFollowUp = 64;
 
 // Runs each sequence of a step on the device for its phase. A stage is handed only the slots that
@@ -51,13 +51,13 @@ class StagedExecutor final : public Executor {
   // once; from any thread.
   void offer(std::vector<Stage> stages, Route route);
 
-  // From any thread. Odd during a step, and different after it.
+  // A counter that any thread may read. It rises as each step starts and ends, so it is odd in one.
   std::uint64_t activity() const { return activity_; }
 
   // From any thread. Whether an offered stage failed, and the CPU took its work.
   bool fell_back() const { return fell_back_; }
 
-  // Where the route has each phase, as of the last step.
+  // The device that the route gives each phase, as of the last step.
   std::string_view prefill_device() const { return sides_[route_.prefill].device; }
   std::string_view decode_device() const { return sides_[route_.decode].device; }
   RowCost prefill_row_cost() const { return sides_[route_.prefill].row_cost; }

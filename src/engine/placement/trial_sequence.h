@@ -17,7 +17,7 @@ class TrialSequence {
   // are valid until the next call.
   std::span<const float> run(Executor& executor, int first, int rows, int picked = 1);
 
-  // Those of the first `slots` tokens.
+  // Where the first `slots` tokens lie in the cache.
   static std::vector<Slice> slices(int slots);
 
  private:
