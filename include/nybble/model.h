@@ -69,6 +69,7 @@ struct LoadOptions {
   std::size_t max_memory = 0;  // bytes for the whole plan; 0 takes what is free
   std::string draft;           // a small model with the same tokens, to guess ahead
   bool speculative = false;    // a 4-bit copy of the model guesses ahead
+  bool fit_cache = false;      // cache_tokens is an upper limit, and the most that fit are taken
 };
 
 struct ModelInfo {
@@ -154,6 +155,11 @@ class Model {
 
   // Writes what convert() would, under the same rules. Requests run on meanwhile.
   void save(const std::filesystem::path& folder) const;
+
+  // As load() with these options, but from this model's packed weights, which the two then share.
+  // It can change the devices, threads, context, cache, image_tokens and max_memory. Any other
+  // option must be left out or be as it was. This model stays as it is, also if the call throws.
+  Model reload(const LoadOptions& options) const;
 
   bool has_tokenizer() const;
   const Tokenizer& tokenizer() const;  // throws if the folder has none

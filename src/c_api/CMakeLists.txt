@@ -34,7 +34,7 @@ configure_file(exports.map.in exports.map @ONLY)
 
 set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 set_property(TARGET nybble_shared PROPERTY LINK_DEPENDS ${exports})
-foreach(layer api chat devices engine load measure)  # those that define public functions
+foreach(layer api chat devices engine load measure options)  # those that define public functions
   target_link_options(nybble_shared PRIVATE
     "LINKER:--whole-archive,$<TARGET_FILE:nybble_${layer}>,--no-whole-archive")
 endforeach()

@@ -1,25 +1,14 @@
 #include "engine/request_check.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/text_file.h"
 #include "engine/placement/staged_executor.h"
+#include "options/checks.h"
 
 namespace nybble {
 namespace {
-
-constexpr int kMostTopLogprobs = 100;
-constexpr auto kNotNegative = [](auto x) { return x >= 0; };
-
-template <typename T, typename Test>
-void check(const std::optional<T>& value, std::string_view name, std::string_view wanted,
-           Test test) {
-  if (value && !(std::isfinite(static_cast<double>(*value)) && test(*value))) {
-    fail(ErrorKind::invalid_argument, "{} is {}; it must be {}", name, *value, wanted);
-  }
-}
 
 void check_tokens(std::span<const TokenId> tokens, std::string_view name, int count) {
   for (const TokenId token : tokens) {
@@ -49,28 +38,12 @@ void check_bias(std::span<const TokenScore> biases, int tokens) {
   std::vector<bool> seen(biases.empty() ? 0 : tokens);
   for (const auto& [token, bias] : biases) {
     check_tokens({&token, 1}, "logit_bias", tokens);
-    check(std::optional(bias), "a value of logit_bias", "from -100 to 100",
-          [](float x) { return std::abs(x) <= 100; });
     if (seen[token]) fail(ErrorKind::invalid_argument, "logit_bias has token id {} twice", token);
     seen[token] = true;
   }
 }
 
 }  // namespace
-
-void check_sampling(const Sampling& sampling) {
-  const auto fraction = [](float x) { return x >= 0 && x <= 1; };
-  check(sampling.temperature, "temperature", "0 or more", kNotNegative);
-  check(sampling.top_k, "top_k", "0 or more", kNotNegative);
-  check(sampling.top_p, "top_p", "from 0 to 1", fraction);
-  check(sampling.min_p, "min_p", "from 0 to 1", fraction);
-  check(sampling.repetition_penalty, "repetition_penalty", "above 0",
-        [](float x) { return x > 0; });
-  check(sampling.repetition_window, "repetition_window", "0 or more", kNotNegative);
-  const auto within_two = [](float x) { return std::abs(x) <= 2; };
-  check(sampling.presence_penalty, "presence_penalty", "from -2 to 2", within_two);
-  check(sampling.frequency_penalty, "frequency_penalty", "from -2 to 2", within_two);
-}
 
 void check_request(const Request& request, const EngineSpec& spec, int context) {
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
@@ -89,18 +62,14 @@ void check_request(const Request& request, const EngineSpec& spec, int context) 
   check_tokens(request.stop_tokens, "stop_tokens", spec.logits_width);
   check_splices(request, spec.embedding_width);
 
-  check(request.max_tokens, "max_tokens", "0 or more", kNotNegative);
-  check(request.logits_from, "logits_from", "0 or more", kNotNegative);
-  check(std::optional(request.compress_cache), "compress_cache",
-        fmt::format("above the last {} tokens, which always stay, or 0 to keep all", kObservedRows),
-        [](int x) { return x == 0 || x > kObservedRows; });
-  check(request.lookahead, "lookahead", "0 or more", kNotNegative);
-  check(request.lookup_ngram, "lookup_ngram", "1 or more", [](int x) { return x > 0; });
-  check_sampling(request.sampling);
+  check_options(request);
+  if (request.compress_cache > 0 && request.compress_cache <= kObservedRows) {
+    fail(ErrorKind::invalid_argument,
+         "compress_cache is {}; it must be above the last {} tokens, which always stay, or 0 to "
+         "keep all",
+         request.compress_cache, kObservedRows);
+  }
   check_bias(request.logit_bias, spec.logits_width);
-  check(std::optional(request.top_logprobs), "top_logprobs",
-        fmt::format("from 0 to {}", kMostTopLogprobs),
-        [](int x) { return x >= 0 && x <= kMostTopLogprobs; });
   if (request.top_logprobs > 0 && !request.logprobs) {
     fail(ErrorKind::invalid_argument, "top_logprobs needs logprobs");
   }
