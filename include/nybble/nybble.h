@@ -70,6 +70,17 @@ typedef struct nybble_devices {
 nybble_status nybble_devices_list(nybble_devices** devices);
 void nybble_devices_free(nybble_devices* devices);
 
+// Options by name: see docs/reference/options.md. Those that the structs below lack can be set only
+// so. One that is set both ways takes its value from here, and a list gets the items of both.
+
+typedef struct nybble_options nybble_options;
+
+nybble_status nybble_options_create(nybble_options** options);
+// `value` is written as on the command line, such as "0.7", "3.5G" or "15=2.5,99=-100". A switch
+// takes "true" or "false". Setting a list again adds to it.
+nybble_status nybble_options_set(nybble_options* options, const char* name, const char* value);
+void nybble_options_free(nybble_options* options);
+
 // Models
 
 enum {
@@ -127,6 +138,8 @@ typedef struct nybble_load_options {
 
   const char* draft;  // a small model with the same tokens, to guess ahead
   bool speculative;   // a 4-bit copy of the model guesses ahead
+
+  const nybble_options* by_name;
 } nybble_load_options;
 
 // `size` is sizeof *options.
@@ -190,6 +203,11 @@ typedef struct nybble_info {
 nybble_status nybble_model_load(const char* source, const nybble_load_options* options,
                                 nybble_model** model);
 void nybble_model_free(nybble_model* model);
+
+// A second model that shares the weights, with other devices, threads, context, cache or
+// max_memory. Any other option must be left out or be as it was.
+nybble_status nybble_model_reload(const nybble_model* model, const nybble_load_options* options,
+                                  nybble_model** reloaded);
 
 // Owned by the model. NULL only if `model` is.
 const nybble_info* nybble_model_info(const nybble_model* model);
@@ -338,6 +356,8 @@ typedef struct nybble_request {
   // INT32_MAX looks at all of them.
   int32_t repetition_window;
   bool raw_prompt;  // it did not come from the chat template, so a chat's defaults do not apply
+
+  const nybble_options* by_name;
 } nybble_request;
 
 // `size` is sizeof *request.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "interpreter.h"
@@ -13,6 +14,14 @@ namespace nybble::python {
 struct ShapedRequest : Request {
   std::vector<std::size_t> splice_widths;
 };
+
+using ScorePairs = std::vector<std::pair<TokenId, float>>;
+
+inline ScorePairs pairs_of(const std::vector<TokenScore>& scores) {
+  ScorePairs pairs;
+  for (const auto& [token, value] : scores) pairs.emplace_back(token, value);
+  return pairs;
+}
 
 // Several Python threads may read and close one; the GIL orders them.
 class EventStream {
@@ -28,6 +37,7 @@ class EventStream {
   Threaded<Stream> stream_;  // empty once it has ended
 };
 
+void bind_options(nb::module_& module);
 void bind_requests(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_models(nb::module_& module);

@@ -103,36 +103,6 @@ nb::object describe(nb::handle self) {
 }
 
 void bind_settings(nb::module_& module) {
-  nb::class_<Options>(module, "LoadOptions")
-      .def(nb::init<>())
-      .def_rw("low_bit", &Options::low_bit)
-      .def_rw("keep_float", &Options::keep_float)
-      .def_rw("mixed_precision", &Options::mixed_precision)
-      .def_rw("device", &Options::device)
-      .def_rw("prefill_device", &Options::prefill_device)
-      .def_rw("decode_device", &Options::decode_device)
-      .def_rw("prefer", &Options::prefer)
-      .def_rw("kv_cache", &Options::kv_cache)
-      .def_rw("chat_template", &Options::chat_template)
-      .def_rw("threads", &Options::threads)
-      .def_rw("context", &Options::context)
-      .def_rw("cache_tokens", &Options::cache_tokens)
-      .def_rw("group_size", &Options::group_size)
-      .def_rw("embedding_low_bit", &Options::embedding_low_bit)
-      .def_rw("disk_embedding", &Options::disk_embedding)
-      .def_rw("lora", &Options::lora)
-      .def_rw("imatrix", &Options::imatrix)
-      .def_rw("calibrate", &Options::calibrate)
-      .def_rw("calibration_text", &Options::calibration_text)
-      .def_rw("skip_divergence", &Options::skip_divergence)
-      .def_rw("mmproj", &Options::mmproj)
-      .def_rw("vision_device", &Options::vision_device)
-      .def_rw("image_tokens", &Options::image_tokens)
-      .def_rw("draft", &Options::draft)
-      .def_rw("speculative", &Options::speculative)
-      .def_rw("max_memory", &Options::max_memory)
-      .def_rw("on_progress", &Options::listener, nb::for_setter(nb::arg().none()));
-
   nb::class_<ModelInfo>(module, "ModelInfo")
       .def_ro("family", &ModelInfo::family)
       .def_prop_ro("folder",

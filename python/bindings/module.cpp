@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   attach_to_interpreter();
   module.attr("__version__") = NYBBLE_VERSION;
   bind_images(module);
+  bind_options(module);
   bind_requests(module);
   bind_models(module);
   bind_conversations(module);

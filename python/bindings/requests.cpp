@@ -23,30 +23,12 @@ const char* kind_name(const Event& event) {
   return event.kind == Event::Kind::logits ? "logits" : "finished";
 }
 
-using ScorePairs = std::vector<std::pair<TokenId, float>>;
-
-ScorePairs pairs_of(const std::vector<TokenScore>& scores) {
-  ScorePairs pairs;
-  for (const auto& [token, value] : scores) pairs.emplace_back(token, value);
-  return pairs;
-}
-
-void set_logit_bias(ShapedRequest& request, const ScorePairs& pairs) {
-  request.logit_bias.clear();
-  for (const auto& [token, value] : pairs) request.logit_bias.push_back({token, value});
-}
-
 auto tool_call_pieces(const Event& event) {
   std::vector<std::tuple<int, std::string, std::string>> pieces;
   pieces.reserve(event.tool_calls.size());
   for (const auto& [index, name, arguments] : event.tool_calls)
     pieces.emplace_back(index, name, arguments);
   return pieces;
-}
-
-void add_splice(ShapedRequest& request, int first, const InputArray<float, 2>& rows) {
-  request.splices.push_back({.first = first, .rows = {rows.data(), rows.data() + rows.size()}});
-  request.splice_widths.push_back(rows.shape(1));
 }
 
 }  // namespace
@@ -82,46 +64,6 @@ nb::object EventStream::next() {
 void EventStream::close() { const Threaded<Stream> last = std::exchange(stream_, {}); }
 
 void bind_requests(nb::module_& module) {
-  nb::class_<Sampling>(module, "Sampling")
-      .def(nb::init<>())
-      .def_rw("temperature", &Sampling::temperature)
-      .def_rw("top_k", &Sampling::top_k)
-      .def_rw("top_p", &Sampling::top_p)
-      .def_rw("min_p", &Sampling::min_p)
-      .def_rw("repetition_penalty", &Sampling::repetition_penalty)
-      .def_rw("repetition_window", &Sampling::repetition_window)
-      .def_rw("presence_penalty", &Sampling::presence_penalty)
-      .def_rw("frequency_penalty", &Sampling::frequency_penalty)
-      .def_rw("seed", &Sampling::seed);
-
-  nb::class_<ShapedRequest>(module, "Request")
-      .def(nb::init<>())
-      .def_rw("prompt", &Request::prompt)
-      .def_rw("max_tokens", &Request::max_tokens)
-      .def_rw("sampling", &Request::sampling)
-      .def_rw("stop", &Request::stop)
-      .def_rw("stop_tokens", &Request::stop_tokens)
-      .def_rw("ignore_eos", &Request::ignore_eos)
-      .def_rw("reuse_prefix", &Request::reuse_prefix)
-      .def_rw("compress_cache", &Request::compress_cache)
-      .def_rw("logprobs", &Request::logprobs)
-      .def_rw("logits_from", &Request::logits_from)
-      .def_rw("lookahead", &Request::lookahead)
-      .def_rw("lookup_ngram", &Request::lookup_ngram)
-      .def_rw("images", &Request::images)
-      .def_prop_rw(
-          "logit_bias", [](const ShapedRequest& request) { return pairs_of(request.logit_bias); },
-          set_logit_bias)
-      .def_rw("top_logprobs", &Request::top_logprobs)
-      .def_rw("json_schema", &Request::json_schema)
-      .def_rw("tools", &Request::tools)
-      .def_rw("require_tool_call", &Request::require_tool_call)
-      .def_rw("parallel_tool_calls", &Request::parallel_tool_calls)
-      .def_rw("split_reasoning", &Request::split_reasoning)
-      .def_rw("raw_prompt", &Request::raw_prompt)
-      .def_rw("cache_scope", &Request::cache_scope)
-      .def("add_splice", add_splice, nb::arg("first"), nb::arg("rows"));
-
   nb::class_<Summary>(module, "Summary")
       .def_prop_ro("reason",
                    [](const Summary& summary) { return finish_reason_name(summary.reason); })

@@ -22,47 +22,21 @@ _Floats = NDArray[Any]
 @final
 class LoadOptions:
     def __init__(self) -> None: ...
-    low_bit: str
-    keep_float: list[str]  # assign a whole list: the one that is read is a copy
-    mixed_precision: bool
-    device: str
-    prefill_device: str
-    decode_device: str
-    prefer: str
-    kv_cache: str
-    chat_template: _Path
-    threads: int
-    context: int
-    cache_tokens: int
-    group_size: int
-    embedding_low_bit: str
-    disk_embedding: bool
-    lora: _Path
-    imatrix: _Path
-    calibrate: bool
-    calibration_text: str
-    skip_divergence: bool
-    mmproj: _Path
-    vision_device: str
-    image_tokens: int
-    draft: str
-    speculative: bool
+    @staticmethod
+    def rows() -> list[dict[str, Any]]:
+        """Describes the options, each of which is an attribute. A list that is read is a copy."""
+    def __getattr__(self, option: str) -> Any: ...
+    def __setattr__(self, option: str, value: Any) -> None: ...
     # (stage, item, bytes done, bytes in all or 0)
-    max_memory: int
     on_progress: Callable[[str, str, int, int], object] | None
 
 @final
 class Sampling:
     def __init__(self) -> None: ...
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    repetition_window: int | None
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    seed: int | None
+    @staticmethod
+    def rows() -> list[dict[str, Any]]: ...
+    # Written by scripts/write_options.py.
+    # End of what is written.
 
 @final
 class ModelInfo:
@@ -145,28 +119,14 @@ class Image:
 @final
 class Request:
     def __init__(self) -> None: ...
-    prompt: list[int]  # assign whole lists, here and below
-    max_tokens: int | None
-    sampling: Sampling  # request.sampling.seed = 1 works in place
-    stop: list[str]
-    stop_tokens: list[int]
-    ignore_eos: bool
-    reuse_prefix: bool
-    compress_cache: int
-    lookahead: int | None
-    lookup_ngram: int | None
-    logprobs: bool
-    logits_from: int | None
+    @staticmethod
+    def rows() -> list[dict[str, Any]]:
+        """As for LoadOptions. They include those of `sampling`."""
+    def __getattr__(self, option: str) -> Any: ...
+    def __setattr__(self, option: str, value: Any) -> None: ...
+    prompt: list[int]
+    sampling: Sampling
     images: list[Image]
-    logit_bias: list[tuple[int, float]]
-    top_logprobs: int
-    json_schema: str
-    tools: str
-    require_tool_call: bool
-    parallel_tool_calls: bool
-    split_reasoning: bool
-    raw_prompt: bool
-    cache_scope: str
     def add_splice(self, first: int, rows: NDArray[np.float32]) -> None:
         """Copies `rows` (count x hidden size), to replace the embeddings from prompt[first] on."""
 

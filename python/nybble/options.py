@@ -25,68 +25,24 @@ class Progress:
 class LoadOptions(TypedDict, total=False):
     """As the command line's flags of the same names. None takes the default."""
 
-    low_bit: str | None
-    keep_float: str | Sequence[str] | None
-    mixed_precision: bool | None
-    device: str | None
-    prefill_device: str | None
-    decode_device: str | None
-    prefer: str | None
-    kv_cache: str | None
-    chat_template: StrPath | None
-    threads: int | None
-    context: int | None
-    cache_tokens: int | None
-    group_size: int | None
-    embedding_low_bit: str | None
-    disk_embedding: bool | None
-    lora: StrPath | None
-    imatrix: StrPath | None
-    calibrate: bool | None
-    calibration_text: str | None
-    skip_divergence: bool | None
-    mmproj: StrPath | None
-    vision_device: str | None
-    image_tokens: int | None
-    draft: StrPath | None
-    speculative: bool | None
-    max_memory: int | None  # bytes
+    # Written by scripts/write_options.py.
+    # End of what is written.
     on_progress: Callable[[Progress], object] | None
 
 
 class SamplingOptions(TypedDict, total=False):
     """None takes the default from `info.chat_sampling`, or for a raw prompt `info.sampling`."""
 
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    repetition_window: int | None  # the latest tokens that the penalty looks at; 0 is all
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    seed: int | None
+    # Written by scripts/write_options.py.
+    # End of what is written.
 
 
 class GenerateOptions(SamplingOptions, total=False):
-    max_tokens: int | None
-    stop: str | Sequence[str] | None
-    stop_tokens: Sequence[int] | None
-    ignore_eos: bool | None
-    reuse_prefix: bool | None
-    cache_scope: str | None  # requests share cached tokens only within one scope
-    raw_prompt: bool | None  # None: unless it is a chat
-    compress_cache: int | None
-    lookahead: int | None
-    lookup_ngram: int | None
-    logprobs: bool | None
-    top_logprobs: int | None  # implies logprobs
-    logit_bias: Mapping[int, float] | None
-    json_schema: Mapping[str, Any] | str | type | None  # the type: a pydantic model
-    tools: Sequence[Mapping[str, Any]] | None
-    require_tool_call: bool | None
-    parallel_tool_calls: bool | None
-    split_reasoning: bool | None  # None: if there are tools
+    """Left out, `raw_prompt` is true but in a chat, `split_reasoning` is true if there are tools,
+    and `logprobs` is true if there is `top_logprobs`. `json_schema` may be a pydantic model."""
+
+    # Written by scripts/write_options.py.
+    # End of what is written.
     images: Sequence[ImageInput] | ImageInput | None
 
 
@@ -126,9 +82,7 @@ def _json_text(name: str, value: Any) -> str:
 
 
 def _assign(target: object, name: str, value: object) -> None:
-    if name in ("stop", "keep_float", "allowed_hosts", "allowed_origins") and isinstance(
-        value, str
-    ):
+    if isinstance(value, str) and isinstance(getattr(target, name), list):
         value = [value]
     if name == "draft" and isinstance(value, PathLike):
         value = fspath(value)
@@ -164,7 +118,7 @@ def request(prompt: list[int], options: GenerateOptions) -> _core.Request:
             value = _json_text(name, value)
         elif name == "logit_bias" and isinstance(value, Mapping):
             value = list(value.items())
-        _assign(result.sampling if name in SamplingOptions.__annotations__ else result, name, value)
+        _assign(result, name, value)
     return result
 
 

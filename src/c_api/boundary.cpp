@@ -92,7 +92,7 @@ std::vector<std::string> strings_of(const char* const* items, std::size_t count,
   return strings;
 }
 
-void SizedStruct::initialize(void* theirs, std::size_t their_size, const void* defaults) const {
+void SizedStruct::initialize(void* theirs, std::size_t their_size) const {
   if (theirs == nullptr) refuse_null(name);
   check_size(*this, their_size);
   std::memset(theirs, 0, their_size);
@@ -111,7 +111,7 @@ void SizedStruct::read(const void* theirs, void* ours) const {
     fail(ErrorKind::unsupported, "a {} sets a field that Nybble {} does not have; upgrade it", name,
          nybble_version());
   }
-  std::memset(ours, 0, size);
+  std::memcpy(ours, defaults, size);
   std::memcpy(ours, theirs, known);
 }
 

@@ -76,14 +76,15 @@ std::vector<T> copy_of(const T* items, std::size_t count, std::string_view name,
 std::vector<std::string> strings_of(const char* const* items, std::size_t count,
                                     std::string_view name);
 
-// A struct that callers fill. A new field must lie past the earlier size and default to zero.
+// A struct that callers fill. Theirs may be shorter or longer than ours, and a field that it lacks
+// takes its default.
 struct SizedStruct {
   std::string_view name;
   std::size_t first_size;  // in the first release
   std::size_t size;
+  const void* defaults;  // a whole struct of ours
 
-  // `defaults` is a whole struct of ours; the caller's may be shorter or longer.
-  void initialize(void* theirs, std::size_t their_size, const void* defaults) const;
+  void initialize(void* theirs, std::size_t their_size) const;
   void read(const void* theirs, void* ours) const;
 };
 

@@ -38,10 +38,12 @@ Conversation conversation_of(const char* json, const nybble_image* const* images
   return {string_of(json, "conversation"), images_of(images, count)};
 }
 
+constexpr nybble_chat_file_options kDefaultChatFileOptions{};
 constexpr SizedStruct kChatFileOptions{
     .name = "nybble_chat_file_options",
     .first_size = offsetof(nybble_chat_file_options, without_cache) + sizeof(bool),
-    .size = sizeof(nybble_chat_file_options)};
+    .size = sizeof(nybble_chat_file_options),
+    .defaults = &kDefaultChatFileOptions};
 
 ChatFileOptions chat_file_options_of(const nybble_chat_file_options* given) {
   if (given == nullptr) return {};
@@ -75,8 +77,7 @@ nybble_status nybble_chat_fit(const nybble_model* model, const char* conversatio
 }
 
 nybble_status nybble_chat_file_options_init(nybble_chat_file_options* options, size_t size) {
-  static constexpr nybble_chat_file_options kDefaults{};
-  return guard([&] { kChatFileOptions.initialize(options, size, &kDefaults); });
+  return guard([&] { kChatFileOptions.initialize(options, size); });
 }
 
 nybble_status nybble_chat_save_with(const nybble_model* model, const char* file,

@@ -6,6 +6,7 @@
 
 #include "nybble/model.h"
 #include "nybble/nybble.h"
+#include "options/option.h"
 
 namespace nybble::c_api {
 
@@ -22,7 +23,12 @@ struct OwnedInfo : nybble_info {
 // Of UTF-8 text. `name` is the argument's.
 std::filesystem::path path_of(const char* text, std::string_view name);
 
-// `given` may be null.
+// Sets the rows that `given` names. `taker`, such as "a request", is for the error if one is
+// absent.
+void apply_options(const nybble_options* given, const std::vector<Option>& rows,
+                   std::string_view taker);
+
+// In both, `given` may be null.
 LoadOptions load_options_of(const nybble_load_options* given);
 
 std::vector<Image> images_of(const nybble_image* const* handles, std::size_t count);

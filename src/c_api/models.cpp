@@ -8,10 +8,12 @@
 namespace nybble::c_api {
 namespace {
 
+constexpr nybble_load_options kDefaultLoadOptions{};
 constexpr SizedStruct kLoadOptions{
     .name = "nybble_load_options",
     .first_size = offsetof(nybble_load_options, user_data) + sizeof(void*),
-    .size = sizeof(nybble_load_options)};
+    .size = sizeof(nybble_load_options),
+    .defaults = &kDefaultLoadOptions};
 
 std::int32_t stage_of(Progress::Stage stage) {
   switch (stage) {
@@ -81,6 +83,7 @@ LoadOptions load_options_of(const nybble_load_options* given) {
   options.max_memory = from.max_memory;
   if (from.draft) options.draft = from.draft;
   options.speculative = from.speculative;
+  apply_options(from.by_name, options_of(options), "loading");
   if (from.on_progress) {
     options.on_progress = [from](const Progress& progress) {
       const std::string item(progress.item);
@@ -177,14 +180,20 @@ nybble_status nybble_devices_list(nybble_devices** devices) {
 void nybble_devices_free(nybble_devices* devices) { delete static_cast<OwnedDevices*>(devices); }
 
 nybble_status nybble_load_options_init(nybble_load_options* options, size_t size) {
-  static constexpr nybble_load_options kDefaults{};
-  return guard([&] { kLoadOptions.initialize(options, size, &kDefaults); });
+  return guard([&] { kLoadOptions.initialize(options, size); });
 }
 
 nybble_status nybble_model_load(const char* source, const nybble_load_options* options,
                                 nybble_model** model) {
   return produce(model, [&] {
     return new nybble_model{Model::load(string_of(source, "source"), load_options_of(options))};
+  });
+}
+
+nybble_status nybble_model_reload(const nybble_model* model, const nybble_load_options* options,
+                                  nybble_model** reloaded) {
+  return produce(reloaded, [&] {
+    return new nybble_model{required(model, "model").model.reload(load_options_of(options))};
   });
 }
 

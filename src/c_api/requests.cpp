@@ -24,9 +24,20 @@ struct nybble_stream {
 
 namespace {
 
+constexpr nybble_request kDefaultRequest{.max_tokens = NYBBLE_UNSET,
+                                         .logits_from = NYBBLE_UNSET,
+                                         .temperature = NYBBLE_UNSET,
+                                         .top_k = NYBBLE_UNSET,
+                                         .top_p = NYBBLE_UNSET,
+                                         .min_p = NYBBLE_UNSET,
+                                         .repetition_penalty = NYBBLE_UNSET,
+                                         .reuse_prefix = true,
+                                         .seed = NYBBLE_RANDOM_SEED,
+                                         .lookahead = NYBBLE_UNSET};
 constexpr SizedStruct kRequest{.name = "nybble_request",
                                .first_size = offsetof(nybble_request, seed) + sizeof(std::uint64_t),
-                               .size = sizeof(nybble_request)};
+                               .size = sizeof(nybble_request),
+                               .defaults = &kDefaultRequest};
 
 nybble_request read_request(const nybble_request* given) {
   nybble_request request;
@@ -92,6 +103,7 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
   request.raw_prompt = from.raw_prompt;
   if (from.cache_scope != nullptr) request.cache_scope = from.cache_scope;
   request.images = images_of(from.images, from.image_count);
+  apply_options(from.by_name, options_of(request), "a request");
   return request;
 }
 
@@ -139,17 +151,7 @@ nybble_summary nybble::c_api::view_of(const Summary& summary) {
 }
 
 nybble_status nybble_request_init(nybble_request* request, size_t size) {
-  static constexpr nybble_request kDefaults{.max_tokens = NYBBLE_UNSET,
-                                            .logits_from = NYBBLE_UNSET,
-                                            .temperature = NYBBLE_UNSET,
-                                            .top_k = NYBBLE_UNSET,
-                                            .top_p = NYBBLE_UNSET,
-                                            .min_p = NYBBLE_UNSET,
-                                            .repetition_penalty = NYBBLE_UNSET,
-                                            .reuse_prefix = true,
-                                            .seed = NYBBLE_RANDOM_SEED,
-                                            .lookahead = NYBBLE_UNSET};
-  return guard([&] { kRequest.initialize(request, size, &kDefaults); });
+  return guard([&] { kRequest.initialize(request, size); });
 }
 
 nybble_status nybble_submit(const nybble_model* model, const nybble_request* request,
@@ -209,9 +211,12 @@ nybble_status nybble_sample(const float* logits, size_t count, const nybble_requ
   return guard([&] {
     nybble_token& picked = required(token, "token");
     const nybble_request from = read_request(settings);
-    const Sampling sampling = sampling_of(from);
-    if (from.presence_penalty != 0 || from.frequency_penalty != 0 || from.json_schema != nullptr ||
-        from.require_tool_call) {
+    Request checked{.prompt = {0}, .sampling = sampling_of(from), .logit_bias = bias_of(from)};
+    apply_options(from.by_name, options_of(checked), "a request");
+    const Sampling& sampling = checked.sampling;
+    if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0 ||
+        from.json_schema != nullptr || !checked.json_schema.empty() || from.require_tool_call ||
+        checked.require_tool_call) {
       fail(ErrorKind::unsupported,
            "nybble_sample does not know the reply so far, so it cannot apply presence_penalty, "
            "frequency_penalty, json_schema or require_tool_call; use nybble_submit");
@@ -220,7 +225,6 @@ nybble_status nybble_sample(const float* logits, size_t count, const nybble_requ
     std::erase_if(history, [](TokenId id) { return id < 0; });
 
     std::vector<float> scores = copy_of(logits, count, "logits");
-    const Request checked{.prompt = {0}, .sampling = sampling, .logit_bias = bias_of(from)};
     check_request(checked, {.logits_width = static_cast<int>(count), .embedding_rows = 1}, 1);
     for (const auto& [biased, bias] : checked.logit_bias) scores[biased] += bias;
     if (std::ranges::none_of(scores, [](float x) { return std::isfinite(x); }) ||

@@ -221,7 +221,9 @@ def test_the_stub_lists_what_the_extension_has():
     assert declared(stub) == public(_core)
     for node in stub.body:
         if isinstance(node, ast.ClassDef):
-            assert declared(node) == public(getattr(_core, node.name)), node.name
+            bound = getattr(_core, node.name)
+            options = {row["name"] for row in getattr(bound, "rows", list)()}
+            assert declared(node) | options == public(bound), node.name
 
 
 @pytest.mark.parametrize(

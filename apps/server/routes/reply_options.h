@@ -9,8 +9,6 @@
 // What the two APIs say alike about a reply.
 namespace nybble::server {
 
-inline constexpr std::size_t kMaxStops = 64;
-inline constexpr std::size_t kMaxStopBytes = 1024;
 inline constexpr int kMaxTopLogprobs = 20;
 
 // Length, sampling, stops and Nybble's own fields, under any of their usual names. OpenAI has them
