@@ -1,5 +1,5 @@
-# Through the shared library; the layer only writes the tiny models.
-nybble_test(c_api USES nybble_shared nybble_checkpoint)
+# Through the shared library; the layers only write the tiny models and list the options.
+nybble_test(c_api USES nybble_shared nybble_checkpoint nybble_options)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/c examples/c)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp examples/cpp)

@@ -10,6 +10,7 @@
 #include "checkpoint/tiny_model.h"
 #include "nybble/npu_llm.h"
 #include "nybble/nybble.h"
+#include "options/option.h"
 
 namespace nybble::testing {
 namespace {
@@ -512,6 +513,78 @@ TEST_F(CApi, TakesALongerStructUnlessItSetsWhatIsNew) {
   newer.later = 1;
   EXPECT_TRUE(
       failed(nybble_submit(model_, &newer.request, &stream_), "upgrade", NYBBLE_ERROR_UNSUPPORTED));
+}
+
+TEST_F(CApi, AFieldThatAShorterStructLacksTakesItsDefault) {
+  request_.prompt_count = 1;
+  request_.max_tokens = 40;
+  request_.ignore_eos = true;
+  request_.temperature = 0;
+  request_.raw_prompt = false;
+  generate();
+  ASSERT_GT(summary_.drafted_tokens, 0);
+  request_.struct_size = offsetof(nybble_request, lookahead);
+  request_.lookahead = 0;
+  generate();
+  EXPECT_GT(summary_.drafted_tokens, 0);
+}
+
+using OwnedOptions = std::unique_ptr<nybble_options, decltype(&nybble_options_free)>;
+
+OwnedOptions by_name(const std::vector<std::pair<std::string, std::string>>& values) {
+  nybble_options* options = nullptr;
+  EXPECT_EQ(nybble_options_create(&options), NYBBLE_OK);
+  for (const auto& [name, value] : values) {
+    EXPECT_EQ(nybble_options_set(options, name.c_str(), value.c_str()), NYBBLE_OK)
+        << nybble_last_error();
+  }
+  return {options, nybble_options_free};
+}
+
+std::string example_of(const Option& option) {
+  if (std::holds_alternative<bool*>(option.member)) return "true";
+  if (std::holds_alternative<std::size_t*>(option.member)) return "1G";
+  return std::holds_alternative<std::vector<TokenScore>*>(option.member) ? "1=1" : "1";
+}
+
+TEST_F(CApi, EachRowOfTheTablesIsSetByNameAndOnlyWhereItBelongs) {
+  const auto walk = [](const std::vector<Option>& rows, const auto& give_to_the_other) {
+    for (const Option& row : rows) {
+      const std::string name(row.name);
+      const OwnedOptions options = by_name({{name, example_of(row)}});
+      EXPECT_TRUE(failed(nybble_options_set(options.get(), name.c_str(), ""), name));
+      EXPECT_TRUE(failed(give_to_the_other(options.get()), name + " is not an option of"));
+    }
+  };
+  LoadOptions load;
+  walk(options_of(load), [&](const nybble_options* options) {
+    request_.by_name = options;
+    return nybble_submit(model_, &request_, &stream_);
+  });
+  Request request;
+  walk(options_of(request), [&](const nybble_options* options) {
+    options_.by_name = options;
+    nybble_info* info = nullptr;
+    return nybble_inspect(source_.c_str(), &options_, &info);
+  });
+  EXPECT_TRUE(failed(nybble_options_set(by_name({}).get(), "top_z", "1"), "no option \"top_z\""));
+  EXPECT_TRUE(failed(nybble_options_set(by_name({}).get(), "min_p", "2"), "from 0 to 1"));
+}
+
+TEST_F(CApi, OptionsByNameOverrideTheFields) {
+  const OwnedOptions loading = by_name({{"context", "64"}, {"kv_cache", "int8"}});
+  options_.context = 32;
+  options_.by_name = loading.get();
+  nybble_info* info = nullptr;
+  ASSERT_OK(nybble_inspect(source_.c_str(), &options_, &info));
+  EXPECT_EQ(info->context, 64);
+  EXPECT_STREQ(info->kv_cache, "int8");
+  nybble_info_free(info);
+
+  const OwnedOptions asking = by_name({{"max_tokens", "3"}, {"logit_bias", "1=100"}});
+  request_.max_tokens = 9;
+  request_.by_name = asking.get();
+  EXPECT_EQ(generate().tokens, (std::vector<TokenId>{1, 1, 1}));
 }
 
 TEST_F(CApi, SessionsTakeEachTypeAndOutliveTheModelsHandle) {

@@ -1,4 +1,5 @@
 // The fields of other servers: each is applied, or refused by name.
+#include "options/option.h"
 #include "server/served.h"
 
 namespace nybble::testing {
@@ -72,6 +73,32 @@ TEST_F(ReplyOptions, RefusesByNameWhatWouldChangeTheReply) {
   EXPECT_EQ(chat(R"("format": "json")").json()["error"]["param"], "format");
   EXPECT_EQ(chat(R"("reasoning": {"max_tokens": 9})").json()["error"]["param"],
             "reasoning.max_tokens");
+}
+
+// No option takes this value, so a field that is read is called wrong, and not unsupported.
+TEST_F(ReplyOptions, EachRowOfTheTablesIsReadOrRefusedByName) {
+  const auto expect_error = [&](std::string_view name, std::string_view code) {
+    const Answer answer = chat(fmt::format(R"("{}": [[]])", name));
+    EXPECT_EQ(answer.status, 400) << name;
+    EXPECT_THAT(answer.body, ::testing::AllOf(HasSubstr(name), HasSubstr(code)));
+  };
+  Request request;
+  for (const Option& option : options_of(request)) {
+    expect_error(option.name, option.has(trait::kHttp)        ? "invalid_value"
+                              : option.has(trait::kHttpRoute) ? ""
+                                                              : "unsupported_parameter");
+  }
+  LoadOptions load;
+  for (const Option& option : options_of(load)) {
+    if (option.name != "context") expect_error(option.name, "unsupported_parameter");
+  }
+}
+
+TEST_F(ReplyOptions, StopsAtATokenId) {
+  const std::string fields = R"("logit_bias": {"70": 100}, "stop_tokens": )";
+  EXPECT_EQ(chat(fields + "[71]").json()["usage"]["completion_tokens"], 8);
+  EXPECT_EQ(chat(fields + "[70]").json()["usage"]["completion_tokens"], 1);
+  EXPECT_EQ(chat(fields + "[100000]").json()["error"]["param"], "stop_tokens");
 }
 
 TEST_F(ReplyOptions, AcceptsValuesThatAskForNothing) {
