@@ -24,31 +24,9 @@ nybble_status record(nybble_status status, const char* message) noexcept {
   return status;
 }
 
-nybble_status status_of(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::invalid_argument:
-      return NYBBLE_ERROR_INVALID_ARGUMENT;
-    case ErrorKind::not_found:
-      return NYBBLE_ERROR_NOT_FOUND;
-    case ErrorKind::bad_file:
-      return NYBBLE_ERROR_BAD_FILE;
-    case ErrorKind::unsupported:
-      return NYBBLE_ERROR_UNSUPPORTED;
-    case ErrorKind::out_of_memory:
-      return NYBBLE_ERROR_OUT_OF_MEMORY;
-    case ErrorKind::io:
-      return NYBBLE_ERROR_IO;
-    case ErrorKind::network:
-      return NYBBLE_ERROR_NETWORK;
-    case ErrorKind::device:
-      return NYBBLE_ERROR_DEVICE;
-    case ErrorKind::cancelled:
-      return NYBBLE_ERROR_CANCELLED;
-    case ErrorKind::internal:
-      break;
-  }
-  return NYBBLE_ERROR_INTERNAL;
-}
+// C numbers the kinds in the same order, after NYBBLE_OK.
+constexpr nybble_status status_of(ErrorKind kind) { return static_cast<nybble_status>(kind) + 1; }
+static_assert(status_of(ErrorKind::internal) == NYBBLE_ERROR_INTERNAL);
 
 void check_size(const SizedStruct& type, std::size_t size) {
   if (size < type.first_size || size > kLargestStruct) {

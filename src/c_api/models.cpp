@@ -15,25 +15,8 @@ constexpr SizedStruct kLoadOptions{
     .size = sizeof(nybble_load_options),
     .defaults = &kDefaultLoadOptions};
 
-std::int32_t stage_of(Progress::Stage stage) {
-  switch (stage) {
-    case Progress::Stage::download:
-      return NYBBLE_STAGE_DOWNLOAD;
-    case Progress::Stage::quantize:
-      return NYBBLE_STAGE_QUANTIZE;
-    case Progress::Stage::write:
-      return NYBBLE_STAGE_WRITE;
-    case Progress::Stage::sample:
-      return NYBBLE_STAGE_SAMPLE;
-    case Progress::Stage::calibrate:
-      return NYBBLE_STAGE_CALIBRATE;
-    case Progress::Stage::measure:
-      return NYBBLE_STAGE_MEASURE;
-    case Progress::Stage::compile:
-      break;
-  }
-  return NYBBLE_STAGE_COMPILE;
-}
+// C numbers the stages in the same order.
+static_assert(static_cast<int>(Progress::Stage::measure) == NYBBLE_STAGE_MEASURE);
 
 struct OwnedDevices : nybble_devices {
   std::vector<DeviceInfo> found = devices();
@@ -91,7 +74,7 @@ LoadOptions load_options_of(const nybble_load_options* given) {
                                  .item = item.c_str(),
                                  .done = progress.done,
                                  .total = progress.total,
-                                 .stage = stage_of(progress.stage)};
+                                 .stage = static_cast<std::int32_t>(progress.stage)};
       if (!from.on_progress(&view, from.user_data)) {
         throw Error(ErrorKind::cancelled, "on_progress returned false");
       }

@@ -107,35 +107,15 @@ Request request_of(const nybble_request& from, const ModelInfo& info) {
   return request;
 }
 
-std::int32_t kind_of(Event::Kind kind) {
-  switch (kind) {
-    case Event::Kind::token:
-      return NYBBLE_EVENT_TOKEN;
-    case Event::Kind::logits:
-      return NYBBLE_EVENT_LOGITS;
-    case Event::Kind::finished:
-      break;
-  }
-  return NYBBLE_EVENT_FINISHED;
-}
-
-std::int32_t reason_of(FinishReason reason) {
-  switch (reason) {
-    case FinishReason::stop:
-      return NYBBLE_FINISH_STOP;
-    case FinishReason::tool_calls:
-      return NYBBLE_FINISH_TOOL_CALLS;
-    case FinishReason::length:
-      break;
-  }
-  return NYBBLE_FINISH_LENGTH;
-}
+// C numbers these in the same order.
+static_assert(static_cast<int>(Event::Kind::finished) == NYBBLE_EVENT_FINISHED);
+static_assert(static_cast<int>(FinishReason::tool_calls) == NYBBLE_FINISH_TOOL_CALLS);
 
 }  // namespace
 
 nybble_summary nybble::c_api::view_of(const Summary& summary) {
   return {.struct_size = sizeof(nybble_summary),
-          .reason = reason_of(summary.reason),
+          .reason = static_cast<std::int32_t>(summary.reason),
           .prompt_tokens = summary.prompt_tokens,
           .cached_tokens = summary.cached_tokens,
           .output_tokens = summary.output_tokens,
@@ -177,7 +157,7 @@ nybble_status nybble_stream_next(nybble_stream* stream, const nybble_event** eve
       self.tool_calls.push_back({call.name.c_str(), call.arguments.c_str(), call.index});
     }
     self.view = {.struct_size = sizeof(nybble_event),
-                 .kind = kind_of(from.kind),
+                 .kind = static_cast<std::int32_t>(from.kind),
                  .token = from.token,
                  .logprob = from.logprob,
                  .position = from.position,
