@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/overloaded.h"
 #include "base/text_file.h"
 #include "media/image_file.h"
 #include "vision/image_state.h"
@@ -13,36 +12,7 @@ namespace {
 
 constexpr std::size_t kMaxImageFileBytes = std::size_t{512} << 20;
 
-std::string_view view_of(const void* data, std::size_t size) {
-  return {static_cast<const char*>(data), size};
-}
-
 }  // namespace
-
-std::string_view Image::State::bytes_of(const Content& content) {
-  return std::visit(
-      Overloaded{[](const File& file) { return std::string_view(file.bytes); },
-                 [](const media::Bitmap& bitmap) {
-                   return view_of(bitmap.row(0), bitmap.row_bytes() * bitmap.size().height);
-                 },
-                 [](const media::Planes& planes) {
-                   return view_of(planes.values.data(), planes.values.size() * sizeof(float));
-                 }},
-      content);
-}
-
-Image Image::State::make(Content content) {
-  const media::Size size = std::visit(
-      Overloaded{[](const File& file) { return media::read_image_size(file.bytes, file.name); },
-                 [](const media::Bitmap& bitmap) { return bitmap.size(); },
-                 [](const media::Planes& planes) { return planes.size; }},
-      content);
-  const media::Digest inner = media::digest_of(bytes_of(content));
-  const media::Digest digest =
-      media::digest_of(fmt::format("{} {} {} {}", content.index(), size.width, size.height,
-                                   view_of(inner.data(), inner.size())));
-  return Image(std::make_shared<const State>(State{std::move(content), size, digest}));
-}
 
 Image::Image(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
@@ -55,8 +25,8 @@ Image Image::from_bytes(std::span<const std::byte> file, std::string_view name) 
     fail(ErrorKind::bad_file, "{} is larger than the limit of {} MB for an image", name,
          kMaxImageFileBytes >> 20);
   }
-  return State::make(
-      State::File{std::string(view_of(file.data(), file.size())), std::string(name)});
+  return State::make(State::File{
+      std::string(reinterpret_cast<const char*>(file.data()), file.size()), std::string(name)});
 }
 
 Image Image::from_rgb(int width, int height, std::span<const std::byte> pixels) {

@@ -12,6 +12,9 @@
 
 namespace nybble {
 
+// Short texts share an encoder's step, up to this many tokens. More is no faster.
+inline constexpr int kEncoderStepRows = 256;
+
 // Tokenizes a text a slice at a time, so that only what is asked for costs time and memory.
 class TokenReader {
  public:
@@ -29,8 +32,8 @@ class TokenReader {
   // The next `count` tokens, or all that are left.
   std::vector<std::int32_t> take(std::size_t count);
 
-  // Leaves the end of the text ready(): all of it, or more than `count` tokens. It tokenizes little
-  // of what comes before. Call it before anything is read.
+  // Skips to the end of the text, tokenizing little of what comes before. ready() then has more
+  // than `count` tokens, or the whole text. Call it before anything is read.
   void skip_to_last(std::size_t count);
 
  private:
@@ -68,7 +71,7 @@ class EncoderWindows {
   text::EncoderInput prefix_input() const;
 
   // Starts on a text, which must outlive its windows. Throws if it cannot be read as the settings
-  // ask; `number` names it then.
+  // ask, and calls it text `number` in the message.
   void open(std::string_view text, std::size_t number);
 
   // The open text's next window, until one is_last.
@@ -76,7 +79,7 @@ class EncoderWindows {
 
  private:
   TokenReader reader_of(std::string_view prefix, std::string_view text) const;
-  // Has read the end of the text that truncation would keep, as far as could fit.
+  // A reader that has read as many tokens as could fit, from the end that truncation would keep.
   TokenReader begin_reading(std::string_view prefix, std::string_view text) const;
   void check_windows(std::size_t number) const;
 

@@ -28,8 +28,8 @@ class SentenceModules {
   // `rows` are one input's hidden states, of which the first `skipped` are left out.
   std::vector<float> pool(std::span<const float> rows, int skipped) const;
 
-  // Makes the embedding of what pool() gave. A mean of several gets back the unit length that each
-  // of them had.
+  // Turns pool()'s result into the embedding. If it is the mean of several windows' results, and
+  // the model normalizes those, the mean is normalized too.
   void finish(std::vector<float>& values, bool is_mean) const;
 
  private:
@@ -54,7 +54,7 @@ class SentenceModules {
 
   int hidden_size_;
   int width_;                      // after the last module
-  int most_columns_;               // of those, the first so many are kept
+  int most_columns_;               // the embedding is cut to this width
   std::vector<Pooling> poolings_;  // their results lie end to end
   std::vector<Stage> stages_;
   std::optional<int> longest_text_;

@@ -14,12 +14,13 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "engine/engine.h"
-#include "options/callbacks.h"
+#include "rounding/calibration/calibrate.h"
 #include "rounding/calibration/input_groups.h"
 
 namespace nybble {
 namespace {
 
+constexpr int kCalibrationTokens = 8192;
 constexpr int kWindowTokens = 512;
 constexpr int kFewestTokens = 64;
 constexpr int kSampleTokens = 256;
@@ -30,10 +31,9 @@ constexpr auto kOpenings = std::to_array<std::string_view>(
     {"The", "def ", "It was", "Question:", "#include <", "In this paper, we", "\"Why", "# ",
      "According to", "function ", "Chapter 1\n\n", "Let x", "I", "/*\n *", "How to", "今天"});
 
-calibration::Sequences windows_of_text(const LoadPlan& plan, const OptionalTokenizer& optional,
-                                       const LoadOptions& options) {
-  if (!optional.tokenizer) throw Error(optional.absence_kind, optional.absence);
-  const std::vector<TokenId> tokens = optional.tokenizer->encode(options.calibration_text, false);
+// Up to kCalibrationTokens tokens, in windows that are spread evenly over the text.
+calibration::Sequences windows_of_text(const CalibrationSubject& model, std::string_view text) {
+  const std::vector<TokenId> tokens = model.tokenizer->encode(text, /*add_special=*/false);
   if (tokens.size() < kFewestTokens) {
     fail(ErrorKind::invalid_argument,
          "the calibration text has {} tokens, and needs at least {}; {} are best, or give none and "
@@ -41,12 +41,12 @@ calibration::Sequences windows_of_text(const LoadPlan& plan, const OptionalToken
          tokens.size(), kFewestTokens, kCalibrationTokens);
   }
   if (const TokenId largest = std::ranges::max(tokens);
-      largest >= plan.network.decoder.token_table().rows()) {
+      largest >= model.graph.token_table().rows()) {
     fail(ErrorKind::invalid_argument, "the calibration text has token {}, which the model lacks",
          largest);
   }
-  const std::vector<TokenId> start = optional.tokenizer->encode("");
-  const auto room = std::min(kWindowTokens, plan.network.trained_context) - std::ssize(start);
+  const std::vector<TokenId> start = model.tokenizer->encode("", /*add_special=*/true);
+  const auto room = std::min(kWindowTokens, model.trained_context) - std::ssize(start);
   const std::size_t length = std::max<std::ptrdiff_t>(1, room);
   const std::size_t windows = divide_up(tokens.size(), length);
   const std::size_t taken = std::min(windows, kCalibrationTokens / (length + start.size()));
@@ -58,32 +58,32 @@ calibration::Sequences windows_of_text(const LoadPlan& plan, const OptionalToken
   return sequences;
 }
 
-std::vector<TokenId> opening(const OptionalTokenizer& optional, int index, int vocabulary,
+std::vector<TokenId> opening(const text::Tokenizer* tokenizer, int index, int vocabulary,
                              int longest) {
   std::vector<TokenId> tokens;
-  if (optional.tokenizer) tokens = optional.tokenizer->encode(kOpenings[index % kOpenings.size()]);
+  if (tokenizer != nullptr) {
+    tokens = tokenizer->encode(kOpenings[index % kOpenings.size()], /*add_special=*/true);
+  }
   std::erase_if(tokens, [&](TokenId token) { return token >= vocabulary; });
   if (std::ssize(tokens) > longest) tokens.resize(longest);
   if (tokens.empty()) tokens.push_back((index + 1) * 97 % vocabulary);
   return tokens;
 }
 
-calibration::Sequences sample(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
-                              const LoadOptions& options) {
-  const Graph& graph = plan.network.decoder;
-  const int length = std::min(kSampleTokens, plan.network.trained_context);
+calibration::Sequences sample(const CalibrationSubject& model, const Reporter& reporter) {
+  const Graph& graph = model.graph;
+  const int length = std::min(kSampleTokens, model.trained_context);
   const Limits limits = engine_limits(length, kSampledTogether * round_up(length, kPageTokens),
                                       graph.recurrent_bytes());
   Progress progress{.stage = Progress::Stage::sample, .total = kCalibrationTokens};
-  report(options, progress);
+  reporter.report(progress);
   EngineSpec spec = engine_spec(graph);
   spec.emitted_tokens = std::min(spec.emitted_tokens, spec.embedding_rows);
-  if (tokenizer.state) {
-    spec.emitted_tokens = static_cast<int>(
-        std::min<std::size_t>(spec.emitted_tokens, tokenizer.state->vocabulary.size()));
+  if (model.tokenizer != nullptr) {
+    spec.emitted_tokens =
+        static_cast<int>(std::min<std::size_t>(spec.emitted_tokens, model.tokenizer->size()));
   }
-  Engine engine(make_cpu_backend(plan.device.pool, preferred_isa())->compile(graph, {limits}),
-                spec);
+  Engine engine(make_cpu_backend(model.pool, preferred_isa())->compile(graph, {limits}), spec);
 
   calibration::Sequences sequences;
   while (progress.done + std::uint64_t{kSampledTogether} * length <= progress.total) {
@@ -91,7 +91,7 @@ calibration::Sequences sample(const LoadPlan& plan, const OptionalTokenizer& tok
     for (int i = 0; i < kSampledTogether; ++i) {
       const int index = static_cast<int>(sequences.size());
       const auto& prompt = sequences.emplace_back(
-          opening(tokenizer, index, spec.embedding_rows, std::max(1, length / 2)));
+          opening(model.tokenizer, index, spec.embedding_rows, std::max(1, length / 2)));
       progress.done += prompt.size();
       streams.push_back(engine.submit({.prompt = prompt,
                                        .max_tokens = length - static_cast<int>(prompt.size()),
@@ -106,33 +106,41 @@ calibration::Sequences sample(const LoadPlan& plan, const OptionalTokenizer& tok
         sequences.end()[i - kSampledTogether].push_back(event->token);
         ++progress.done;
       }
-      report(options, progress);
+      reporter.report(progress);
     }
+  }
+  return sequences;
+}
+
+calibration::Sequences own_text(const CalibrationSubject& model, const Reporter& reporter) {
+  // Plainly rounded to under 4 bits, a model writes little that is like its own text.
+  std::vector<std::pair<Weight, Encoding>> planned;
+  for (const Weight& weight : model.graph.weights()) {
+    planned.emplace_back(weight, weight.encoding());
+    if (calibration::will_be_rounded(weight) && code_bits(weight.encoding().codes) < 4) {
+      weight.set_encoding(Encoding::sym_int4);
+    }
+  }
+  calibration::Sequences sequences = sample(model, reporter);
+  for (const auto& [weight, encoding] : planned) {
+    weight.unpack();
+    weight.set_encoding(encoding);
   }
   return sequences;
 }
 
 }  // namespace
 
-calibration::Sequences calibration_sequences(const LoadPlan& plan,
-                                             const OptionalTokenizer& tokenizer,
-                                             const LoadOptions& options) {
-  if (!options.calibration_text.empty()) return windows_of_text(plan, tokenizer, options);
+std::size_t calibration_bytes(const Graph& graph) {
+  return graph.weight_bytes() + calibration::working_bytes(graph, kCalibrationTokens);
+}
 
-  // Plainly rounded to under 4 bits, a model writes little that is like its own text.
-  std::vector<std::pair<Weight, Encoding>> planned;
-  for (const Weight& weight : plan.network.decoder.weights()) {
-    planned.emplace_back(weight, weight.encoding());
-    if (calibration::will_be_rounded(weight) && code_bits(weight.encoding().codes) < 4) {
-      weight.set_encoding(Encoding::sym_int4);
-    }
-  }
-  calibration::Sequences sequences = sample(plan, tokenizer, options);
-  for (const auto& [weight, encoding] : planned) {
-    weight.unpack();
-    weight.set_encoding(encoding);
-  }
-  return sequences;
+void calibrate(const CalibrationSubject& model, std::string_view text, const Reporter& reporter) {
+  calibration::calibrate(
+      model.graph, text.empty() ? own_text(model, reporter) : windows_of_text(model, text),
+      model.pool, [&](std::size_t done, std::size_t total) {
+        reporter.report({.stage = Progress::Stage::calibrate, .done = done, .total = total});
+      });
 }
 
 }  // namespace nybble

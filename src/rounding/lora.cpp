@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,57 +11,47 @@
 #include "base/text_file.h"
 #include "checkpoint/adapter.h"
 #include "checkpoint/low_rank.h"
-#include "hub/hub.h"
-#include "load/locate.h"
-#include "options/callbacks.h"
 #include "tokenizer/pattern.h"
 
 namespace nybble {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A table is looked up, not multiplied, so its change goes into it.
-void merge_into_table(const Weight& table, Checkpoint& checkpoint, const LoadOptions& options) {
+void merge_into_table(const Weight& table, Checkpoint& checkpoint, const Reporter& reporter) {
   const std::optional<Checkpoint::LowRank> change = checkpoint.low_rank(table);
   if (!change) return;
   const bool quantized = is_quantized(table.encoding());
   const Encoding encoding = quantized ? Encoding::sym_int8 : table.encoding();
   if (quantized) {
-    warn(options, fmt::format("the adapter changes the quantized table {}, which is therefore "
-                              "requantized to {}; the original model may give better results",
-                              table.name(), encoding_name(encoding)));
+    reporter.warn(
+        fmt::format("the adapter changes the quantized table {}, which is therefore "
+                    "requantized to {}; the original model may give better results",
+                    table.name(), encoding_name(encoding)));
   }
   table.set_source(changed_rows(table.source(), {change->up.source(), change->down.source()}));
   table.set_encoding(encoding);
 }
 
-void refuse_changed_experts(const Experts& mixture, Checkpoint& checkpoint) {
-  for (const Expert& expert : mixture.experts) {
-    for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) {
-      if (!checkpoint.low_rank(*weight)) continue;
-      fail(ErrorKind::unsupported,
-           "the adapter changes {}, a quantized expert; apply it to the model's original weights",
-           weight->name());
+// A dense matrix gets its change from products beside it, which the other kinds cannot have.
+void change_unless_dense(const Op& op, Checkpoint& checkpoint, const Reporter& reporter) {
+  for_each_weight(op, [&](const Weight& weight, WeightUse use) {
+    switch (use.kind) {
+      case WeightUse::Kind::dense:
+        return;
+      case WeightUse::Kind::table:
+        return merge_into_table(weight, checkpoint, reporter);
+      case WeightUse::Kind::expert:
+        if (!checkpoint.low_rank(weight)) return;
+        fail(ErrorKind::unsupported,
+             "the adapter changes {}, a quantized expert; apply it to the model's original weights",
+             weight.name());
     }
-  }
+  });
 }
 
 }  // namespace
 
-fs::path locate_adapter(const LoadOptions& options) {
-  const fs::path& path = options.lora;
-  std::error_code error;
-  if (path.empty() || fs::is_directory(path, error)) return path;
-  if (fs::exists(path, error)) return path.has_parent_path() ? path.parent_path() : ".";
-  if (!hub::is_model_id(path.generic_string())) {
-    fail(ErrorKind::not_found,
-         "the adapter {} does not exist; name its folder or its Hugging Face id", path.string());
-  }
-  return fetch_repository(path.generic_string(), options);
-}
-
-void apply_adapter(const fs::path& adapter, const Config& config, Tensors& tensors) {
+void apply_adapter(const std::filesystem::path& adapter, const Config& config, Tensors& tensors) {
   if (adapter.empty()) return;
   std::map<std::string, text::Pattern> compiled;
   add_adapter(adapter, config, tensors, [&](const std::string& pattern, const std::string& module) {
@@ -74,16 +63,7 @@ void apply_adapter(const fs::path& adapter, const Config& config, Tensors& tenso
   });
 }
 
-void warn_of_unused_adapter(const fs::path& folder, const LoadOptions& options) {
-  std::error_code error;
-  if (!options.lora.empty() || !fs::exists(folder / kAdapterSettingsFile, error)) return;
-  warn(options,
-       fmt::format(
-           "{} holds an adapter too, which is not applied; to apply it, give that folder as --lora",
-           folder.string()));
-}
-
-void add_low_rank_products(Graph& graph, Checkpoint& checkpoint, const LoadOptions& options) {
+void add_low_rank_products(Graph& graph, Checkpoint& checkpoint, const Reporter& reporter) {
   std::vector<Node> nodes;
   std::vector<ValueId> moved;  // each old value's new id
   const auto append = [&](Node node) {
@@ -92,11 +72,7 @@ void add_low_rank_products(Graph& graph, Checkpoint& checkpoint, const LoadOptio
   };
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = moved[input];
-    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
-      refuse_changed_experts(*mixture, checkpoint);
-    } else if (const auto* embed = std::get_if<Embed>(&node.op)) {
-      merge_into_table(embed->table, checkpoint, options);
-    }
+    change_unless_dense(node.op, checkpoint, reporter);
     const auto* linear = std::get_if<Linear>(&node.op);
     const auto change = linear != nullptr ? checkpoint.low_rank(linear->weight) : std::nullopt;
     if (!change) {
@@ -120,11 +96,10 @@ void add_low_rank_products(Graph& graph, Checkpoint& checkpoint, const LoadOptio
   graph.nodes = std::move(nodes);
 }
 
-void add_low_rank_products(models::Tower& tower, Checkpoint& checkpoint,
-                           const LoadOptions& options) {
+void add_low_rank_products(models::Tower& tower, Checkpoint& checkpoint, const Reporter& reporter) {
   for (models::Tower::Stage& stage : tower.stages)
-    add_low_rank_products(stage.graph, checkpoint, options);
-  if (tower.positions) merge_into_table(*tower.positions, checkpoint, options);
+    add_low_rank_products(stage.graph, checkpoint, reporter);
+  if (tower.positions) merge_into_table(*tower.positions, checkpoint, reporter);
 }
 
 }  // namespace nybble

@@ -1,46 +1,41 @@
 #pragma once
 
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
-#include "models/network.h"
-#include "nybble/model.h"
+#include "models/vision/tower.h"
+#include "options/reporter.h"
+#include "rounding/weight_settings.h"
 
-// Which encoding each matrix gets.
+// Chooses each matrix's encoding.
 namespace nybble {
 
-// Throws for types and group sizes that no model can take.
-void check_low_bit_options(const LoadOptions& options);
+inline void check_low_bit_options(const LoadOptions& options) { WeightSettings::of(options); }
 
-// Whether keep_float's `part` is in the path of this tensor's module.
-bool path_contains(std::string_view tensor, std::string_view part);
+// Warns of each entry of keep_float that has no effect on the graph or its vision tower. Call it
+// before the graph's encodings are chosen.
+void check_keep_float(const Graph& graph, const std::vector<Weight>& tower_weights,
+                      const WeightSettings& settings, const Reporter& reporter);
 
-// Warns of the parts that can keep nothing in floats. `weights` are those of the graph, whose
-// encodings are not chosen yet, and of its vision tower.
-void check_keep_float(const Graph& graph, const std::vector<Weight>& weights,
-                      const LoadOptions& options);
+// A named type goes to every matrix. `auto` keeps the matrices that are quantized already, and
+// gives floats 4 bits and the output head 6. `4bit` gives a large head 5 bits, and rounds a
+// quantized model again unless it is in 4 bits or fewer.
+// Two kinds are never rounded: layers that are marked keeps_floats, and a table of learned
+// positions, of which a step reads only one row.
+void choose_encodings(const Graph& graph, const WeightSettings& settings,
+                      const Reporter& reporter = {});
 
-// The type that choosing and rounding go by. For an encoder in floats `auto` is sym_int8, with no
-// transforms, since encoders are small and lose much in 4 bits.
-std::string resolve_low_bit(const models::Network& network, const std::string& asked);
+// The same for a vision tower, whose floats get 8 bits under `auto`: it is a small part of the
+// memory, and 4 bits change its output a lot. Returns the coarsest encoding.
+Encoding choose_encodings(const models::Tower& tower, const WeightSettings& settings);
 
-// A named type goes to every matrix. `auto` keeps what is packed already, and gives floats 4 bits,
-// but the head 6. `4bit` gives a large head 5, and keeps only a model that is in 4 bits or fewer.
-// A table of learned positions always keeps its type, since a step reads one row of
-// it and rounding it costs much accuracy. Nor is a layer that keeps_floats ever rounded.
-// Applies the recipe that options.low_bit names, keep_float, mixed_precision, group_size and the
-// embedding's options, and warns where they can do nothing.
-void choose_encodings(const Graph& graph, const LoadOptions& options);
-
-// The last product's.
+// The matrix of the graph's last product.
 const Weight& output_head(const Graph& graph);
 
-// The coarsest of the layers' and the head's.
+// The coarsest encoding among the layers and the head.
 Encoding main_encoding(const Graph& graph);
 
-// Null if the model has none.
+// The table of learned positions, or null if the model has none.
 const Weight* position_table(const Graph& graph);
 
 }  // namespace nybble

@@ -19,21 +19,23 @@ constexpr Encoding by_row(Encoding encoding) {
 
 struct Alias {
   std::string_view name;
-  LowBit meaning;
+  Encoding encoding;
+  Recipe recipe = Recipe::none;
+  Encoding rival = {};
 };
 
 // IPEX-LLM's other names.
 constexpr auto kAliases = std::to_array<Alias>({
-    {"fp8", {Encoding::fp8_e5m2}},
-    {"fp6_k", {Encoding::fp6}},
-    {"woq_int4", {Encoding::sym_int4}},
-    {"sym_int4_rtn", {by_row(Encoding::sym_int4)}},
-    {"asym_int4_rtn", {by_row(Encoding::asym_int4)}},
-    {"sym_int8_rtn", {by_row(Encoding::sym_int8)}},
-    {"mixed_fp4", {Encoding::sym_int4, Recipe::least_error, Encoding::fp4}},
-    {"mixed_fp8", {Encoding::sym_int8, Recipe::least_error, Encoding::fp8_e4m3}},
-    {"gguf_q4k_s", {Encoding::q4_k, Recipe::small}},
-    {"gguf_q4k_m", {Encoding::q4_k, Recipe::medium}},
+    {"fp8", Encoding::fp8_e5m2},
+    {"fp6_k", Encoding::fp6},
+    {"woq_int4", Encoding::sym_int4},
+    {"sym_int4_rtn", by_row(Encoding::sym_int4)},
+    {"asym_int4_rtn", by_row(Encoding::asym_int4)},
+    {"sym_int8_rtn", by_row(Encoding::sym_int8)},
+    {"mixed_fp4", Encoding::sym_int4, Recipe::least_error, Encoding::fp4},
+    {"mixed_fp8", Encoding::sym_int8, Recipe::least_error, Encoding::fp8_e4m3},
+    {"gguf_q4k_s", Encoding::q4_k, Recipe::small},
+    {"gguf_q4k_m", Encoding::q4_k, Recipe::medium},
 });
 
 double squared_error(const Weight& weight, const RowSource& rows, Encoding encoding) {
@@ -84,20 +86,20 @@ bool names_lattice_type(std::string_view name) {
   });
 }
 
-bool is_automatic(std::string_view low_bit) { return low_bit == "auto" || low_bit == kFourBits; }
-
-std::optional<LowBit> find_low_bit(std::string_view name, std::string_view what) {
-  if (is_automatic(name)) return std::nullopt;
-  if (const std::optional<Encoding> encoding = find_encoding(name)) return LowBit{*encoding};
+LowBit parse_low_bit(std::string_view name, std::string_view what) {
+  const std::string own(name);
+  if (name == "auto") return {own, Encoding::sym_int4, Recipe::automatic};
+  if (name == "4bit") return {own, Encoding::sym_int4, Recipe::four_bits};
+  if (const std::optional<Encoding> encoding = find_encoding(name)) return {own, *encoding};
   for (const Alias& alias : kAliases) {
-    if (alias.name == name) return alias.meaning;
+    if (alias.name == name) return {own, alias.encoding, alias.recipe, alias.rival};
   }
   if (names_lattice_type(name)) {
     fail(ErrorKind::unsupported,
          "{} is \"{}\", a lattice type, which Nybble does not have; the nearest are q2_k and q3_k",
          what, name);
   }
-  std::string known = fmt::format("auto, {}", kFourBits);
+  std::string known = "auto, 4bit";
   for (const std::string& other : low_bit_names()) known += ", " + other;
   fail(ErrorKind::invalid_argument, "{} is \"{}\", but must be one of {}", what, name, known);
 }

@@ -14,31 +14,33 @@ namespace nybble {
 // How a name departs from giving every matrix the same encoding.
 enum class Recipe : std::uint8_t {
   none,
-  least_error,  // each matrix takes the encoding or its rival
-  small,        // as llama.cpp's Q4_K_S and Q4_K_M: more bits for the head, and for some value and
-  medium        // down projections
+  automatic,    // `auto`: input transforms, and more bits for the head
+  four_bits,    // `4bit`: the same method, held to about 4.5 bits per weight
+  least_error,  // each matrix takes the encoding or its rival, whichever errs less
+  small,        // llama.cpp's Q4_K_S: more bits for the head and some value and down projections
+  medium        // llama.cpp's Q4_K_M: likewise, for more of them
 };
 
 struct LowBit {
+  // Whether it names a method and not a type. `encoding` is then what most matrices get.
+  bool automatic() const { return recipe == Recipe::automatic || recipe == Recipe::four_bits; }
+
+  std::string name;
   Encoding encoding;
   Recipe recipe = Recipe::none;
   Encoding rival = {};
 };
 
-// Whether an IQ1, IQ2 or IQ3 type stands in `name`, in any case.
+// Whether `name` contains that of an IQ1, IQ2 or IQ3 type, in upper or lower case.
 bool names_lattice_type(std::string_view name);
 
-// `auto`'s method, held to about 4.5 bits per weight: it rounds a model that is stored in more.
-inline constexpr std::string_view kFourBits = "4bit";
+// Throws for an unknown name or a lattice type. `what` names the option in the message.
+LowBit parse_low_bit(std::string_view name, std::string_view what = "the low-bit type");
 
-// Whether it is `auto` or kFourBits, which name a method and not a type.
-bool is_automatic(std::string_view low_bit);
+inline bool is_automatic(std::string_view name) { return parse_low_bit(name).automatic(); }
+inline std::optional<LowBit> find_low_bit(std::string_view name) { return parse_low_bit(name); }
 
-// Empty for those two. Throws for an unknown name or a lattice type; `what` names the option.
-std::optional<LowBit> find_low_bit(std::string_view name,
-                                   std::string_view what = "the low-bit type");
-
-// Those that users are offered. Any encoding's name works too.
+// The types that users are offered besides `auto` and `4bit`. Any encoding's name works too.
 std::vector<std::string> low_bit_names();
 
 // `encoding` with groups of that many weights, or as it is for 0. Throws if it cannot have them.

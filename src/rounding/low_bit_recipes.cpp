@@ -25,7 +25,8 @@ Layers value_projections(const Graph& graph) {
   return layers;
 }
 
-// Not so a gate on the heads of attention, whose last input is no product.
+// Whether the node gives a feed-forward block's hidden units. A gate on attention's heads does not,
+// and its last input is no product.
 bool is_hidden_units(const Graph& graph, const Node& node) {
   return (std::holds_alternative<Gate>(node.op) || std::holds_alternative<Activate>(node.op)) &&
          std::holds_alternative<Linear>(graph.nodes[node.inputs.back()].op);
@@ -52,26 +53,24 @@ bool is_sensitive(std::size_t layer, std::size_t count) {
 
 }  // namespace
 
-RecipeChoices::RecipeChoices(const Graph& graph, const Weight& head, Recipe recipe) {
-  if (recipe != Recipe::small && recipe != Recipe::medium) return;
+std::unordered_map<std::string, Encoding> favoured_matrices(const Graph& graph, const Weight& head,
+                                                            Recipe recipe) {
+  if (recipe != Recipe::small && recipe != Recipe::medium) return {};
+  std::unordered_map<std::string, Encoding> by_name;
   // The small recipe favours the first `early` layers.
   const auto favour = [&](const Layers& layers, std::size_t early) {
     for (std::size_t layer = 0; layer < layers.size(); ++layer) {
       if (recipe == Recipe::small ? layer >= early : !is_sensitive(layer, layers.size())) continue;
       for (const Weight& weight : layers[layer]) {
-        by_name_[weight.name()] = recipe == Recipe::small ? Encoding::q5_k : Encoding::q6_k;
+        by_name[weight.name()] = recipe == Recipe::small ? Encoding::q5_k : Encoding::q6_k;
       }
     }
   };
   favour(value_projections(graph), 4);
   const Layers downs = down_projections(graph);
   favour(downs, downs.size() / 8);
-  by_name_[head.name()] = Encoding::q6_k;
-}
-
-std::optional<Encoding> RecipeChoices::find(const Weight& weight) const {
-  const auto found = by_name_.find(weight.name());
-  return found != by_name_.end() ? std::optional(found->second) : std::nullopt;
+  by_name[head.name()] = Encoding::q6_k;
+  return by_name;
 }
 
 }  // namespace nybble

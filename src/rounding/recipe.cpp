@@ -1,23 +1,17 @@
 #include "rounding/recipe.h"
 
 #include <algorithm>
-#include <filesystem>
-#include <functional>
+#include <optional>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
-#include "base/paths.h"
-#include "load/memory_fit.h"
-#include "options/callbacks.h"
 #include "rounding/calibration/balance.h"
-#include "rounding/calibration/calibrate.h"
 #include "rounding/calibration/extra_bits.h"
 #include "rounding/calibration/imatrix.h"
-#include "rounding/calibration_text.h"
-#include "rounding/low_bit_names.h"
+#include "rounding/lora.h"
+#include "rounding/low_bit.h"
 
 namespace nybble {
 namespace {
@@ -38,8 +32,9 @@ double calibrated_extra_bits(const std::vector<InputGroup>& groups) {
   return 0.25 + std::min(0.5, kAllowanceBits / weights);
 }
 
-void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& options) {
-  const calibration::ImportanceMatrix file(options.imatrix);
+void apply_importance(const std::vector<InputGroup>& groups, const WeightSettings& settings,
+                      const Reporter& reporter) {
+  const calibration::ImportanceMatrix file(settings.imatrix);
   std::size_t covered = 0;
   std::vector<std::string> missing;
   for (const InputGroup& group : groups) {
@@ -50,7 +45,7 @@ void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& 
       continue;
     }
     ++covered;
-    if (is_automatic(options.low_bit)) {
+    if (settings.low_bit.automatic()) {
       calibration::balance(group, std::move(squares));
       continue;
     }
@@ -59,31 +54,20 @@ void apply_importance(const std::vector<InputGroup>& groups, const LoadOptions& 
   if (covered == 0) {
     fail(ErrorKind::invalid_argument,
          "the importance matrix {} has nothing for this model's matrices; it was made for another",
-         options.imatrix.string());
+         settings.imatrix.string());
   }
   if (missing.empty()) return;
-  warn(options, fmt::format("the importance matrix {} lacks {} of the {} inputs, such as that of "
-                            "{}; their matrices are quantized without it",
-                            options.imatrix.string(), missing.size(), covered + missing.size(),
-                            missing.front()));
+  reporter.warn(fmt::format(
+      "the importance matrix {} lacks {} of the {} inputs, such as that of "
+      "{}; their matrices are quantized without it",
+      settings.imatrix.string(), missing.size(), covered + missing.size(), missing.front()));
 }
 
-}  // namespace
-
-void check_recipe_options(const LoadOptions& options) {
-  if (!options.calibrate && !options.calibration_text.empty()) {
-    fail(ErrorKind::invalid_argument, "calibration_text is only read with calibrate; set that too");
-  }
-  if (options.calibrate && !options.imatrix.empty()) {
-    fail(ErrorKind::invalid_argument,
-         "calibrate measures all that an imatrix holds, and more; give only one of them");
-  }
-}
-
-void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
-  const Graph& graph = plan.network.decoder;
-  const bool informed = options.calibrate || !options.imatrix.empty();
-  const bool automatic = is_automatic(options.low_bit);
+// Gives the matrices the transforms of `auto`, or the importance of their columns.
+void plan_inputs(const Graph& graph, bool takes_transforms, const WeightSettings& settings,
+                 const Reporter& reporter) {
+  const bool informed = settings.calibrate || !settings.imatrix.empty();
+  const bool automatic = settings.low_bit.automatic();
   if (!informed && !automatic) return;
 
   const std::vector<InputGroup> groups = calibration::find_input_groups(graph);
@@ -95,46 +79,49 @@ void plan_rounding(const LoadPlan& plan, const LoadOptions& options) {
     fail(ErrorKind::invalid_argument,
          "{} has nothing to do: it guides the rounding to integer types, and with the low-bit type "
          "{} no layer of this model is rounded to one; start from the model's float weights",
-         options.calibrate ? "calibrate" : "imatrix", options.low_bit);
+         settings.calibrate ? "calibrate" : "imatrix", settings.low_bit.name);
   }
-  // An NPU takes no transforms. Without them it can run the very codes that are saved.
-  const bool plain = options.low_bit == kFourBits && plan.device.decode.starts_with("npu");
+  // A device that takes no transforms can run the codes of `4bit` as they are, if they have none.
+  const bool plain = settings.low_bit.recipe == Recipe::four_bits && !takes_transforms;
   if (automatic && !plain) {
     for (const InputGroup& group : groups) calibration::balance(group);
-    if (options.calibrate) calibration::spend_extra_bits(groups, calibrated_extra_bits(groups));
+    if (settings.calibrate) calibration::spend_extra_bits(groups, calibrated_extra_bits(groups));
   }
-  if (!options.imatrix.empty()) apply_importance(groups, options);
+  if (!settings.imatrix.empty()) apply_importance(groups, settings, reporter);
 }
 
-void calibrate(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
-               const LoadOptions& options) {
-  const Graph& graph = plan.network.decoder;
-  const std::size_t needed =
-      graph.weight_bytes() + calibration::working_bytes(graph, kCalibrationTokens);
-  if (const MemoryBudget budget = MemoryBudget::of(options); needed > budget.bytes) {
-    fail(ErrorKind::out_of_memory,
-         "calibrating this model needs {} MB of memory, but {}; give it more, or do without "
-         "calibrate",
-         needed / 1'000'000, budget.describe());
+void warn_of_requantizing(const Graph& graph, const Reporter& reporter) {
+  std::optional<Encoding> coarsest;
+  Encoding target;
+  for (const Weight& weight : graph.weights()) {
+    const std::optional<Encoding> stored = weight.stored_encoding();
+    if (!stored || *stored == weight.encoding()) continue;
+    if (coarsest && bits_per_weight(*stored) >= bits_per_weight(*coarsest)) continue;
+    coarsest = stored;
+    target = weight.encoding();
   }
-  calibration::calibrate(
-      graph, calibration_sequences(plan, tokenizer, options), plan.device.pool,
-      [&](std::size_t done, std::size_t total) {
-        report(options, {.stage = Progress::Stage::calibrate, .done = done, .total = total});
-      });
+  if (!coarsest) return;
+  reporter.warn(
+      fmt::format("this model was saved with matrices in {}; requantizing them to {} keeps any "
+                  "earlier rounding, so the original model may give better results",
+                  encoding_name(*coarsest), encoding_name(target)));
 }
 
-std::string recipe_identity(const LoadOptions& options) {
-  std::string identity = " " + options.low_bit;
-  if (options.calibrate) {
-    identity += fmt::format(" calibrated {}", std::hash<std::string>()(options.calibration_text));
+}  // namespace
+
+void plan_rounding(Graph& graph, Checkpoint& checkpoint, const RoundingTarget& target,
+                   WeightSettings settings, const Reporter& reporter) {
+  check_keep_float(graph, target.tower_weights, settings, reporter);
+  // Encoders are small and lose much in 4 bits, so `auto` means sym_int8 for one in floats.
+  const auto is_stored = [](const Weight& weight) { return weight.stored_encoding().has_value(); };
+  if (target.is_encoder && settings.low_bit.recipe == Recipe::automatic &&
+      std::ranges::none_of(graph.weights(), is_stored)) {
+    settings.low_bit = parse_low_bit("sym_int8");
   }
-  if (std::error_code ignored; !options.imatrix.empty()) {
-    identity += fmt::format(
-        " {}@{}", real_path(options.imatrix, ignored).string(),
-        std::filesystem::last_write_time(options.imatrix, ignored).time_since_epoch().count());
-  }
-  return identity;
+  choose_encodings(graph, settings, reporter);
+  plan_inputs(graph, target.takes_transforms, settings, reporter);
+  warn_of_requantizing(graph, reporter);
+  add_low_rank_products(graph, checkpoint, reporter);
 }
 
 }  // namespace nybble

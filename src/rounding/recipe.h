@@ -1,24 +1,25 @@
 #pragma once
 
-#include <string>
+#include <vector>
 
-#include "load/load_plan.h"
+#include "checkpoint/checkpoint.h"
+#include "graph/graph.h"
+#include "options/reporter.h"
+#include "rounding/weight_settings.h"
 
-// How the matrices are rounded once each has its type: the transforms of `auto`, an importance
-// matrix, or calibration. docs/quantization.md has the measurements behind each.
 namespace nybble {
 
-// Throws if the options contradict one another.
-void check_recipe_options(const LoadOptions& options);
+// What rounding must know about a graph's use.
+struct RoundingTarget {
+  bool is_encoder = false;
+  bool takes_transforms = true;       // the device can apply input transforms
+  std::vector<Weight> tower_weights;  // of a vision model; keep_float may name these too
+};
 
-// After choose_encodings(). Reads no weights, and leaves every size final.
-void plan_rounding(const LoadPlan& plan, const LoadOptions& options);
-
-// Rounds the matrices by their activations, as options.calibrate asks.
-void calibrate(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
-               const LoadOptions& options);
-
-// Tells apart the codes that different options make from the same files.
-std::string recipe_identity(const LoadOptions& options);
+// Decides how each matrix will be stored: its encoding, its input transform or importance, and an
+// adapter's products beside it. Afterwards every size is final, though nothing is quantized yet.
+// docs/reference/quantization.md describes the methods.
+void plan_rounding(Graph& graph, Checkpoint& checkpoint, const RoundingTarget& target,
+                   WeightSettings settings, const Reporter& reporter);
 
 }  // namespace nybble

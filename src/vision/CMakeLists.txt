@@ -1,1 +1,1 @@
-nybble_layer(vision USES nybble_devices nybble_rounding PRIVATE nybble_hub)
+nybble_layer(vision USES nybble_devices nybble_rounding)

@@ -15,14 +15,14 @@ namespace nybble {
 // An image's rows, tile by tile.
 using EncodedImage = std::vector<std::shared_ptr<const KeyedRows>>;
 
-// The encoded images that were used last, by content and Request::cache_scope. One caller at a
-// time.
+// Keeps the most recently used encoded images, by content and Request::cache_scope. It is not safe
+// from several threads.
 class ImageCache {
  public:
   // With room for a context's rows, no image of a conversation pushes out another.
   explicit ImageCache(std::size_t most_rows) : most_rows_(most_rows) {}
 
-  // Counts as a use.
+  // Makes the image the most recently used one.
   std::optional<EncodedImage> find(const std::string& scope, const media::Digest& digest);
 
   void add(const std::string& scope, const media::Digest& digest, EncodedImage image);

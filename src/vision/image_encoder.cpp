@@ -50,6 +50,14 @@ void ImageEncoder::load() {
   files_.reading([&] { executors_ = plan_.compile(); });
 }
 
+void ImageEncoder::own_weights() {
+  load();
+  for (const Weight& weight : tower().weights()) {
+    weight.pack(*plan_.devices.pool);
+    weight.drop_source();
+  }
+}
+
 Stream ImageEncoder::submit(Request request, std::vector<PlacedImage> images, Supplement supplement,
                             std::shared_ptr<void> keep_alive) {
   Job job{.channel = engine_.open(request, std::move(keep_alive)),
@@ -126,7 +134,7 @@ std::optional<EncodedImage> ImageEncoder::encode(const Job& job, std::size_t ind
       fail(ErrorKind::device,
            "the vision tower gives values that are not finite on {}; check the pixels, or use the "
            "vision device cpu",
-           plan_.device);
+           plan_.devices.prefill->name());
     }
     encoded.push_back(std::make_shared<KeyedRows>(std::move(rows), width));
   };

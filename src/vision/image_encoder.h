@@ -31,7 +31,10 @@ class ImageEncoder {
   // Quantizes and compiles the tower, unless that is done. The first image calls it.
   void load();
 
-  // As Engine::submit(), for a request that place_images() has been through.
+  // Loads the tower now and copies all its weights, for tensors that the caller only lends.
+  void own_weights();
+
+  // Like Engine::submit(), for a request and images that place_images() has prepared.
   Stream submit(Request request, std::vector<PlacedImage> images, Supplement supplement,
                 std::shared_ptr<void> keep_alive);
 

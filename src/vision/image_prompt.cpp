@@ -14,22 +14,22 @@ namespace {
 using Tokens = std::vector<TokenId>;
 
 std::optional<TokenId> find_placeholder(const models::Tower& tower,
-                                        const OptionalTokenizer& tokenizer) {
+                                        const text::Tokenizer* tokenizer) {
   std::optional<TokenId> id = tower.placeholder_id;
-  if (!id && tokenizer.state) id = tokenizer.state->vocabulary.find(tower.placeholder);
+  if (!id && tokenizer != nullptr) id = tokenizer->find(tower.placeholder);
   return id;
 }
 
 // The prompt with exactly one kImageToken for each image.
 Tokens marked_prompt(Tokens prompt, std::ptrdiff_t images, std::optional<TokenId> placeholder,
-                     const OptionalTokenizer& tokenizer) {
+                     const text::Tokenizer* tokenizer) {
   if (placeholder && std::ranges::count(prompt, kImageToken) == 0) {
     std::ranges::replace(prompt, *placeholder, kImageToken);
   }
   const std::ptrdiff_t marks = std::ranges::count(prompt, kImageToken);
   if (marks == 0) {
-    const bool begins = tokenizer.state && !prompt.empty() &&
-                        prompt.front() == tokenizer.state->vocabulary.named_tokens().bos;
+    const bool begins =
+        tokenizer != nullptr && !prompt.empty() && prompt.front() == tokenizer->named_tokens().bos;
     prompt.insert(prompt.begin() + (begins ? 1 : 0), images, kImageToken);
   } else if (marks != images) {
     fail(ErrorKind::invalid_argument,
@@ -41,7 +41,7 @@ Tokens marked_prompt(Tokens prompt, std::ptrdiff_t images, std::optional<TokenId
 
 // Fills in the tiling, and gives the tokens before each tile and after the last.
 std::vector<Tokens> frame_image(PlacedImage& placed, int index, const models::Tower& tower,
-                                const OptionalTokenizer& tokenizer) {
+                                const text::Tokenizer* tokenizer, const Error& why_none) {
   const Image::State& image = Image::State::of(placed.image);
   if (std::holds_alternative<media::Planes>(image.content)) {
     placed.tiling.tiles = {{.box = {.size = image.size}}};
@@ -50,10 +50,10 @@ std::vector<Tokens> frame_image(PlacedImage& placed, int index, const models::To
   placed.tiling = tower.tiling(image.size);
   std::vector<Tokens> markers;
   for (const std::string& text : tower.markers(placed.tiling, index)) {
-    if (!tokenizer.state) {
-      fail(tokenizer.absence_kind, "this model's images need its tokenizer: {}", tokenizer.absence);
+    if (tokenizer == nullptr) {
+      fail(why_none.kind(), "this model's images need its tokenizer: {}", why_none.what());
     }
-    markers.push_back(tokenizer.state->vocabulary.encode(text, /*add_special=*/false));
+    markers.push_back(tokenizer->encode(text, /*add_special=*/false));
   }
   markers.resize(placed.tiling.tiles.size() + 1);
   return markers;
@@ -69,7 +69,8 @@ bool lies_between(std::span<const TokenId> before, std::span<const TokenId> afte
 }  // namespace
 
 std::vector<PlacedImage> place_images(Request& request, const models::Tower& tower,
-                                      const OptionalTokenizer& tokenizer, const ModelInfo& info) {
+                                      const text::Tokenizer* tokenizer, const Error& why_none,
+                                      const ModelInfo& info) {
   const std::vector<Image> images = std::exchange(request.images, {});
   const std::optional<TokenId> placeholder = find_placeholder(tower, tokenizer);
   const Tokens marked =
@@ -87,7 +88,7 @@ std::vector<PlacedImage> place_images(Request& request, const models::Tower& tow
     }
     const int index = static_cast<int>(placed.size());
     PlacedImage& image = placed.emplace_back(PlacedImage{.image = images[index]});
-    std::vector<Tokens> markers = frame_image(image, index, tower, tokenizer);
+    std::vector<Tokens> markers = frame_image(image, index, tower, tokenizer, why_none);
     // Some chat templates write the outer markers themselves.
     if (lies_between(prompt, std::span(marked).subspan(at + 1), markers.front(), markers.back())) {
       markers.front().clear();

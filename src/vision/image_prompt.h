@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "load/optional_tokenizer.h"
 #include "models/vision/tower.h"
 #include "nybble/model.h"
+#include "tokenizer/tokenizer.h"
 
 namespace nybble {
 
@@ -20,9 +20,11 @@ struct PlacedImage {
   std::vector<Tile> tiles;
 };
 
-// Takes the request's images, and puts each one's markers and tokens in the place of its mark.
-// Decodes nothing. Throws if the marks and the images do not pair up.
+// Moves the images out of the request, and replaces each one's mark in the prompt by its tokens and
+// the text around them. Decodes nothing. Throws if the marks and the images do not pair up.
+// `tokenizer` is null if the model has none, and `why_none` then gives the reason.
 std::vector<PlacedImage> place_images(Request& request, const models::Tower& tower,
-                                      const OptionalTokenizer& tokenizer, const ModelInfo& info);
+                                      const text::Tokenizer* tokenizer, const Error& why_none,
+                                      const ModelInfo& info);
 
 }  // namespace nybble

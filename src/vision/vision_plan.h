@@ -2,42 +2,49 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "devices/encoder_device.h"
+#include "devices/placed_backend.h"
 #include "models/vision/tower.h"
-#include "nybble/model.h"
+#include "options/reporter.h"
+#include "rounding/weight_settings.h"
 #include "vision/vision_source.h"
 
 namespace nybble {
 
-struct LoadPlan;
+// A vision tower whose encodings are chosen. Its matrices are not read yet.
+struct VisionTower {
+  std::shared_ptr<const models::Tower> tower;
+  Encoding encoding;  // the coarsest of its matrices
+};
 
-// All that can be decided about a vision tower before its matrices are read.
-struct VisionPlan {
-  std::shared_ptr<const models::Tower> tower;  // with its encodings chosen
-  std::string low_bit;
-  std::string device;
-  std::shared_ptr<ThreadPool> pool;  // its own, since it works beside the engine
-  std::shared_ptr<EncoderDevice> backend;
+// Builds the tower that feeds `decoder`. `image_tokens` is as in LoadOptions.
+VisionTower read_tower(const VisionSettings& settings, const Checkpoint& model,
+                       const Graph& decoder, int image_tokens, const WeightSettings& weights,
+                       const Reporter& reporter);
 
-  // The CPU's tower waits for the first image, so that text alone never pays for it.
-  bool loads_on_demand() const;
+// A tower on its device.
+struct VisionPlan : VisionTower {
+  // On the CPU the tower waits for the first image, so that text alone never pays for it.
+  bool loads_on_demand() const { return !devices.needs_identity(); }
 
-  // Beside a decoder with those limits: the rows of encoded images that are kept, and all that
-  // vision holds.
-  static std::size_t cached_rows(const Limits& decoder);
+  // How many rows of encoded images are kept beside a decoder with those limits.
+  static std::size_t cached_rows(const Limits& decoder) { return decoder.cache_tokens(); }
+
+  // The tower's memory, with those rows.
   MemoryPlan memory(const Limits& decoder) const;
 
   // Quantizes the matrices, and gives one executor per stage.
   std::vector<std::unique_ptr<Executor>> compile() const;
+
+  DeviceRequest devices;  // with a thread pool of its own, since it works beside the engine
+  std::shared_ptr<PlacedBackend> backend;
 };
 
-// `plan` has its checkpoint, device and vision settings. Empty without those, and then throws if an
-// option needs a tower.
-std::optional<VisionPlan> plan_vision(const LoadPlan& plan, const Graph& decoder,
-                                      const LoadOptions& options);
+// Changes no weight, so it may be called for a tower that is in use. `devices` comes from
+// DeviceRequest::for_vision(). `identity` is that of the tower's files, if the devices need one.
+VisionPlan plan_vision(const VisionTower& tower, const DeviceRequest& devices, std::string identity,
+                       const Reporter& reporter);
 
 }  // namespace nybble

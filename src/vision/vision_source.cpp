@@ -1,7 +1,6 @@
 #include "vision/vision_source.h"
 
 #include <nlohmann/json.hpp>
-#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -10,10 +9,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/projector.h"
-#include "hub/hub.h"
-#include "load/locate.h"
 #include "models/registry.h"
-#include "options/callbacks.h"
 #include "vision/projector_search.h"
 
 namespace nybble {
@@ -26,32 +22,29 @@ nlohmann::json json_of(const Config& config) {
 }
 
 // transformers 5 nests it in the processor's file, which then wins.
-Config read_preprocessor(const fs::path& folder, const LoadOptions& options) {
+Config read_preprocessor(const fs::path& folder, const Reporter& reporter) {
   if (const fs::path file = folder / "processor_config.json"; is_present(file)) {
     Config nested = Config::read(file).section("image_processor");
     if (!nested.empty()) return nested;
   }
   const fs::path file = folder / "preprocessor_config.json";
   if (is_present(file)) return Config::read(file);
-  warn(options,
-       fmt::format("{} is missing, so images are prepared with the family's usual settings",
-                   file.string()));
+  reporter.warn(fmt::format(
+      "{} is missing, so images are prepared with the family's usual settings", file.string()));
   return Config::parse("{}", file.string());
 }
 
 // The original LLaVA names its CLIP model, by a path or a hub id.
-VisionSettings add_named_tower(const fs::path& folder, const Config& config, Tensors& tensors,
-                               const LoadOptions& options) {
+VisionSettings add_named_tower(const VisionSource& source, const Config& config, Tensors& tensors,
+                               const Reporter& reporter) {
   const std::string name = config.required("mm_vision_tower", config.text("mm_vision_tower"));
-  fs::path place = folder / name;
+  fs::path place = source.place / name;
   if (!is_present(place)) place = name;
-  if (!is_present(place)) {
-    if (!hub::is_model_id(name)) {
-      config.reject("mm_vision_tower",
-                    fmt::format("is \"{}\", which is neither a folder nor a Hugging Face id", name),
-                    ErrorKind::not_found);
-    }
-    place = fetch_repository(name, options);
+  if (!is_present(place)) place = source.fetch(name);
+  if (place.empty()) {
+    config.reject("mm_vision_tower",
+                  fmt::format("is \"{}\", which is neither a folder nor a Hugging Face id", name),
+                  ErrorKind::not_found);
   }
   const Config clip = read_model_config(place);
   nlohmann::json settings = json_of(config);
@@ -70,7 +63,7 @@ VisionSettings add_named_tower(const fs::path& folder, const Config& config, Ten
   }
   return {.model = Config::of(std::move(settings),
                               fmt::format("{} with {}", config.source(), clip.source())),
-          .preprocessor = read_preprocessor(place, options),
+          .preprocessor = read_preprocessor(place, reporter),
           .origin = place};
 }
 
@@ -101,16 +94,17 @@ bool is_original_llava(const fs::path& place) {
          Config::read(place / "config.json").has("mm_vision_tower");
 }
 
-std::optional<VisionSettings> gather_vision(const fs::path& place, const Config& config,
-                                            Tensors& tensors, const LoadOptions& options) {
+std::optional<VisionSettings> gather_vision(const VisionSource& source, const Config& config,
+                                            Tensors& tensors, const Reporter& reporter) {
+  const fs::path& place = source.place;
   const bool saved = !place.empty() && is_present(place / kVisionFile);
   const bool has_tower = saved || models::find_family(config).tower != nullptr;
-  if (!options.mmproj.empty()) {
+  if (!source.mmproj.empty()) {
     if (has_tower) {
       fail(ErrorKind::invalid_argument,
            "mmproj cannot be used: this model has its own vision tower");
     }
-    return add_projector(options.mmproj, config, tensors);
+    return add_projector(source.mmproj, config, tensors);
   }
   if (saved) {
     const Config both = Config::read(place / kVisionFile);
@@ -118,15 +112,15 @@ std::optional<VisionSettings> gather_vision(const fs::path& place, const Config&
   }
   if (has_tower) {
     if (place.empty()) return VisionSettings{config, config.section("preprocessor_config")};
-    if (config.has("mm_vision_tower")) return add_named_tower(place, config, tensors, options);
-    return VisionSettings{config, read_preprocessor(place, options)};
+    if (config.has("mm_vision_tower")) return add_named_tower(source, config, tensors, reporter);
+    return VisionSettings{config, read_preprocessor(place, reporter)};
   }
   const fs::path beside = gguf::is_gguf(place) ? find_projector(place) : fs::path();
   if (beside.empty()) return std::nullopt;
   try {
     return add_projector(beside, config, tensors);
   } catch (const Error& error) {
-    warn(options, fmt::format("the model runs without images: {}", error.what()));
+    reporter.warn(fmt::format("the model runs without images: {}", error.what()));
     return std::nullopt;
   }
 }

@@ -1,17 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "checkpoint/config.h"
 #include "checkpoint/tensor.h"
-#include "nybble/model.h"
+#include "options/reporter.h"
 
 namespace nybble {
 
-// In a saved model, the settings below.
+// The file in which a saved model keeps its VisionSettings.
 inline constexpr std::string_view kVisionFile = "nybble-vision.json";
 
 // What describes a vision tower, wherever it came from.
@@ -23,14 +24,22 @@ struct VisionSettings {
   std::string json_text() const;
 };
 
-// By the settings in a model's folder.
+// Whether the folder holds a model in the original LLaVA's layout, which names its tower.
 bool is_original_llava(const std::filesystem::path& place);
 
+// Downloads a Hugging Face repository and gives its folder, or an empty path if `id` is no id.
+using FetchRepository = std::function<std::filesystem::path(const std::string& id)>;
+
+// Where to look for a model's tower.
+struct VisionSource {
+  std::filesystem::path place;   // the model's folder or GGUF file; empty for a model in memory
+  std::filesystem::path mmproj;  // the GGUF tower that the user named, if any
+  FetchRepository fetch;
+};
+
 // Empty for a text model. A tower that lies apart from the model, in a GGUF file or in a repository
-// that the config names, is added to `tensors`. `place` is the model's folder or GGUF file, or is
-// empty for a model in memory.
-std::optional<VisionSettings> gather_vision(const std::filesystem::path& place,
-                                            const Config& config, Tensors& tensors,
-                                            const LoadOptions& options);
+// that the config names, is added to `tensors`.
+std::optional<VisionSettings> gather_vision(const VisionSource& source, const Config& config,
+                                            Tensors& tensors, const Reporter& reporter);
 
 }  // namespace nybble

@@ -1,4 +1,4 @@
-nybble_test(media USES nybble_api)
+nybble_test(media USES nybble_media)
 
 # Driven by tests/parity/test_images.py.
 add_executable(image_driver image_driver.cpp)

@@ -11,7 +11,7 @@
 // scaled by sqrt(w / x).
 namespace nybble::calibration {
 
-// From the mean square of each input. Reads a sample of the group's rows.
+// The group's transform, given the mean square of each input. Reads a sample of the group's rows.
 SharedTransform measured_transform(const InputGroup& group, std::span<const float> input_squares,
                                    ThreadPool& pool);
 

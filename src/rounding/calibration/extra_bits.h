@@ -6,8 +6,8 @@
 
 namespace nybble::calibration {
 
-// Raises the sym_int4 matrices in which a bit buys most to 5 or 6 bits, until they average
-// `bits` more. It reads no weight, so the size of the result is known up front.
+// Gives 5 or 6 bits to the sym_int4 matrices that gain most from them, until the average has risen
+// by `bits` per weight. It reads no weight, so the model's size is known before loading.
 void spend_extra_bits(std::span<const InputGroup> groups, double bits);
 
 }  // namespace nybble::calibration

@@ -7,9 +7,11 @@
 
 namespace nybble::calibration {
 
-// What a value is to the matrices that read it. A mixer is attention, or a recurrent rule.
+// Which part of a layer a group of matrices is. A mixer is attention or a recurrent rule. A
+// feed-forward block has an expansion (gate and up) and a contraction (down).
 enum class Role : std::uint8_t { mixer_input, mixer_output, expansion, contraction, head };
 
+// A matrix, as one of those that multiply a value.
 struct Reader {
   enum class Makes : std::uint8_t { other, queries, keys, values };
 
@@ -21,8 +23,8 @@ struct Reader {
 // The matrices that multiply one value. They share its statistics and its transform.
 struct InputGroup {
   Role role = Role::mixer_input;
-  ValueId node = 0;  // the first that holds one of them
-  int expert = -1;   // in an Experts node, whose they are
+  ValueId node = 0;  // the first node that holds one of the matrices
+  int expert = -1;   // in an Experts node, the index of their expert
   std::vector<Reader> readers;
   std::vector<Weight> factors;  // of a contraction: the matrices whose outputs make up its input
   bool routed = false;          // of an expert that only some tokens choose

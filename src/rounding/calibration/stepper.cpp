@@ -81,7 +81,7 @@ Matrix Stepper::evaluate(Node node, const std::vector<View>& inputs,
                       .picked_rows = longest,
                       .sequences = 1,
                       .context = longest,
-                      .pages = pages,
+                      .pages = {pages},
                       .cells = 2};
   auto executor = backend_->compile(graph, {limits, CacheType::f32});
 
@@ -103,7 +103,7 @@ Matrix Stepper::evaluate(Node node, const std::vector<View>& inputs,
       for (const View& input : inputs) to = std::ranges::copy(input[first + row], to).out;
     }
     const BatchSequence whole{
-        .rows = count, .prompt_length = count, .pages = std::span(counting).first(pages)};
+        .rows = count, .prompt_length = count, .pages = {std::span(counting).first(pages)}};
     executor->run({.tokens = sequence,
                    .positions = std::span(counting).first(count),
                    .sequences = {&whole, 1},

@@ -12,8 +12,8 @@ namespace nybble::calibration {
 
 using Sequences = std::vector<std::vector<std::int32_t>>;
 
-// Runs a decoder on the CPU one node at a time, each for all the tokens. Every value can be seen on
-// the way, a matrix may be changed until its node's turn, and only that node's are packed.
+// Runs a decoder on the CPU one node at a time, each for all the tokens. The caller can see every
+// value and change a matrix until its node runs. Only the running node's matrices are packed.
 class Stepper {
  public:
   // No sequence is empty. `graph` must outlive the stepper.
@@ -26,7 +26,7 @@ class Stepper {
   const View& value(ValueId id) const { return values_[id]; }
   Matrix output() && { return std::move(values_.back()); }
 
-  // An op without state, on any rows.
+  // Computes an op that has no state, on rows of the caller's.
   Matrix apply(Op op, int width, const std::vector<View>& inputs) const;
 
  private:

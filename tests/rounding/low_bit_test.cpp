@@ -110,7 +110,7 @@ TEST(Recipes, FavourTheSameMatricesAsLlamaCpp) {
     }
     builder.add(Linear{matrix("head")}, {builder.add(PickRows{}, {x})});
     const Graph graph = std::move(builder).finish();
-    choose_encodings(graph, {.low_bit = recipe});
+    choose_encodings(graph, {.low_bit = parse_low_bit(recipe)});
     std::map<std::string, std::string> names;
     for (const Weight& weight : graph.weights()) {
       if (weight.encoding() != Encoding::q4_k)
@@ -133,7 +133,7 @@ TEST(Recipes, MixedTypesTakeWhatErrsLess) {
     std::vector<float> values(640);
     coded.read_source_row(0, values);
     return named_encoding(RandomSource::weight_of(values, 640, Encoding::f32),
-                          *find_low_bit("mixed_fp4"), 0);
+                          parse_low_bit("mixed_fp4"), 0);
   };
   EXPECT_EQ(chosen(Encoding::fp4), Encoding::fp4);
   EXPECT_EQ(chosen(Encoding::sym_int4), Encoding::sym_int4);

@@ -1,1 +1,0 @@
-nybble_test(calibration USES nybble_api nybble_cpu)

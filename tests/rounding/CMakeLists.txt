@@ -1,0 +1,1 @@
+nybble_test(rounding USES nybble_api nybble_cpu)

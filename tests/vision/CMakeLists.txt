@@ -1,0 +1,1 @@
+nybble_test(vision USES nybble_vision)
