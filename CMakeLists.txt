@@ -12,12 +12,14 @@ else()
 endif()
 include(cmake/Layers.cmake)
 
+file(GLOB backends RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/backends/*)
+
 # In dependency order. docs/architecture.md says what each layer may use.
 foreach(folder
     src/base src/model_files src/media src/quant src/checkpoint src/graph src/models
-    src/backends/reference src/backends/cpu src/backends/openvino
+    ${backends}
     src/tokenizer src/jinja src/grammar src/prompt src/options src/engine src/hub
-    src/devices src/rounding src/vision src/encoder src/load src/chat src/measure src/api src/c_api
+    src/devices src/rounding src/vision src/encoder src/load src/api src/chat src/measure src/c_api
     apps/server apps/console apps/bench apps/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

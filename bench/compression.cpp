@@ -14,8 +14,8 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "load/distribution.h"
 #include "load/model_state.h"
-#include "measure/distribution.h"
 
 namespace nybble {
 namespace {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "load/optional_tokenizer.h"
+#include "load/read_tokenizer.h"
 #include "prompt/tools/reply_planner.h"
 
 namespace {
@@ -43,7 +43,7 @@ double milliseconds(const Work& work) {
 int main(int count, char** arguments) try {
   using namespace nybble;
   if (count != 2) fail(ErrorKind::invalid_argument, "usage: masks_bench FOLDER-OR-GGUF");
-  const text::Tokenizer tokenizer = Tokenizer::State::load(arguments[1], {})->vocabulary;
+  const text::Tokenizer tokenizer = read_tokenizer(arguments[1], {})->vocabulary;
   const text::ReplyPlanner planner(tokenizer, std::nullopt, static_cast<int>(tokenizer.size()));
   const double trie = milliseconds([&] { planner.plan({.json_schema = "true"}, {}); });
   text::ReplyPlan plan;

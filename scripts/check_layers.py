@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PUBLIC = "include/nybble"
-BACKENDS = ["src/backends/reference", "src/backends/cpu", "src/backends/openvino"]
+REPOSITORY = Path(__file__).parent.parent
+BACKENDS = [f"src/backends/{folder.name}" for folder in (REPOSITORY / "src/backends").iterdir()]
 
 # A layer may also use whatever these use.
 USES: dict[str, list[str]] = {
@@ -32,15 +33,15 @@ USES: dict[str, list[str]] = {
     "src/vision": ["src/devices", "src/rounding"],
     "src/encoder": ["src/devices", "src/rounding"],
     "src/load": ["src/vision", "src/encoder", "src/hub"],
-    "src/chat": ["src/load"],
-    "src/measure": ["src/load"],
-    "src/api": ["src/chat", "src/measure"],
-    "src/c_api": ["src/api"],
+    "src/api": ["src/load"],
+    "src/chat": ["src/api"],
+    "src/measure": ["src/api"],
+    "src/c_api": ["src/chat"],
     "apps/console": ["src/base"],
     "apps/bench": ["apps/console", "src/model_files"],
     "apps/cli": ["apps/bench", "apps/server"],
-    "apps/server": ["src/base"],
-    "python/bindings": ["src/api", "apps/server"],
+    "apps/server": ["src/options"],
+    "python/bindings": ["src/chat", "src/measure", "apps/server"],
     "examples": [PUBLIC],
 }
 
@@ -93,7 +94,7 @@ def faults(root: Path, file: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    root = (Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent).resolve()
+    root = (Path(sys.argv[1]) if len(sys.argv) > 1 else REPOSITORY).resolve()
     found = [
         fault
         for folder in ("include", "src", "apps", "python", "examples")

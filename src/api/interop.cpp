@@ -5,9 +5,7 @@
 
 #include "base/error.h"
 #include "engine/engine.h"
-#include "load/load_plan.h"
-#include "load/model_state.h"
-#include "options/callbacks.h"
+#include "load/load.h"
 #include "vision/image_state.h"
 
 namespace nybble {
@@ -18,25 +16,25 @@ Model load_tensors(const std::string& config, const std::map<std::string, Tensor
   for (const auto& [name, view] : tensors) {
     lent[name] = {.type = view.type, .shape = view.shape, .bytes = view.bytes};
   }
-  LoadOptions in_memory = options;
-  if (std::exchange(in_memory.disk_embedding, false)) {
-    warn(options, "the embedding is not left on disk: this model was handed over in memory");
+  LoadSettings settings = resolve_options(options);
+  if (std::exchange(settings.weights.disk_embedding, false)) {
+    settings.reporter.warn(
+        "the embedding is not left on disk: this model was handed over in memory");
   }
-  Model model = Model::State::load(
-      plan_load(Config::parse(config, "the model's config"), std::move(lent), in_memory), options);
-  Model::State::of(model).save_source.files["config.json"] = config;
-  return model;
+  auto state = load_model(Config::parse(config, "the model's config"), std::move(lent), settings);
+  state->save_source.files["config.json"] = config;
+  return Model::State::wrap(std::move(state), options);
 }
 
 int stepping_cache_tokens(const Model& model, int sequences) {
   constexpr int kMost = 4096;  // whose cells stay within the largest cache
   return stepping_cache_tokens(std::min(sequences, kMost), model.info().context,
-                               Model::State::of(model).graph.recurrent_bytes());
+                               Model::State::of(model).graph().recurrent_bytes());
 }
 
 std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> ids) {
   ThreadPool this_thread(1);
-  const Embed& embedding = Model::State::of(model).graph.token_embedding();
+  const Embed& embedding = Model::State::of(model).graph().token_embedding();
   const PackedMatrix table = embedding.table.pack(this_thread);
   const auto width = static_cast<std::size_t>(table.columns);
   std::vector<float> rows(ids.size() * width);

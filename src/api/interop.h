@@ -24,14 +24,6 @@ struct TensorView {
 Model load_tensors(const std::string& config, const std::map<std::string, TensorView>& tensors,
                    const LoadOptions& options);
 
-// Bytes by file name.
-using Files = std::map<std::string, std::string>;
-
-// Model::save() with `files`, such as tokenizer.json, added or replaced. Of `options` it uses
-// on_progress.
-void save_model(const Model& model, const std::filesystem::path& folder, Files files,
-                const LoadOptions& options);
-
 // ids x hidden size, rounded as the engine has them: spliced in, they give the ids' own logits.
 std::vector<float> read_embeddings(const Model& model, std::span<const TokenId> ids);
 

@@ -1,1 +1,1 @@
-nybble_layer(chat USES nybble_load)
+nybble_layer(chat USES nybble_api)

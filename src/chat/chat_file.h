@@ -10,7 +10,7 @@
 #include "base/mapped_file.h"
 
 // The container of a saved chat: a version, and pieces that each have a checksum. See
-// docs/saved-format.md.
+// docs/reference/saved-format.md.
 namespace nybble {
 
 // False if there is no file, or an empty one. Throws if it is something other than a saved chat.

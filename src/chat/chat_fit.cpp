@@ -87,7 +87,8 @@ class ChatCutter {
     int tokens = 0;
     for (int index = first_image_[begin]; index < first_image_[end]; ++index) {
       Request alone{.images = {images_[index]}};
-      place_images(alone, state.image_encoder().tower(), state.tokenizer, state.info);
+      place_images(alone, state.image_encoder().tower(), state.tokenizer.vocabulary(),
+                   state.tokenizer.absence, state.info);
       tokens += static_cast<int>(alone.prompt.size());
     }
     return tokens;

@@ -8,6 +8,7 @@
 
 namespace nybble {
 
+// fit_chat() for a conversation that is parsed already.
 FittedChat fit_parsed_chat(const Model& model, nlohmann::ordered_json conversation,
                            std::vector<Image> images, std::optional<int> reply_tokens);
 

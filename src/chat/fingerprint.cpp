@@ -84,11 +84,11 @@ std::string compute_fingerprint(const Graph& graph, int threads, const std::stop
 std::string model_fingerprint(Model::State& state, const std::stop_token& stop) {
   // It is not held during the work, so no call waits for another that it cannot stop.
   static std::mutex mutex;
-  std::string& known = state.fingerprint->text;
+  std::string& known = state.fingerprint;
   if (const std::scoped_lock lock(mutex); !known.empty()) return known;
   std::string computed;
   state.files.reading(
-      [&] { computed = compute_fingerprint(state.graph, state.info.threads, stop); });
+      [&] { computed = compute_fingerprint(state.graph(), state.info.threads, stop); });
   const std::scoped_lock lock(mutex);
   known = computed;
   return computed;

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
-#include "options/callbacks.h"
 
 namespace nybble {
 namespace {
@@ -95,7 +94,7 @@ Config read_settings(const std::filesystem::path& folder, const Config& config) 
 }  // namespace
 
 GenerationSettings read_generation_settings(const std::filesystem::path& folder,
-                                            const Config& config, const LoadOptions& options) {
+                                            const Config& config, const Reporter& reporter) {
   const Config settings = read_settings(folder, config);
   GenerationSettings result{
       .sampling = read_sampling(settings, settings.flag("do_sample").value_or(false)),
@@ -104,7 +103,7 @@ GenerationSettings read_generation_settings(const std::filesystem::path& folder,
     for (const int token : source.integers("eos_token_id")) result.stop_tokens.push_back(token);
   }
   if (const std::string names = unapplied_settings(settings); !names.empty()) {
-    warn(options, fmt::format("{} sets {}, which Nybble does not apply", settings.source(), names));
+    reporter.warn(fmt::format("{} sets {}, which Nybble does not apply", settings.source(), names));
   }
   return result;
 }

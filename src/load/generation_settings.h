@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "nybble/model.h"
+#include "options/reporter.h"
 
 namespace nybble {
 
@@ -18,6 +18,6 @@ struct GenerationSettings {
 // `config` if there is none or no folder. Stop tokens come from both. Warns of settings that Nybble
 // does not apply.
 GenerationSettings read_generation_settings(const std::filesystem::path& folder,
-                                            const Config& config, const LoadOptions& options);
+                                            const Config& config, const Reporter& reporter);
 
 }  // namespace nybble

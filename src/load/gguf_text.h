@@ -1,15 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
-#include "api/interop.h"
 #include "checkpoint/gguf/container.h"
 #include "prompt/chat_template.h"
 #include "tokenizer/tokenizer.h"
 
 // What a GGUF file holds in place of a folder's tokenizer and settings files.
 namespace nybble {
+
+// Bytes by file name.
+using Files = std::map<std::string, std::string>;
 
 // The file with the model's vocabulary: the model itself, or the one in a folder saved from it.
 // Empty if that is no GGUF file.

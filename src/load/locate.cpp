@@ -14,7 +14,6 @@
 #include "hub/names.h"
 #include "model_files/gguf_names.h"
 #include "models/registry.h"
-#include "options/callbacks.h"
 #include "rounding/low_bit_names.h"
 
 namespace nybble {
@@ -64,14 +63,14 @@ bool check_gguf_start(const std::string& file, std::string_view start) {
 }
 
 // Fetches the settings alone, until more is asked for.
-hub::FetchOptions fetch_options(const LoadOptions& options) {
+hub::FetchOptions fetch_options(const Reporter& reporter) {
   const auto on_progress = [&](std::string_view file, std::uint64_t done, std::uint64_t total) {
-    report(options,
-           {.stage = Progress::Stage::download, .item = file, .done = done, .total = total});
+    reporter.report(
+        {.stage = Progress::Stage::download, .item = file, .done = done, .total = total});
   };
   // The settings and the weights are fetched apart, and each fetch meets the same bad token.
   const auto on_warning = [&, said = std::make_shared<std::string>()](std::string_view message) {
-    if (std::exchange(*said, message) != message) warn(options, message);
+    if (std::exchange(*said, message) != message) reporter.warn(message);
   };
   return {.weights = false, .on_progress = on_progress, .on_warning = on_warning};
 }
@@ -89,13 +88,24 @@ fs::path fetch_settings(const std::string& id, const hub::FetchOptions& fetching
 
 }  // namespace
 
-fs::path fetch_repository(const std::string& id, const LoadOptions& options) {
-  hub::FetchOptions fetching = fetch_options(options);
+fs::path fetch_repository(const std::string& id, const Reporter& reporter) {
+  if (!hub::is_model_id(id)) return {};
+  hub::FetchOptions fetching = fetch_options(reporter);
   fetching.weights = true;
   return hub::fetch(id, fetching);
 }
 
-fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& options) {
+fs::path locate_adapter(const fs::path& adapter, const Reporter& reporter) {
+  std::error_code error;
+  if (adapter.empty() || fs::is_directory(adapter, error)) return adapter;
+  if (fs::exists(adapter, error)) return adapter.has_parent_path() ? adapter.parent_path() : ".";
+  fs::path fetched = fetch_repository(adapter.generic_string(), reporter);
+  if (!fetched.empty()) return fetched;
+  fail(ErrorKind::not_found,
+       "the adapter {} does not exist; name its folder or its Hugging Face id", adapter.string());
+}
+
+fs::path locate_model(const std::string& model, Needs needs, const Reporter& reporter) {
   if (model.empty() || model.find('\0') != std::string::npos) {
     fail(ErrorKind::invalid_argument, "name a model's folder or a Hugging Face id");
   }
@@ -106,7 +116,7 @@ fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& 
     fail_as_missing(model);
   }
 
-  hub::FetchOptions fetching = fetch_options(options);
+  hub::FetchOptions fetching = fetch_options(reporter);
   if (needs == Needs::settings) return fetch_settings(model, fetching);
   refuse_lattice_variant(model);
   fetching.check_header = check_gguf_start;
@@ -115,7 +125,7 @@ fs::path locate_model(const std::string& model, Needs needs, const LoadOptions& 
     const gguf::File first = gguf::open_metadata(settings);
     gguf::check_header(first);
     fetching.projector =
-        options.mmproj.empty() && gguf::takes_projector(gguf::usual_model_type(first));
+        needs == Needs::weights && gguf::takes_projector(gguf::usual_model_type(first));
   } else {
     models::check_settings(read_model_config(settings));
   }

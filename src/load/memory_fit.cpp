@@ -1,82 +1,83 @@
 #include "load/memory_fit.h"
 
 #include <algorithm>
-#include <string_view>
-#include <vector>
+#include <unordered_map>
 
 #include "base/checked.h"
 #include "base/machine.h"
-#include "base/memory_margins.h"
+#include "devices/auto_placement.h"
 #include "engine/engine.h"
-#include "graph/cache_type.h"
-#include "options/callbacks.h"
+#include "options/memory_margins.h"
 #include "rounding/low_bit.h"
 
 namespace nybble {
 namespace {
 
-// A default context is at least this long, or there is a warning. It is longer only on the CPU,
-// where a page costs nothing until it is used.
-constexpr int kUsualContext = 8192;
 constexpr int kMaxTokens = 1 << 24;
 constexpr int kLeastUsefulContext = 512;
 
 std::size_t megabytes(std::size_t bytes) { return divide_up<std::size_t>(bytes, 1'000'000); }
 
-void check_tokens(std::string_view setting, int tokens) {
-  if (tokens < 0 || tokens > kMaxTokens) {
-    fail(ErrorKind::invalid_argument, "{} is {}, but must be from 1 to {}, or 0 for the default",
-         setting, tokens, kMaxTokens);
+// `limit` if that fits, or else the most tokens in whole pages that do, which may be 0.
+int most_tokens_that_fit(int limit, const std::function<bool(int)>& fits) {
+  if (fits(limit)) return limit;
+  int low = 0;  // in pages: `low` fit, and `high` do not
+  int high = divide_up(limit, kPageTokens);
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (fits(middle * kPageTokens) ? low : high) = middle;
   }
+  return low * kPageTokens;
 }
 
 struct Budget {
-  const Backend& backend;
+  const PlacedBackend& backend;
   const Graph& graph;
   const CompanionBytes& companions;
   std::size_t available;
 
+  // Of the host's memory.
   std::size_t needed(const Capacity& capacity) const {
     const CompileOptions options = capacity.compile_options();
-    return backend.plan(graph, options).total() + (companions ? companions(options) : 0) +
+    return backend.plan(graph, options).total() + (companions ? companions(options.limits) : 0) +
            kUnplannedBytes;
   }
 
+  bool fits(const Capacity& capacity) const {
+    return needed(capacity) <= available &&
+           backend.shortage(graph, capacity.compile_options()).empty();
+  }
+
   // The longest context up to wanted's that fits with a cache of its own size; 0 if no useful one.
-  int longest_context(const Capacity& wanted) const {
-    const auto fits = [&](int context) {
-      Capacity shorter = wanted;
-      shorter.context = context;
-      shorter.cache_tokens = 0;
-      return needed(shorter) <= available;
-    };
-    if (fits(wanted.context)) return wanted.context;
-    int low = 0;  // in pages: `low` fit, and `high` do not
-    int high = divide_up(wanted.context, kPageTokens);
-    while (high - low > 1) {
-      const int middle = (low + high) / 2;
-      (fits(middle * kPageTokens) ? low : high) = middle;
-    }
-    return low * kPageTokens >= kLeastUsefulContext ? low * kPageTokens : 0;
+  int longest_context(Capacity wanted) const {
+    const int limit = wanted.context;
+    wanted.cache_tokens = 0;
+    const int context = most_tokens_that_fit(limit, [&](int tokens) {
+      wanted.context = tokens;
+      return fits(wanted);
+    });
+    return context >= std::min(limit, kLeastUsefulContext) ? context : 0;
+  }
+
+  int largest_cache(Capacity wanted) const {
+    return most_tokens_that_fit(wanted.cache_tokens, [&](int tokens) {
+      wanted.cache_tokens = tokens;
+      return fits(wanted);
+    });
   }
 
   std::string smaller_type(Capacity wanted) const {
-    const std::vector<Weight> weights = graph.weights();
-    std::vector<Encoding> chosen;
-    for (const Weight& weight : weights) chosen.push_back(weight.encoding());
-
     const bool halves = wanted.cache == CacheType::f32;
     if (halves) wanted.cache = CacheType::f16;
     std::string advice;
-    for (const Encoding encoding : {Encoding::sym_int8, Encoding::sym_int4}) {
-      choose_encodings(graph, {.low_bit = encoding_name(encoding)});
-      const int context = longest_context(wanted);
+    for (const char* low_bit : {"sym_int8", "sym_int4"}) {
+      const Graph smaller = copy_in_type(graph, low_bit);
+      const int context = Budget{backend, smaller, companions, available}.longest_context(wanted);
       if (context == 0) continue;
-      advice = fmt::format("the low-bit type {}{} and a context of {} would fit",
-                           encoding_name(encoding), halves ? ", an f16 cache" : "", context);
+      advice = fmt::format("the low-bit type {}{} and a context of {} would fit", low_bit,
+                           halves ? ", an f16 cache" : "", context);
       if (context == wanted.context) break;
     }
-    for (std::size_t i = 0; i < weights.size(); ++i) weights[i].set_encoding(chosen[i]);
     return advice;
   }
 
@@ -105,55 +106,37 @@ CompileOptions Capacity::compile_options() const {
   return {.limits = limits, .cache = cache};
 }
 
-CompileOptions for_accelerator(CompileOptions cpu) {
-  Limits& limits = cpu.limits;
-  const int contexts = divide_up(limits.pages, divide_up(limits.context, kPageTokens));
-  limits.context = std::min(limits.context, kUsualContext);
-  limits.pages = std::min(limits.pages, contexts * divide_up(limits.context, kPageTokens));
-  return cpu;
-}
-
-void check_capacity_options(const LoadOptions& options) {
-  check_tokens("context", options.context);
-  check_tokens("cache_tokens", options.cache_tokens);
-  if (options.cache_tokens > 0 && options.cache_tokens < options.context) {
-    fail(ErrorKind::invalid_argument, "cache_tokens is {}, but must be at least the context, {}",
-         options.cache_tokens, options.context);
-  }
-  if (options.kv_cache != "auto") parse_cache_type(options.kv_cache);
-}
-
-void check_context(const Graph& graph, int trained_context, const LoadOptions& options) {
-  if (options.context > trained_context && position_table(graph) != nullptr) {
+void check_context(const Graph& graph, int trained_context, int context, const Reporter& reporter) {
+  if (context <= trained_context) return;
+  if (position_table(graph) != nullptr) {
     fail(ErrorKind::invalid_argument,
          "a context of {} tokens is beyond the {} positions that this model has; ask for at most "
          "that many",
-         options.context, trained_context);
+         context, trained_context);
   }
-  if (options.context > trained_context) {
-    warn(options, fmt::format("a context of {} tokens is beyond the {} that this model was trained "
-                              "for; its output gets worse past those",
-                              options.context, trained_context));
-  }
+  reporter.warn(
+      fmt::format("a context of {} tokens is beyond the {} that this model was trained "
+                  "for; its output gets worse past those",
+                  context, trained_context));
 }
 
-Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options) {
-  check_context(graph, trained_context, options);
+Capacity choose_capacity(const Graph& graph, int trained_context, const WantedCapacity& wanted) {
   const int longest =
-      std::min(trained_context, options.cache_tokens > 0 ? options.cache_tokens : kMaxTokens);
+      std::min(trained_context, wanted.cache_tokens > 0 ? wanted.cache_tokens : kMaxTokens);
   const CacheType usual = main_encoding(graph) == Encoding::f32 ? CacheType::f32 : CacheType::f16;
-  return {.context = options.context > 0 ? options.context : std::min(longest, kUsualContext),
-          .cache_tokens = options.cache_tokens,
-          .cache = options.kv_cache == "auto" ? usual : parse_cache_type(options.kv_cache),
+  return {.context = wanted.context > 0 ? wanted.context : std::min(longest, kUsualContext),
+          .cache_tokens = wanted.cache_tokens,
+          .cache = wanted.cache.value_or(usual),
           .recurrent_bytes = graph.recurrent_bytes(),
-          .may_shrink = options.context == 0 && options.cache_tokens == 0,
+          .may_shrink = wanted.context == 0 && wanted.cache_tokens == 0,
+          .cache_may_shrink = wanted.fit_cache,
           .whole_prompts = graph.blank_filling.has_value(),
-          .may_grow_to = options.context > 0 ? 0 : longest};
+          .may_grow_to = wanted.context > 0 ? 0 : longest};
 }
 
-MemoryBudget MemoryBudget::of(const LoadOptions& options) {
-  const bool given = options.max_memory > 0;
-  return {.bytes = given ? options.max_memory : available_memory(), .given = given};
+MemoryBudget MemoryBudget::of(const WantedCapacity& wanted, std::size_t resident_bytes) {
+  const bool given = wanted.max_memory > 0;
+  return {.bytes = given ? wanted.max_memory : available_memory() + resident_bytes, .given = given};
 }
 
 std::string MemoryBudget::describe() const {
@@ -161,12 +144,12 @@ std::string MemoryBudget::describe() const {
                : fmt::format("only {} MB are available", bytes / 1'000'000);
 }
 
-MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity& wanted,
+MemoryFit fit_memory(const PlacedBackend& backend, const Graph& graph, Capacity wanted,
                      const MemoryBudget& memory, const CompanionBytes& companions) {
   const Budget budget{backend, graph, companions, memory.bytes};
-  const std::size_t needed = budget.needed(wanted);
+  if (wanted.cache_may_shrink) wanted.cache_tokens = budget.largest_cache(wanted);
   MemoryFit fit{.capacity = wanted};
-  if (needed <= memory.bytes) {
+  if (budget.fits(wanted)) {
     Budget roomy = budget;
     if (!memory.given && wanted.cache_tokens == 0) {
       roomy.available =
@@ -177,17 +160,23 @@ MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity&
       grown.context = wanted.may_grow_to;
       grown.context = std::max(wanted.context, roomy.longest_context(grown));
     }
-    if (budget.needed(grown) <= memory.bytes) fit.capacity = grown;
+    if (budget.fits(grown)) fit.capacity = grown;
     fit.spare_bytes = memory.bytes - budget.needed(fit.capacity);
     return fit;
   }
 
+  // Either the host is short of memory, or a device that has its own.
+  const std::size_t needed = budget.needed(wanted);
+  const std::string shortage =
+      needed > memory.bytes ? "" : backend.shortage(graph, wanted.compile_options());
   if (const int context = budget.longest_context(wanted); wanted.may_shrink && context > 0) {
     fit.capacity.context = context;
     fit.warning = fmt::format("the context is {} tokens rather than {}, since {}", context,
-                              std::max(wanted.context, wanted.may_grow_to), memory.describe());
+                              std::max(wanted.context, wanted.may_grow_to),
+                              shortage.empty() ? memory.describe() : shortage);
     return fit;
   }
+  if (!shortage.empty()) return {.capacity = wanted, .refusal = shortage};
   const MemoryPlan plan = backend.plan(graph, wanted.compile_options());
   fit.refusal = fmt::format(
       "the model needs {} MB of memory ({} for weights, {} for a context of {} tokens and {} "
@@ -196,6 +185,20 @@ MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity&
       megabytes(needed) - megabytes(plan.weights) - megabytes(plan.cache), memory.describe(),
       budget.what_would_fit(wanted));
   return fit;
+}
+
+Graph copy_in_type(const Graph& graph, const std::string& low_bit) {
+  Graph copy = graph;
+  // Handles to one matrix share its name's address.
+  std::unordered_map<const std::string*, Weight> fresh;
+  for (Node& node : copy.nodes) {
+    for_each_weight(node.op, [&](Weight& weight, WeightUse /*use*/) {
+      weight = fresh.try_emplace(&weight.name(), weight.name(), weight.source()).first->second;
+    });
+  }
+  choose_encodings(
+      copy, {.low_bit = parse_low_bit(low_bit), .disk_embedding = graph.token_table().on_disk()});
+  return copy;
 }
 
 }  // namespace nybble

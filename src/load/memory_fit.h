@@ -2,42 +2,47 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 
-#include "graph/backend.h"
-#include "nybble/model.h"
+#include "devices/placed_backend.h"
+#include "options/reporter.h"
 
+// How long a context and how large a cache a model gets, given the memory that there is.
 namespace nybble {
 
-// How much a model is to hold, before the machine's memory has a say.
+// What the user asked for. LoadOptions describes each; 0 or unset leaves it to the plan.
+struct WantedCapacity {
+  int context = 0;
+  int cache_tokens = 0;
+  bool fit_cache = false;
+  std::optional<CacheType> cache;
+  std::size_t max_memory = 0;
+};
+
+// That with one model's defaults filled in, and the ways in which memory may still change it.
 struct Capacity {
   int context = 0;
   int cache_tokens = 0;  // 0 follows the context
   CacheType cache = CacheType::f16;
   std::size_t recurrent_bytes = 0;
-  bool may_shrink = false;     // the user asked for no context
+  bool may_shrink = false;  // the context, since the user asked for none
+  bool cache_may_shrink = false;
   bool whole_prompts = false;  // a step must be able to take the longest prompt at once
   int may_grow_to = 0;         // the context, if there is memory to spare
 
   CompileOptions compile_options() const;
 };
 
-// What an accelerator beside the CPU is compiled for. It pays for its context up front, so it gets
-// no more than the usual one, and as many of those as the CPU's cache has room for of its own.
-CompileOptions for_accelerator(CompileOptions cpu);
-
-// Throws if the options' context, cache_tokens or kv_cache cannot be right for any model.
-void check_capacity_options(const LoadOptions& options);
-
 // A context past the trained one throws if the positions are a table, and else warns.
-void check_context(const Graph& graph, int trained_context, const LoadOptions& options);
+void check_context(const Graph& graph, int trained_context, int context, const Reporter& reporter);
 
 // The graph's encodings must have been chosen.
-Capacity choose_capacity(const Graph& graph, int trained_context, const LoadOptions& options);
+Capacity choose_capacity(const Graph& graph, int trained_context, const WantedCapacity& wanted);
 
 struct MemoryBudget {
-  // max_memory, or else what is free.
-  static MemoryBudget of(const LoadOptions& options);
+  // max_memory, or else what is free plus what the model's matrices hold already.
+  static MemoryBudget of(const WantedCapacity& wanted, std::size_t resident_bytes = 0);
 
   std::size_t bytes = 0;
   bool given = false;  // by max_memory
@@ -46,17 +51,20 @@ struct MemoryBudget {
   std::string describe() const;
 };
 
-// The bytes of what runs beside the decoder, such as a vision tower.
-using CompanionBytes = std::function<std::size_t(const CompileOptions&)>;
+// The bytes of what runs beside a decoder with these limits, such as a vision tower.
+using CompanionBytes = std::function<std::size_t(const Limits&)>;
 
 struct MemoryFit {
   Capacity capacity;            // grown or shrunk, if that was allowed
-  std::string warning;          // set if it was shrunk
+  std::string warning;          // set if the context was shrunk
   std::string refusal;          // set if the model does not fit: what it needs, and what would fit
   std::size_t spare_bytes = 0;  // what is left for other devices
 };
 
-MemoryFit fit_memory(const Backend& backend, const Graph& graph, const Capacity& wanted,
+MemoryFit fit_memory(const PlacedBackend& backend, const Graph& graph, Capacity wanted,
                      const MemoryBudget& memory, const CompanionBytes& companions = nullptr);
+
+// The graph with matrices of its own in another low-bit type. The original's are untouched.
+Graph copy_in_type(const Graph& graph, const std::string& low_bit);
 
 }  // namespace nybble

@@ -7,8 +7,9 @@
 
 namespace nybble {
 
-// Changes when the model's files or its encodings do. Reads no weight.
+// The key under which compiled graphs and timings of a model are cached. It changes when the
+// model's files or its encodings do. Reads no weight.
 std::string model_identity(const std::filesystem::path& folder, const Graph& graph,
-                           const std::filesystem::path& adapter = {});
+                           const std::filesystem::path& adapter);
 
 }  // namespace nybble

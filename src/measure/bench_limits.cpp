@@ -13,26 +13,18 @@
 namespace nybble {
 
 WorkloadCost workload_cost(const Model& model, const Workload& workload) {
-  const Graph& graph = Model::State::of(model).graph;
+  const Graph& graph = Model::State::of(model).graph();
   const CompileOptions& compile = Model::State::of(model).compile;
   WorkloadCost cost;
   for (const Node& node : graph.nodes) {
     // A prompt has one picked row: its last.
     const double share_of_rows = node.picked ? 1.0 / workload.prompt_tokens : 1.0;
-    // `odds` are those that one row is multiplied by the weight.
-    const auto count = [&](const Weight& weight, double odds) {
-      cost.prefill_multiply_adds += odds * share_of_rows * weight.rows() * weight.columns();
+    for_each_weight(node.op, [&](const Weight& weight, WeightUse use) {
+      cost.prefill_multiply_adds += use.share * share_of_rows * weight.rows() * weight.columns();
       cost.decode_bytes +=
-          (1 - std::pow(1 - odds, workload.sequences)) *
+          (1 - std::pow(1 - use.share, workload.sequences)) *
           static_cast<double>(packed_bytes(weight.encoding(), weight.rows(), weight.columns()));
-    };
-    if (const auto* linear = std::get_if<Linear>(&node.op)) count(linear->weight, 1);
-    if (const auto* mixture = std::get_if<Experts>(&node.op)) {
-      const double odds = mixture->chosen / static_cast<double>(mixture->experts.size());
-      for (const Expert& expert : mixture->experts) {
-        for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) count(*weight, odds);
-      }
-    }
+    });
   }
 
   const double mean_length = workload.prompt_tokens + (workload.output_tokens / 2.0);

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "measure/distribution.h"
+#include "load/distribution.h"
 #include "nybble/measure.h"
 
 namespace nybble {

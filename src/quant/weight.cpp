@@ -115,6 +115,9 @@ PackedMatrix Weight::pack(ThreadPool& pool) const {
 }
 
 void Weight::allocate_together(std::span<const Weight> weights) {
+  // Two models may share these weights. The second must not pack until the buffer is there.
+  static std::mutex mutex;
+  const std::scoped_lock whole_call(mutex);
   const auto buffer = std::make_shared<Buffer>();
   std::size_t bytes = 0;
   for (const Weight& weight : weights) {

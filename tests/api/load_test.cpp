@@ -1,10 +1,11 @@
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 #include <set>
 
 #include "api/run_model.h"
-#include "backends/reference/reference_backend.h"
 #include "checkpoint/tiny_model.h"
 #include "load/memory_fit.h"
 #include "models/registry.h"
@@ -223,7 +224,7 @@ TEST_F(Load, GivesFiniteLogitsWhenActivationsPassTheRangeOfF16) {
 Graph graph_of(const TinyModel& model, std::optional<Encoding> low_bit) {
   Checkpoint checkpoint = model.checkpoint();
   Graph graph = models::build_network(checkpoint).decoder;
-  choose_encodings(graph, {.low_bit = low_bit ? encoding_name(*low_bit) : "auto"});
+  choose_encodings(graph, {.low_bit = parse_low_bit(low_bit ? encoding_name(*low_bit) : "auto")});
   return graph;
 }
 
@@ -240,10 +241,10 @@ TEST(LowBit, AutoGivesTheHeadSixBitsAndANamedTypeAllButPositions) {
 }
 
 TEST(MemoryFit, ShrinksADefaultContextAndOtherwiseSaysWhatWouldFit) {
-  const auto backend = make_reference_backend(std::make_shared<ThreadPool>(1));
+  const PlacedBackend backend(request_devices({.device = "reference", .threads = 1}), "", {});
   const Graph graph = graph_of(tiny_llama(), Encoding::f32);
   const auto fit = [&](const Capacity& wanted, std::size_t bytes) {
-    return fit_memory(*backend, graph, wanted, {.bytes = bytes});
+    return fit_memory(backend, graph, wanted, {.bytes = bytes});
   };
   const auto least_bytes = [&](int context) {
     return *std::ranges::partition_point(
@@ -264,6 +265,12 @@ TEST(MemoryFit, ShrinksADefaultContextAndOtherwiseSaysWhatWouldFit) {
       fit({.context = 8192}, 1000).refusal.find(fmt::format("512 needs {} MB", least_megabytes)),
       std::string::npos);
   EXPECT_EQ(main_encoding(graph), Encoding::f32);
+
+  const Capacity shared{.context = 512, .cache_tokens = 8192, .cache_may_shrink = true};
+  EXPECT_EQ(fit(shared, least_bytes(8192) * 2).capacity.cache_tokens, 8192);
+  EXPECT_THAT(fit(shared, least_bytes(2048)).capacity.cache_tokens,
+              ::testing::AllOf(::testing::Ge(2048), ::testing::Lt(4096)));
+  EXPECT_NE(fit(shared, least_bytes(512) - 1).refusal, "");
 }
 
 }  // namespace

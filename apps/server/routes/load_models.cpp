@@ -7,8 +7,9 @@
 
 #include "base/error.h"
 #include "base/heap.h"
-#include "base/memory_margins.h"
 #include "base/paths.h"
+#include "options/checks.h"
+#include "options/memory_margins.h"
 #include "server/routes/catalog.h"
 #include "server/routes/routes.h"
 
@@ -34,6 +35,10 @@ bool is_encoder(const ModelInfo& info) { return info.kv_cache == "no"; }
 
 std::size_t bytes_besides_cache(const ModelInfo& info) {
   return info.weight_bytes + info.scratch_bytes + kUnplannedBytes;
+}
+
+std::size_t total_bytes(const ModelInfo& info) {
+  return bytes_besides_cache(info) + info.cache_bytes;
 }
 
 int usual_cache_tokens(int context) {
@@ -78,34 +83,19 @@ void make_plan(Wanted& wanted) {
   wanted.plan = Model::inspect(wanted.source, collecting_warnings(wanted));
 }
 
-// What an encoder shares with the models that generate.
-LoadOptions common_options(const LoadOptions& options) {
-  return {.low_bit = options.low_bit,
-          .device = options.device,
-          .prefill_device = options.prefill_device,
-          .threads = options.threads,
-          .on_progress = options.on_progress,
-          .on_warning = options.on_warning,
-          .group_size = options.group_size,
-          .max_memory = options.max_memory};
-}
-
 // An option goes to the models that can take it. If none can, it goes to all, whose loads refuse
 // it.
 void assign_options(std::vector<Wanted>& models, const LoadOptions& options) {
   int generators = 0;
   bool towers = false;
   for (Wanted& wanted : models) {
-    wanted.options = common_options(options);
+    wanted.options = only(options, trait::kShared);
     make_plan(wanted);
     generators += is_encoder(wanted.plan) ? 0 : 1;
     towers = towers || wanted.plan.image_tokens > 0;
   }
   const std::ptrdiff_t takers = generators > 0 ? generators : std::ssize(models);
-  for (const auto& [file, name] : {std::pair(&options.lora, "lora"),
-                                   {&options.imatrix, "imatrix"},
-                                   {&options.mmproj, "mmproj"}}) {
-    if (file->empty() || takers == 1) continue;
+  if (const auto name = first_given(options, trait::kOneModel); !name.empty() && takers > 1) {
     fail(ErrorKind::invalid_argument,
          "the option {} belongs to one model, and {} could take it; apply it with `nybble "
          "convert`, and serve what that saves",
@@ -113,11 +103,8 @@ void assign_options(std::vector<Wanted>& models, const LoadOptions& options) {
   }
   for (Wanted& wanted : models) {
     if (is_encoder(wanted.plan) && generators > 0) continue;
-    wanted.options = options;
-    if (towers && wanted.plan.image_tokens == 0) {
-      wanted.options.vision_device.clear();
-      wanted.options.image_tokens = 0;
-    }
+    const bool lacks_tower = towers && wanted.plan.image_tokens == 0;
+    wanted.options = lacks_tower ? without(options, trait::kVision) : options;
   }
 }
 
@@ -141,22 +128,18 @@ std::size_t share_of(std::span<const Wanted> rest, std::size_t budget, double sp
   return bytes_besides_cache(own) + spare / (is_encoder(own) ? 1 : caches);
 }
 
-// A plan that does not fit is refused before any weight is read, so trying is cheap.
+// Unless the user sized the cache, it gets room for several clients, as far as `share` allows.
 Model load_with_shared_cache(Wanted& wanted, std::size_t share) {
-  const int context = wanted.plan.context;
-  int tokens = usual_cache_tokens(context);
-  for (; wanted.options.cache_tokens == 0 && tokens > context; tokens -= tokens / 8 + 1) {
-    LoadOptions options = collecting_warnings(wanted);
-    options.context = context;
-    options.cache_tokens = tokens;
+  LoadOptions options = collecting_warnings(wanted);
+  const ModelInfo& plan = wanted.plan;
+  if (options.cache_tokens == 0 && usual_cache_tokens(plan.context) > plan.context &&
+      total_bytes(plan) <= share) {
+    options.context = plan.context;
+    options.cache_tokens = usual_cache_tokens(plan.context);
+    options.fit_cache = true;
     options.max_memory = share;
-    try {
-      return Model::load(wanted.source, options);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::out_of_memory) throw;
-    }
   }
-  return Model::load(wanted.source, collecting_warnings(wanted));
+  return Model::load(wanted.source, options);
 }
 
 }  // namespace
@@ -189,7 +172,7 @@ std::vector<ServedModel> load_models(const std::vector<std::string>& models,
                                        options.max_memory > 0 ? 1 : kShareOfFreeMemory);
     if (several) {
       wanted.options.max_memory = std::max<std::size_t>(share, 1);  // 0 would be no limit
-      if (bytes_besides_cache(wanted.plan) + wanted.plan.cache_bytes > share) make_plan(wanted);
+      if (total_bytes(wanted.plan) > share) make_plan(wanted);
     }
     using Engine = decltype(ServedModel::engine);
     Engine engine = is_encoder(wanted.plan)
@@ -198,7 +181,7 @@ std::vector<ServedModel> load_models(const std::vector<std::string>& models,
     const ModelInfo& info =
         loaded.emplace(wanted.place, ServedModel{wanted.name, std::move(engine)})
             .first->second.info();
-    budget -= std::min(budget, bytes_besides_cache(info) + info.cache_bytes);
+    budget -= std::min(budget, total_bytes(info));
     for (const std::string& warning : wanted.warnings) {
       if (options.on_warning) options.on_warning(fmt::format("{}: {}", wanted.name, warning));
     }

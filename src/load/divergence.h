@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
-#include "load/load_plan.h"
+#include "models/network.h"
+#include "options/reporter.h"
 #include "rounding/calibration/stepper.h"
+#include "tokenizer/tokenizer.h"
 
 namespace nybble {
 
@@ -12,18 +15,19 @@ namespace nybble {
 class DivergenceProbe {
  public:
   // Runs the weights as their files have them, so it comes before any calibration.
-  DivergenceProbe(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
-                  const LoadOptions& options);
+  DivergenceProbe(const models::Network& network, const text::Tokenizer& tokenizer,
+                  std::shared_ptr<ThreadPool> pool, const Reporter& reporter);
 
-  // KL(those || the weights in their encodings) in nats per token. Empty for an encoder, without a
-  // tokenizer, and if the options skip it.
+  // KL(those || the weights in their encodings) in nats per token. Empty if the model has
+  // none of the built-in tokens.
   std::optional<double> measure() const;
 
  private:
   calibration::Matrix logits(int pass) const;
 
-  const LoadPlan& plan_;
-  const LoadOptions& options_;
+  const Graph& graph_;
+  std::shared_ptr<ThreadPool> pool_;
+  const Reporter& reporter_;
   calibration::Sequences sequences_;
   calibration::Matrix original_;  // has no rows if nothing is rounded
 };

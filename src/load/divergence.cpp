@@ -1,4 +1,4 @@
-#include "measure/divergence.h"
+#include "load/divergence.h"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "measure/distribution.h"
-#include "options/callbacks.h"
+#include "load/distribution.h"
 
 namespace nybble {
 namespace {
@@ -33,13 +32,14 @@ constexpr auto kTexts = std::to_array<std::string_view>(
      "            merged.append([start, end])\n"
      "    return merged\n"});
 
-calibration::Sequences probe_sequences(const LoadPlan& plan, const Tokenizer& tokenizer) {
+calibration::Sequences probe_sequences(const models::Network& network,
+                                       const text::Tokenizer& tokenizer) {
   constexpr int kMostTokens = 128;
-  const int longest = std::min(kMostTokens, plan.network.trained_context);
-  const int vocabulary = plan.network.decoder.token_table().rows();
+  const int longest = std::min(kMostTokens, network.trained_context);
+  const int vocabulary = network.decoder.token_table().rows();
   calibration::Sequences sequences;
   for (const std::string_view text : kTexts) {
-    std::vector<TokenId> tokens = tokenizer.encode(text);
+    std::vector<TokenId> tokens = tokenizer.encode(text, /*add_special=*/true);
     std::erase_if(tokens, [&](TokenId token) { return token >= vocabulary; });
     if (std::ssize(tokens) > longest) tokens.resize(longest);
     if (!tokens.empty()) sequences.push_back(std::move(tokens));
@@ -49,15 +49,16 @@ calibration::Sequences probe_sequences(const LoadPlan& plan, const Tokenizer& to
 
 }  // namespace
 
-DivergenceProbe::DivergenceProbe(const LoadPlan& plan, const OptionalTokenizer& tokenizer,
-                                 const LoadOptions& options)
-    : plan_(plan), options_(options) {
-  if (options.skip_divergence || plan.network.encoder || !tokenizer.tokenizer) return;
-  sequences_ = probe_sequences(plan, *tokenizer.tokenizer);
+DivergenceProbe::DivergenceProbe(const models::Network& network, const text::Tokenizer& tokenizer,
+                                 std::shared_ptr<ThreadPool> pool, const Reporter& reporter)
+    : graph_(network.decoder),
+      pool_(std::move(pool)),
+      reporter_(reporter),
+      sequences_(probe_sequences(network, tokenizer)) {
   if (sequences_.empty()) return;
 
   std::vector<std::pair<Weight, Encoding>> changed;
-  for (const Weight& weight : plan.network.decoder.weights()) {
+  for (const Weight& weight : network.decoder.weights()) {
     const Encoding exact = weight.source()->encoding();
     if (weight.encoding() == exact || weight.encoding() == Encoding::f32) continue;
     changed.emplace_back(weight, weight.encoding());
@@ -79,13 +80,12 @@ std::optional<double> DivergenceProbe::measure() const {
 }
 
 calibration::Matrix DivergenceProbe::logits(int pass) const {
-  const Graph& graph = plan_.network.decoder;
-  const std::size_t nodes = graph.nodes.size();
-  calibration::Stepper stepper(graph, sequences_, plan_.device.pool);
+  const std::size_t nodes = graph_.nodes.size();
+  calibration::Stepper stepper(graph_, sequences_, pool_);
   for (std::size_t done = 1; done <= nodes; ++done) {
     stepper.run_to(static_cast<ValueId>(done));
-    report(options_,
-           {.stage = Progress::Stage::measure, .done = pass * nodes + done, .total = 2 * nodes});
+    reporter_.report(
+        {.stage = Progress::Stage::measure, .done = pass * nodes + done, .total = 2 * nodes});
   }
   return std::move(stepper).output();
 }

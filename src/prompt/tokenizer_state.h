@@ -15,10 +15,8 @@ namespace nybble {
 
 nlohmann::ordered_json parse_conversation(std::string_view text);
 
+// What the public Tokenizer holds: a vocabulary, and the chat template that goes with it.
 struct Tokenizer::State {
-  static std::shared_ptr<const State> load(const std::filesystem::path& folder,
-                                           const std::filesystem::path& template_file);
-
   // Throws if there is no chat template.
   ChatPrompt chat(nlohmann::ordered_json conversation) const;
 
@@ -32,20 +30,22 @@ struct Tokenizer::State {
       chat_template ? TemplateHabits::of(*chat_template, vocabulary) : TemplateHabits();
 };
 
-// Itself, if it has a chat template.
+// Gives a tokenizer without a chat template the original LLaVA's.
 std::shared_ptr<const Tokenizer::State> with_llava_format(
     std::shared_ptr<const Tokenizer::State> state);
 
 // A model's tokenizer, or why it has none. Without one, a model still runs token ids.
 struct OptionalTokenizer {
-  // Throws if the tokenizer is damaged, or is missing though `template_file` needs it.
-  static OptionalTokenizer load(const std::filesystem::path& folder,
-                                const std::filesystem::path& template_file);
+  static OptionalTokenizer of(const std::shared_ptr<const Tokenizer::State>& state) {
+    return {.state = state, .tokenizer = Tokenizer(state)};
+  }
+
+  const Tokenizer::State& require() const { return state ? *state : throw absence; }
+  const text::Tokenizer* vocabulary() const { return state ? &state->vocabulary : nullptr; }
 
   std::shared_ptr<const Tokenizer::State> state;  // null if there is none
   std::optional<Tokenizer> tokenizer;             // of `state`
-  ErrorKind absence_kind = ErrorKind::not_found;
-  std::string absence;
+  Error absence{ErrorKind::not_found, ""};
 };
 
 }  // namespace nybble

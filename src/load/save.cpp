@@ -1,14 +1,12 @@
-#include "load/convert.h"
+#include "load/save.h"
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <optional>
 #include <string_view>
 #include <system_error>
 #include <vector>
 
-#include "api/interop.h"
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/file_watch.h"
@@ -17,15 +15,9 @@
 #include "base/text_file.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/saved_format.h"
-#include "load/gguf_text.h"
-#include "load/load_plan.h"
 #include "load/model_state.h"
-#include "measure/divergence.h"
 #include "model_files/companion_files.h"
 #include "model_files/tokenizer_files.h"
-#include "nybble/model.h"
-#include "options/callbacks.h"
-#include "rounding/recipe.h"
 
 namespace nybble {
 namespace {
@@ -56,38 +48,6 @@ std::vector<fs::path> list_model_folder(const fs::path& folder, const fs::path& 
   return names;
 }
 
-// Saving deletes what the folder holds, so that may only be what an earlier conversion wrote.
-void check_replaceable(const fs::path& folder) {
-  if (folder.empty()) fail(ErrorKind::invalid_argument, "name a folder to save the model in");
-  check_folder_name(folder);
-  std::error_code error;
-  // As StagedFolder resolves it: "absent/../full" names the folder "full".
-  const fs::path target = real_path(folder, error);
-  if (!fs::exists(target, error)) return;
-  if (!fs::is_directory(target, error)) {
-    fail(ErrorKind::invalid_argument, "{} is a file; name a new or empty folder", folder.string());
-  }
-  const std::vector<fs::path> names = list_model_folder(target);
-  const bool saved = std::ranges::find(names, fs::path(kSavedWeightsFile)) != names.end();
-  for (const fs::path& name : names) {
-    const bool ours = name == kSavedWeightsFile || is_companion(name);
-    if (saved && ours && !fs::is_directory(target / name, error)) continue;
-    fail(ErrorKind::invalid_argument,
-         "{} holds {}, which is not part of a saved model and would be lost; name a new or empty "
-         "folder, or move that away",
-         folder.string(), name.string());
-  }
-}
-
-void check_not_source(const fs::path& folder, const fs::path& source) {
-  std::error_code error;
-  if (fs::equivalent(real_path(folder, error), source, error)) {
-    fail(ErrorKind::invalid_argument,
-         "{} is the model that is being converted; name another folder to save it in",
-         folder.string());
-  }
-}
-
 void check_space(const fs::path& folder, std::size_t bytes) {
   std::error_code error;
   fs::path existing = real_path(folder, error);
@@ -105,19 +65,19 @@ void check_space(const fs::path& folder, std::size_t bytes) {
 }
 
 // A template that the user names replaces all of the model's own.
-Files named_template(const LoadOptions& options) {
-  if (options.chat_template.empty()) return {};
-  return {{std::string(kTemplateFile), read_text_file(options.chat_template)}};
+Files named_template(const fs::path& chat_template) {
+  if (chat_template.empty()) return {};
+  return {{std::string(kTemplateFile), read_text_file(chat_template)}};
 }
 
-// The settings that no file of the model's own has as the saved weights need them.
-Files planned_files(const LoadPlan& plan) {
-  Files files = gguf::is_gguf(plan.info.folder) ? gguf_companions(plan.info.folder) : Files();
-  if (plan.vision_settings) files[std::string(kVisionFile)] = plan.vision_settings->json_text();
+// The settings files that a saved model needs, and that cannot be copied from the source.
+Files generated_files(const ReadModel& model) {
+  Files files = gguf::is_gguf(model.info.folder) ? gguf_companions(model.info.folder) : Files();
+  if (model.vision_settings) files[std::string(kVisionFile)] = model.vision_settings->json_text();
   // Those of a quantized folder describe how its own files hold the weights.
-  const fs::path file = plan.info.folder / "config.json";
-  const std::string settings = plan.checkpoint.config().json_text();
-  if (std::error_code error; !plan.info.folder.empty() && fs::is_regular_file(file, error) &&
+  const fs::path file = model.info.folder / "config.json";
+  const std::string settings = model.config.json_text();
+  if (std::error_code error; !model.info.folder.empty() && fs::is_regular_file(file, error) &&
                              Config::read(file).json_text() != settings) {
     files["config.json"] = settings;
   }
@@ -145,7 +105,7 @@ void write_companions(const fs::path& source, const Files& files, StagedFolder& 
 
 void write_folder(const fs::path& folder, const fs::path& source, const Files& files,
                   const SavedWeights& weights, const FileWatch& sources, ThreadPool& pool,
-                  const LoadOptions& options) {
+                  const Reporter& reporter) {
   Progress progress{
       .stage = Progress::Stage::write, .item = kSavedWeightsFile, .total = weights.file_bytes()};
   StagedFolder staged(folder);
@@ -158,7 +118,7 @@ void write_folder(const fs::path& folder, const fs::path& source, const Files& f
       if (bytes.empty()) return;
       staged.write(bytes);
       progress.done += bytes.size();
-      report(options, progress);
+      reporter.report(progress);
     });
   });
   check_replaceable(folder);  // again: minutes may have passed
@@ -197,46 +157,55 @@ void check_folder_name(const fs::path& folder) {
        folder.string(), ending, kSavedWeightsFile, fs::path(folder).replace_extension().string());
 }
 
-ModelInfo Model::convert(const std::string& model, const fs::path& folder,
-                         const LoadOptions& options) {
-  if (!options.draft.empty() || options.speculative) {
-    fail(ErrorKind::invalid_argument,
-         "a saved model holds no draft; give draft or speculative when you load it");
+void check_replaceable(const fs::path& folder) {
+  if (folder.empty()) fail(ErrorKind::invalid_argument, "name a folder to save the model in");
+  check_folder_name(folder);
+  std::error_code error;
+  // As StagedFolder resolves it: "absent/../full" names the folder "full".
+  const fs::path target = real_path(folder, error);
+  if (!fs::exists(target, error)) return;
+  if (!fs::is_directory(target, error)) {
+    fail(ErrorKind::invalid_argument, "{} is a file; name a new or empty folder", folder.string());
   }
-  check_not_source(folder, model);
-  check_replaceable(folder);
-  const FileWatch sources;
-  std::optional<LoadPlan> planned;
-  sources.mapping([&] { planned.emplace(plan_load(model, options)); });
-  LoadPlan& plan = planned.value();
-  check_not_source(folder, plan.info.folder);
-  const OptionalTokenizer tokenizer =
-      OptionalTokenizer::load(plan.info.folder, options.chat_template);
-  plan.finish(tokenizer, options);
-  const DivergenceProbe probe(plan, tokenizer, options);
-  if (options.calibrate) calibrate(plan, tokenizer, options);
-  plan.info.kl_divergence = probe.measure();
-
-  Files files = named_template(options);
-  files.merge(planned_files(plan));
-  write_folder(folder, plan.info.folder, files,
-               {.matrices = plan.weights(), .vectors = plan.checkpoint.used_vectors()}, sources,
-               *plan.device.pool, options);
-  plan.info.folder = folder;
-  plan.info.load_seconds = plan.seconds();
-  return std::move(plan.info);
+  const std::vector<fs::path> names = list_model_folder(target);
+  const bool saved = std::ranges::find(names, fs::path(kSavedWeightsFile)) != names.end();
+  for (const fs::path& name : names) {
+    const bool ours = name == kSavedWeightsFile || is_companion(name);
+    if (saved && ours && !fs::is_directory(target / name, error)) continue;
+    fail(ErrorKind::invalid_argument,
+         "{} holds {}, which is not part of a saved model and would be lost; name a new or empty "
+         "folder, or move that away",
+         folder.string(), name.string());
+  }
 }
 
-SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
-  SaveSource source{.files = planned_files(plan), .vectors = plan.checkpoint.used_vectors()};
-  if (plan.info.folder.empty()) return source;
+void check_not_source(const fs::path& folder, const fs::path& source) {
   std::error_code error;
-  source.folder = absolute_path(plan.info.folder, error);
+  if (fs::equivalent(real_path(folder, error), source, error)) {
+    fail(ErrorKind::invalid_argument,
+         "{} is the model that is being converted; name another folder to save it in",
+         folder.string());
+  }
+}
+
+void write_model(const ReadModel& model, const fs::path& chat_template, const fs::path& folder,
+                 const FileWatch& sources, ThreadPool& pool, const Reporter& reporter) {
+  Files files = named_template(chat_template);
+  files.merge(generated_files(model));
+  write_folder(folder, model.info.folder, files,
+               {.matrices = model.weights(), .vectors = model.vectors}, sources, pool, reporter);
+}
+
+SaveSource SaveSource::of(const ReadModel& model, const fs::path& chat_template) {
+  SaveSource source{.files = generated_files(model)};
+  if (model.info.folder.empty()) return source;
+  std::error_code error;
+  source.folder = absolute_path(model.info.folder, error);
   // A pipe can be read only once, and the tokenizer needs it.
-  if (fs::is_regular_file(options.chat_template, error)) {
-    source.files.merge(named_template(options));
+  if (fs::is_regular_file(chat_template, error)) {
+    source.files.merge(named_template(chat_template));
   } else {
-    source.lost_template = options.chat_template;
+    source.lost_template = chat_template;
   }
   for (const char* name : {"config.json", "generation_config.json"}) {
     if (source.files.contains(name) || !fs::is_regular_file(source.folder / name, error)) continue;
@@ -247,13 +216,12 @@ SaveSource SaveSource::of(const LoadPlan& plan, const LoadOptions& options) {
   return source;
 }
 
-void save_model(const Model& model, const fs::path& folder, Files files,
-                const LoadOptions& options) {
+void save_model(const Model::State& state, const fs::path& folder, Files files,
+                const Reporter& reporter) {
   for (const auto& [name, bytes] : files) {
     if (is_companion(name)) continue;
     fail(ErrorKind::invalid_argument, "a saved model cannot hold a file named {}", name);
   }
-  const Model::State& state = Model::State::of(model);
   const SaveSource& source = state.save_source;
   if (!source.lost_template.empty() && !files.contains(std::string(kTemplateFile))) {
     fail(ErrorKind::unsupported,
@@ -262,17 +230,11 @@ void save_model(const Model& model, const fs::path& folder, Files files,
   }
   files.insert(source.files.begin(), source.files.end());
   check_replaceable(folder);
-  std::vector<Weight> matrices = state.graph.weights();
-  if (state.vision) {
-    state.vision->load();
-    std::ranges::copy(state.vision->tower().weights(), std::back_inserter(matrices));
-  }
+  if (state.vision) state.vision->load();
   ThreadPool pool(std::max(1, state.info.threads));
   write_folder(folder, companion_source(state, files), files,
-               {.matrices = matrices, .vectors = source.vectors, .in_use = true}, state.files, pool,
-               options);
+               {.matrices = state.model.weights(), .vectors = state.model.vectors, .in_use = true},
+               state.files, pool, reporter);
 }
-
-void Model::save(const fs::path& folder) const { save_model(*this, folder, {}, {}); }
 
 }  // namespace nybble

@@ -1,4 +1,4 @@
-#include "measure/distribution.h"
+#include "load/distribution.h"
 
 #include <algorithm>
 #include <cmath>
