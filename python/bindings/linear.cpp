@@ -7,12 +7,12 @@
 
 #include <cstdint>
 
-#include "api/packed_linear.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
-#include "encoder/encoder_layers.h"
+#include "encoder_layers.h"
 #include "load_options.h"
+#include "packed_linear.h"
 #include "quant/input_transform.h"
 #include "rounding/low_bit.h"
 

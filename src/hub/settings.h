@@ -3,7 +3,8 @@
 #include <filesystem>
 #include <string>
 
-// What the environment says, read as `huggingface_hub` reads it. docs/hub.md lists the variables.
+// What the environment says, read as `huggingface_hub` reads it. docs/reference/hub.md lists the
+// variables.
 namespace nybble::hub {
 
 std::filesystem::path cache_folder();

@@ -1,4 +1,4 @@
-"""The weights file of a model with low-bit layers. docs/migrating.md specifies it."""
+"""The weights file of a model with low-bit layers. docs/reference/saved-format.md specifies it."""
 
 import json
 from collections.abc import Collection

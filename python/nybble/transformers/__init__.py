@@ -1,4 +1,4 @@
-"""IPEX-LLM's Auto classes. Needs torch and transformers; see docs/migrating.md."""
+"""IPEX-LLM's Auto classes. Needs torch and transformers; see docs/reference/migrating.md."""
 
 from nybble.transformers.auto import AutoClass
 

@@ -124,7 +124,7 @@ class AutoClass:
     def from_pretrained(
         cls, pretrained_model_name_or_path: StrPath, *arguments: Any, **options: Any
     ) -> Any:
-        """Loads and quantizes a model. docs/migrating.md lists the options."""
+        """Loads and quantizes a model. docs/reference/migrating.md lists the options."""
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
         if str(call.name).lower().endswith(".gguf") and not Path(call.name).is_dir():
             raise InvalidArgumentError(f"{call.name} is a GGUF file; load it with from_gguf")

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "api/packed_linear.h"
+#include "packed_linear.h"
 
 namespace nybble {
 

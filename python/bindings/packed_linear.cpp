@@ -1,4 +1,4 @@
-#include "api/packed_linear.h"
+#include "packed_linear.h"
 
 #include <algorithm>
 #include <array>

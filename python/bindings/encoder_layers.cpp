@@ -1,4 +1,4 @@
-#include "encoder/encoder_layers.h"
+#include "encoder_layers.h"
 
 #include <algorithm>
 #include <numeric>
