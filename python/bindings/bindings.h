@@ -43,6 +43,7 @@ void bind_images(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_conversations(nb::module_& module);
 void bind_encoders(nb::module_& module);
+void bind_folders(nb::module_& module);
 void bind_gguf(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_routes(nb::module_& module);

@@ -9,7 +9,6 @@
 #include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "bindings.h"
-#include "load/convert.h"
 #include "load_options.h"
 #include "nybble/measure.h"
 #include "nybble/placement.h"
@@ -217,7 +216,6 @@ void bind_models(nb::module_& module) {
   bind_settings(module);
   bind_tokenizer(module);
   module.def("devices", [] { return unlocked(devices); });
-  module.def("check_folder_name", check_folder_name, nb::arg("folder"));
   module.def("set_openvino_folder", openvino::set_library_hint, nb::arg("folder"));
 
   nb::class_<SharedModel>(module, "Model")

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_conversations(module);
   bind_encoders(module);
+  bind_folders(module);
   bind_gguf(module);
   bind_linear(module);
   bind_routes(module);

@@ -100,6 +100,27 @@ def locate_model(model: _Path, options: LoadOptions) -> Path: ...
 def gguf_companions(path: _Path) -> dict[str, bytes]: ...
 def gguf_vocabulary(path: _Path) -> tuple[list[bytes], dict[str, str], dict[str, str]]: ...
 def set_openvino_folder(folder: _Path) -> None: ...
+def download(
+    id: str,
+    weights: bool,
+    on_progress: Callable[[str, int, int], object],
+    subfolder: str,
+    cache: _Path | None,
+    token: str | None,
+    offline: bool,
+    force: bool,
+) -> Path:
+    """The folder of a Hugging Face id, with the files that the Auto classes read."""
+
+def is_vocabulary_file(name: str) -> bool: ...
+def stage_folder(target: _Path, write: Callable[[Path], bool]) -> None:
+    """Calls `write` with a hidden folder beside `target`. If it returns true, that folder takes
+    the target's place in one step; otherwise it is removed.
+    """
+
+def publish_file(file: _Path, target: _Path) -> None:
+    """Flushes the file to the disk, and then renames it."""
+
 def check_folder_name(folder: _Path) -> None:
     """Raises if a new folder for a model is named like a file, such as out.gguf."""
 

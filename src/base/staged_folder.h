@@ -18,6 +18,8 @@ class StagedFolder {
   StagedFolder& operator=(const StagedFolder&) = delete;
   ~StagedFolder();
 
+  const std::filesystem::path& path() const { return staging_; }  // the hidden sibling
+
   // Ends the previous file and starts the one at the relative path `name`.
   void begin_file(const std::filesystem::path& name);
   void write(std::span<const std::byte> bytes);

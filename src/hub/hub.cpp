@@ -26,12 +26,14 @@ class Fetch {
   Fetch(const ModelId& model, const FetchOptions& options)
       : model_(model),
         options_(options),
-        wanted_{
-            .weights = options.weights, .projector = options.projector, .variant = model.variant},
-        cache_(cache_folder(), model.repository) {}
+        wanted_{.weights = options.weights,
+                .projector = options.projector,
+                .variant = model.variant,
+                .for_transformers = options.for_transformers},
+        cache_(options.cache ? *options.cache : cache_folder(), model.repository) {}
 
   fs::path run() {
-    if (const auto cached = cache_.read_ref(model_.revision)) {
+    if (const auto cached = cache_.read_ref(model_.revision); cached && !options_.force) {
       select(*cached);
       if (listing_ && is_whole()) return result();
       if (is_usable(snapshot(), wanted_) && !has_damaged_weights()) {
@@ -39,13 +41,11 @@ class Fetch {
         return result();
       }
     }
-    if (is_offline()) {
-      fail(ErrorKind::not_found,
-           "it is not wholly in {}, and HF_HUB_OFFLINE is set; unset that "
-           "to download it",
-           cache_.folder().parent_path().string());
+    if (offline()) {
+      fail(ErrorKind::not_found, "it is not wholly in {}, and {}; unset that to download it",
+           cache_.folder().parent_path().string(), why_offline());
     }
-    Client client(model_, connection_settings(), options_, kAttempts);
+    Client client(model_, connection_settings(options_.token), options_, kAttempts);
     select(client.resolve_revision());
     complete(client);
     // Last, so that a failure leaves the revision with the snapshot that it had.
@@ -54,7 +54,33 @@ class Fetch {
   }
 
  private:
-  fs::path snapshot() const { return cache_.snapshot(commit_); }
+  bool offline() const { return options_.offline || is_offline(); }
+  std::string why_offline() const {
+    return is_offline() ? "HF_HUB_OFFLINE is set" : "local_files_only is set";
+  }
+
+  // Everywhere else in this class, a file's name is relative to the subfolder.
+  std::string full_name(const std::string& name) const {
+    return (fs::path(options_.subfolder) / name).generic_string();
+  }
+
+  fs::path snapshot() const {
+    const fs::path whole = cache_.snapshot(commit_);
+    return options_.subfolder.empty() ? whole : whole / options_.subfolder;
+  }
+
+  Listing in_subfolder(const Listing& whole) const {
+    const std::string prefix = full_name("");
+    Listing inside;
+    for (const auto& [name, file] : whole) {
+      if (name.starts_with(prefix)) inside.emplace(name.substr(prefix.size()), file);
+    }
+    return inside;
+  }
+
+  bool is_cached(const std::string& name) const {
+    return !options_.force && cache_.has(commit_, full_name(name), listing_->at(name));
+  }
 
   fs::path result() const {
     const std::string file = gguf_file(listing_ ? *listing_ : list_folder(snapshot()), wanted_);
@@ -64,6 +90,7 @@ class Fetch {
   void select(const std::string& commit) {
     commit_ = commit;
     listing_ = cache_.read_listing(commit);
+    if (listing_) listing_ = in_subfolder(*listing_);
   }
 
   void warn(const std::string& message) const {
@@ -71,9 +98,7 @@ class Fetch {
   }
 
   Names missing(Names names) const {
-    std::erase_if(names, [&](const std::string& name) {
-      return cache_.has(commit_, name, listing_->at(name));
-    });
+    std::erase_if(names, [&](const std::string& name) { return is_cached(name); });
     return names;
   }
 
@@ -93,9 +118,9 @@ class Fetch {
   // Another program cached enough to run, but perhaps not the template or the stop tokens. That is
   // worth one brief try, at the cached commit, and no failure.
   void top_up() {
-    std::string obstacle = "HF_HUB_OFFLINE is set";
-    if (!is_offline()) {
-      Connection brief = connection_settings();
+    std::string obstacle = why_offline();
+    if (!offline()) {
+      Connection brief = connection_settings(options_.token);
       brief.stall_seconds = std::min(brief.stall_seconds, kBriefStallSeconds);
       try {
         Client client(model_, brief, options_, 1);
@@ -120,12 +145,12 @@ class Fetch {
   }
 
   void complete(Client& client) {
-    const bool is_new = !listing_;
-    if (is_new) listing_ = client.list(commit_);
+    const auto listed = listing_ ? std::nullopt : std::optional(client.list(commit_));
+    if (listed) listing_ = in_subfolder(*listed);
     const Names settings = settings_files(*listing_, wanted_);
     download(client, missing(settings));
     try {
-      if (is_new) cache_.write_listing(commit_, *listing_);
+      if (listed) cache_.write_listing(commit_, *listed);
     } catch (const Error&) {
       // A read-only cache costs a request on each run, no more.
     }
@@ -139,8 +164,8 @@ class Fetch {
     if (first.empty() || !options_.check_header) return;
     for (const std::string& name : gguf::part_names(first)) {
       const auto file = listing_->find(name);
-      if (file == listing_->end() || cache_.has(commit_, name, file->second)) continue;
-      client.read_start(commit_, name, file->second,
+      if (file == listing_->end() || is_cached(name)) continue;
+      client.read_start(commit_, full_name(name), file->second,
                         [&](std::string_view start) { return options_.check_header(name, start); });
     }
   }
@@ -151,11 +176,13 @@ class Fetch {
       const RemoteFile& file = listing_->at(name);
       FileLock lock(cache_.lock(file));
       wait_for(lock, name, file);
-      if (cache_.has(commit_, name, file)) continue;
-      if (!cache_.has_blob(file)) {
-        client.download(commit_, name, file, cache_.partial_blob(file), cache_.blob(file));
+      if (is_cached(name)) continue;
+      if (options_.force || !cache_.has_blob(file)) {
+        client.download(commit_, full_name(name), file, cache_.partial_blob(file),
+                        cache_.blob(file));
       }
-      cache_.link(commit_, name, file);
+      if (std::error_code error; options_.force) fs::remove(snapshot() / name, error);
+      cache_.link(commit_, full_name(name), file);
     }
   }
 
@@ -170,7 +197,7 @@ class Fetch {
         reported = true;
       }
     }
-    if (reported && (cache_.has_blob(file) || cache_.has(commit_, name, file))) {
+    if (reported && (cache_.has_blob(file) || is_cached(name))) {
       options_.on_progress(name, file.size, file.size);
     }
   }

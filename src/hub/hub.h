@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace nybble::hub {
@@ -18,6 +20,14 @@ struct FetchOptions {
   // Before any part of a GGUF model is downloaded, this sees ever more of each part's start, until
   // it returns true. It refuses the model by throwing.
   std::function<bool(const std::string& file, std::string_view start)> check_header;
+  // Fetches what Python's Auto classes read: never a GGUF model, and also one that was saved with
+  // Nybble's linear layers. The model needs no tokenizer.
+  bool for_transformers = false;
+  std::string subfolder;                       // the model's folder within the repository
+  std::optional<std::filesystem::path> cache;  // replaces the environment's cache folder
+  std::optional<std::string> token;            // replaces the environment's; "" sends none
+  bool offline = false;                        // as HF_HUB_OFFLINE
+  bool force = false;                          // downloads even the files that are cached
 };
 
 // Whether `text` has the form `owner/name`, `owner/name:variant` or `name`, with or without

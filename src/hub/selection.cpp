@@ -25,6 +25,7 @@ using Names = std::vector<std::string>;
 constexpr const char* kConfig = "config.json";
 constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kLayers = "nybble-layers.safetensors";
 
 // As the loader prefers them. Each holds the weights, or is the index of their shards.
 constexpr std::array kWeights = {"nybble.safetensors",
@@ -35,7 +36,7 @@ constexpr std::array kWeights = {"nybble.safetensors",
                                  "adapter_model.safetensors",
                                  "adapter_model.bin"};
 // Settings that only the publisher's own weights need.
-constexpr std::array kWeightSettings = {kAdapterConfig, "quantize_config.json",
+constexpr std::array kWeightSettings = {kAdapterConfig, "bigdl_config.json", "quantize_config.json",
                                         "quant_config.json"};
 
 // What an id with no variant gets, best first.
@@ -100,6 +101,10 @@ Names names_in(const Listing& listing) {
   return names;
 }
 
+bool takes_layers(const Listing& listing, const Wanted& wanted) {
+  return wanted.for_transformers && listing.contains(kLayers);
+}
+
 std::string usual_model(const Names& models) {
   if (models.size() == 1) return models.front();
   for (const char* variant : kUsualVariants) {
@@ -128,6 +133,7 @@ Names gguf_files(const Listing& listing, const std::string& first, const Wanted&
 }  // namespace
 
 std::string gguf_file(const Listing& listing, const Wanted& wanted) {
+  if (wanted.for_transformers) return "";
   const Names models = gguf::model_names(names_in(listing));
   const bool has_others = !weights_entry(listing).empty() && listing.contains(kConfig);
   if (wanted.variant.empty() && (models.empty() || has_others)) return "";
@@ -147,7 +153,7 @@ std::string gguf_file(const Listing& listing, const Wanted& wanted) {
 
 Names settings_files(const Listing& listing, const Wanted& wanted) {
   if (!gguf_file(listing, wanted).empty()) return {};
-  if (wanted.weights) require_model(listing);
+  if (wanted.weights && !takes_layers(listing, wanted)) require_model(listing);
   Names names;
   const auto add = [&](const char* name) {
     if (listing.contains(name)) names.emplace_back(name);
@@ -174,6 +180,10 @@ Names weight_files(const Listing& listing, const fs::path& snapshot, const Wante
   std::string entry = gguf_file(listing, wanted);
   if (!entry.empty()) {
     names = gguf_files(listing, entry, wanted);
+  } else if (wanted.weights && takes_layers(listing, wanted)) {
+    names = names_in(listing);  // such a model runs its own code, which was saved with it
+    std::erase_if(names,
+                  [](const auto& name) { return name != kLayers && !name.ends_with(".py"); });
   } else if (wanted.weights) {
     require_model(listing);
     entry = weights_entry(listing);
@@ -204,8 +214,9 @@ Listing list_folder(const fs::path& snapshot) {
 bool is_usable(const fs::path& snapshot, const Wanted& wanted) try {
   const Listing present = list_folder(snapshot);
   const auto has = [&](std::string_view name) { return present.contains(std::string(name)); };
-  const bool has_tokenizer = std::ranges::any_of(kVocabularyFiles, has);
-  if (!has_tokenizer && gguf_file(present, wanted).empty()) return false;
+  const bool has_settings =
+      wanted.for_transformers ? has(kConfig) : std::ranges::any_of(kVocabularyFiles, has);
+  if (!has_settings && gguf_file(present, wanted).empty()) return false;
   weight_files(present, snapshot, wanted);
   return true;
 } catch (const Error& error) {

@@ -13,25 +13,26 @@ struct Wanted {
   bool weights = true;
   bool projector = false;
   std::string variant;
+  bool for_transformers = false;  // as in FetchOptions
 };
 
-// The first part of the GGUF model that is meant. Empty if no variant is named and the repository
-// has other weights, or no GGUF model. Throws if it has none that fits.
+// The first part of the GGUF model that `wanted` names. Empty if no variant is named and the
+// repository has other weights, or no GGUF model. Throws if no GGUF model has that variant.
 std::string gguf_file(const Listing& listing, const Wanted& wanted);
 
-// All but the weights themselves. If those are wanted, the index of any shards is among them, and a
-// repository that Nybble cannot load is refused.
+// The files to fetch before the weights: settings, templates and the tokenizer. If weights are
+// wanted, this adds the index of their shards, and throws for a repository that Nybble cannot load.
 std::vector<std::string> settings_files(const Listing& listing, const Wanted& wanted);
 
-// The snapshot must hold the settings_files(). The first part of a GGUF model holds its settings,
-// so it is always among these.
+// The files with the weights. The snapshot must already hold the settings_files(). The first part
+// of a GGUF model is listed even if no weights are wanted, because it holds the settings.
 std::vector<std::string> weight_files(const Listing& listing, const std::filesystem::path& snapshot,
                                       const Wanted& wanted);
 
-// The names, and nothing more, of a snapshot's files that are not empty.
+// Lists the files of a snapshot that are not empty. Only their names are filled in.
 Listing list_folder(const std::filesystem::path& snapshot);
 
-// Whether the snapshot has all that cannot be done without, judged with no listing from the hub.
+// Whether the snapshot has the files that a load cannot do without. It does not ask the hub.
 bool is_usable(const std::filesystem::path& snapshot, const Wanted& wanted);
 
 }  // namespace nybble::hub

@@ -72,12 +72,13 @@ std::string system_certificates(const fs::path& root) {
   return "";
 }
 
-Connection connection_settings() {
+Connection connection_settings(const std::optional<std::string>& token) {
   Connection settings;
   settings.endpoint = environment_value("HF_ENDPOINT").value_or("https://huggingface.co");
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
 
-  std::tie(settings.token, settings.token_source) = find_token();
+  std::tie(settings.token, settings.token_source) =
+      token ? std::pair(*token, std::string("the argument `token`")) : find_token();
   if (!std::ranges::all_of(settings.token, [](char c) { return c > ' ' && c <= '~'; })) {
     fail(ErrorKind::invalid_argument,
          "the token in {} has a space or a character that no token has; copy it again",

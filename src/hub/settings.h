@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 // What the environment says, read as `huggingface_hub` reads it. docs/reference/hub.md lists the
@@ -19,7 +20,7 @@ struct Connection {
   int stall_seconds = 30;
 };
 
-Connection connection_settings();
+Connection connection_settings(const std::optional<std::string>& token = std::nullopt);
 
 // The distribution's file of trusted certificates, or empty. `root` stands for "/".
 std::string system_certificates(const std::filesystem::path& root = "/");

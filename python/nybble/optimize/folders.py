@@ -2,11 +2,9 @@
 
 import json
 import os
-import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from nybble import _core
@@ -18,22 +16,16 @@ ENGINE_FILE = "nybble.safetensors"
 LAYERS_FILE = "nybble-layers.safetensors"
 SETTINGS_FILES = ("config.json", "generation_config.json")
 QUANTIZATION_FILES = ("bigdl_config.json", "quantize_config.json", "quant_config.json")
-VOCABULARY_FILES = (
-    *("tokenizer.json", "tokenizer.model", "tokenizer.gguf", "qwen.tiktoken", "ice_text.model"),
-    *("sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt"),
-)
 # Settings of a config that the engine has no need to see.
 PYTHON_SETTINGS = {"use_cache", "pad_token_id", "bos_token_id", "eos_token_id", "return_dict"}
 
 _WEIGHTS_FILES = (ENGINE_FILE, LAYERS_FILE)
 _FOREIGN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_TOKENIZER_FILES = (
-    *VOCABULARY_FILES,
+_TOKENIZER_SETTINGS = (
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json", "additional_chat_templates"),
 )
-# What a script may save beside the model, changed or not.
-_PROCESSOR_FILES = (*_TOKENIZER_FILES, "preprocessor_config.json", "processor_config.json")
+_PROCESSOR_SETTINGS = ("preprocessor_config.json", "processor_config.json")
 
 
 def saved_weights(folder: Path) -> Path | None:
@@ -62,9 +54,8 @@ def require_saved_weights(folder: Path) -> Path:
     )
 
 
-@contextmanager
-def staged(folder: StrPath) -> Iterator[Path]:
-    """Gives a path to write a model at, and then moves that model to `folder`.
+def save(folder: StrPath, write: Callable[[Path], None]) -> None:
+    """Lets `write` make a model's folder at another path, and then moves that model to `folder`.
 
     Scripts keep a tokenizer and other files in the same folder, so it is added to, never replaced.
     """
@@ -72,35 +63,26 @@ def staged(folder: StrPath) -> Iterator[Path]:
     target = Path(folder).resolve()
     _check_target(target)
     exists = target.exists()
+
+    def fill(staging: Path) -> bool:
+        written = staging / "model"
+        write(written)
+        stamp = _copy_stamp(require_saved_weights(written))
+        for file in _files(written):
+            if _is_processor_file(file):
+                os.utime(written / file, ns=(stamp, stamp))
+            (staging / file).parent.mkdir(exist_ok=True)
+            _core.publish_file(written / file, staging / file)
+        shutil.rmtree(written)
+        if exists:
+            _merge(staging, target)
+        return not exists
+
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        home = target if exists else target.parent
-        with _scratch_folder(home) as scratch:
-            written = Path(scratch, "model")
-            yield written
-            stamp = _copy_stamp(require_saved_weights(written))
-            for file in _files(written):
-                with (written / file).open("rb+") as opened:
-                    os.fsync(opened.fileno())
-                if file.parts[0] in _PROCESSOR_FILES:
-                    os.utime(written / file, ns=(stamp, stamp))
-            if exists:
-                _merge(written, target)
-            else:
-                written.rename(target)
+        # The staging folder for a merge lies inside the target, which may be a disk of its own.
+        _core.stage_folder(target / ".nybble-model" if exists else target, fill)
     except OSError as error:
         raise FileError(f"cannot save the model in {target}: {error}") from error
-
-
-@contextmanager
-def _scratch_folder(home: Path) -> Iterator[Path]:
-    """On Windows, files written in one of tempfile's folders stay private after they are moved."""
-    folder = home / f".nybble-saving-{secrets.token_hex(8)}"
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _check_target(target: Path) -> None:
@@ -134,8 +116,19 @@ def _copy_stamp(weights: Path) -> int:
     return weights.stat().st_mtime_ns - 1000
 
 
+def _is_tokenizer_file(name: Path) -> bool:
+    # A name from the file system may not be UTF-8, and every vocabulary's name is ASCII.
+    first = name.parts[0]
+    return first in _TOKENIZER_SETTINGS or (first.isascii() and _core.is_vocabulary_file(first))
+
+
+def _is_processor_file(name: Path) -> bool:
+    """Whether a script may save such a file beside the model, changed or not."""
+    return _is_tokenizer_file(name) or name.parts[0] in _PROCESSOR_SETTINGS
+
+
 def _processor_files(folder: Path) -> list[Path]:
-    entries = [folder / name for name in _PROCESSOR_FILES]
+    entries = [entry for entry in folder.iterdir() if _is_processor_file(Path(entry.name))]
     files = [file for entry in entries for file in (entry, *entry.glob("*")) if file.is_file()]
     return [file.relative_to(folder) for file in files]
 
@@ -166,7 +159,7 @@ def _merge(written: Path, target: Path) -> None:
         # These were saved before the model that now leaves, and so for it.
         outdated = [name for name in present if another_model and times[name] < stamp]
     kept = {name for name in present if name not in copies + outdated}
-    kept_vocabulary = any(name.name in VOCABULARY_FILES for name in kept)
+    kept_vocabulary = any(_core.is_vocabulary_file(name.name) for name in kept)
     if another_model and kept_vocabulary and _has_another_vocabulary(target, written):
         warn(
             f"{target} keeps the tokenizer that was saved there, but it is not this model's; if it "
@@ -174,7 +167,7 @@ def _merge(written: Path, target: Path) -> None:
         )
     if kept_vocabulary and Path("tokenizer_config.json") in kept:
         # The script's tokenizer is whole, and a template of the model's would override its own.
-        kept |= {name for name in _files(written) if name.parts[0] in _TOKENIZER_FILES}
+        kept |= {name for name in _files(written) if _is_tokenizer_file(name)}
     names = [name for name in _files(written) if name not in kept and name.name != weights.name]
 
     previous = None

@@ -29,13 +29,15 @@ class LayeredModel(ChoosesDevice):
             warn_on_cpu(device, "only a model that is whole in the engine can use another device")
 
     def save_low_bit(self: Any, save_directory: StrPath) -> None:
-        with folders.staged(save_directory) as folder:
+        def write(folder: Path) -> None:
             folder.mkdir()
             if is_pretrained_model(self):
                 from nybble.transformers.sources import write_settings
 
                 write_settings(self, folder)
             write_layers(self, folder / folders.LAYERS_FILE)
+
+        folders.save(save_directory, write)
 
 
 def layered(model: nn.Module, settings: Quantization, device: str, reason: str = "") -> nn.Module:

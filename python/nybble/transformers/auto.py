@@ -1,6 +1,7 @@
 """The Auto classes."""
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -128,7 +129,7 @@ class AutoClass:
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
         if str(call.name).lower().endswith(".gguf") and not Path(call.name).is_dir():
             raise InvalidArgumentError(f"{call.name} is a GGUF file; load it with from_gguf")
-        folder = sources.locate(call.name, sources.SETTINGS, call.hub)
+        folder = sources.locate(call.name, call.hub, weights=False)
         if folders.is_quantized_elsewhere(folder):
             return cls._load_quantized(call, folder)
         if folders.saved_weights(folder) is not None:
@@ -158,7 +159,8 @@ class AutoClass:
 
         plain = not arguments and call.changes().keys() <= folders.PYTHON_SETTINGS
         if "model_type" in settings and call.whole and not reason and plain:
-            folder = sources.locate_weights(call.name, call.hub)
+            with suppress(UnsupportedError):  # only transformers can read the repository's weights
+                folder = sources.locate(call.name, call.hub, weights=True)
             if folders.saved_weights(folder) is not None:
                 return cls._load_saved(call, folder)
             if sources.has_any(folder, (*sources.SAFETENSORS, *sources.TORCH)):
@@ -187,7 +189,7 @@ class AutoClass:
     def load_low_bit(cls, pretrained_model_name_or_path: StrPath, **options: Any) -> Any:
         """Loads what `save_low_bit`, ours or IPEX-LLM's, or `nybble convert` wrote."""
         call = _Call.parse(pretrained_model_name_or_path, options, cls._device)
-        folder = sources.locate(call.name, (*sources.MODEL, "*.py"), call.hub)
+        folder = sources.locate(call.name, call.hub, weights=True)
         if folders.is_quantized_elsewhere(folder):
             return cls._load_quantized(call, folder)
         return cls._load_saved(call, folder)
@@ -238,7 +240,8 @@ class AutoClass:
         keep = call.settings.low_bit in (FOUR_BITS, "sym_int4", "asym_int4")
         if keep:
             call = replace(call, settings=replace(call.settings, low_bit=None))
-        model = cls._open(call, sources.locate_weights(call.name, call.hub), float_type="auto")
+        folder = sources.locate(call.name, call.hub, weights=True)
+        model = cls._open(call, folder, float_type="auto")
         if keep and "int4" not in (stored := model.engine.info.low_bit):
             warn(f"{call.name} is quantized already, and stays in {stored}")
         return model

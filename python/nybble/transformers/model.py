@@ -1,6 +1,7 @@
 """A model of transformers whose weights and computation are in the engine."""
 
 import functools
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -235,10 +236,13 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
 
     def save_low_bit(self, save_directory: StrPath) -> None:
         """The folder also runs with `nybble run` and `nybble.load`, once it has a tokenizer."""
-        with folders.staged(save_directory) as folder:
+
+        def write(folder: Path) -> None:
             self._engine.core.save(folder)
             sources.update_generation_config(self.generation_config, folder)
             sources.update_config(self.config, folder)
+
+        folders.save(save_directory, write)
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> NoReturn:
         _refuse("save_pretrained (use save_low_bit)")

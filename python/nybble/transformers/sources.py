@@ -2,47 +2,26 @@
 
 import json
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import transformers
 from transformers import GenerationConfig, PreTrainedModel
 from transformers.dynamic_module_utils import custom_object_save
 
-from nybble.errors import BadFileError, NetworkError, NotFoundError
-from nybble.optimize.folders import (
-    ENGINE_FILE,
-    LAYERS_FILE,
-    PYTHON_SETTINGS,
-    QUANTIZATION_FILES,
-    VOCABULARY_FILES,
-)
+from nybble import _core
+from nybble.errors import BadFileError, InvalidArgumentError, NetworkError, NotFoundError
+from nybble.optimize.folders import PYTHON_SETTINGS
 from nybble.optimize.settings import parse_dtype
 from nybble.options import StrPath
 from nybble.transformers.publisher_configs import publisher_config_class
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 
-SETTINGS = ("config.json", "adapter_config.json", *QUANTIZATION_FILES)
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 TORCH = ("pytorch_model.bin", "pytorch_model.bin.index.json")
-MODEL = (
-    *SETTINGS,
-    *SAFETENSORS,
-    *(
-        "model-*.safetensors",
-        "model.safetensors-*.safetensors",
-        ENGINE_FILE,
-        LAYERS_FILE,
-        "generation_config.json",
-    ),
-    *("tokenizer*", "special_tokens_map.json", "added_tokens.json", *VOCABULARY_FILES),
-    *("chat_template.*", "additional_chat_templates/*"),
-    *("preprocessor_config.json", "processor_config.json", "nybble-vision.json"),
-)
 
 _PUBLISHERS_CLASSES = {
     "baichuan": "BaichuanForCausalLM",
@@ -63,54 +42,51 @@ _VISION_CLASSES = {
 }
 
 
-def locate(model: StrPath, files: tuple[str, ...], hub: dict[str, Any]) -> Path:
-    """The model's folder. Of a hub id, it downloads those of the `files` that exist."""
-    subfolder = Path(hub.get("subfolder") or "")
+def locate(model: StrPath, hub: dict[str, Any], *, weights: bool) -> Path:
+    """The model's folder. For a hub id, the engine downloads the settings, or the weights too."""
+    subfolder = str(hub.get("subfolder") or "")
     if Path(model).exists():
         path = Path(model)
         return (path if path.is_dir() else path.parent) / subfolder
-    options = {name: value for name, value in hub.items() if name != "subfolder"}
-    patterns = [(subfolder / name).as_posix() for name in files]
-    errors = huggingface_hub.errors
+    token, cache = hub.get("token"), hub.get("cache_dir")
     try:
-        folder = huggingface_hub.snapshot_download(str(model), allow_patterns=patterns, **options)
-    except errors.HFValidationError:
-        raise NotFoundError(f"there is no folder {model}, and it is no Hugging Face id") from None
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        if (cached := _usable_snapshot(error, subfolder, files)) is not None:
-            return cached
-        kind = NotFoundError if isinstance(error, errors.RepositoryNotFoundError) else NetworkError
+        with _progress_bars() as on_progress:
+            return _core.download(
+                f"{model}@{hub['revision']}" if hub.get("revision") else str(model),
+                weights,
+                on_progress,
+                subfolder,
+                cache=cache and Path(cache).expanduser().absolute(),
+                token=None if token in (None, True) else token or "",
+                offline=bool(hub.get("local_files_only")),
+                force=bool(hub.get("force_download")),
+            )
+    except (InvalidArgumentError, NotFoundError, NetworkError) as error:
+        kind = NetworkError if isinstance(error, NetworkError) else NotFoundError
         raise kind(
             f"there is no folder {model}, so it was taken for a Hugging Face id: {error}"
         ) from error
-    return Path(folder) / subfolder
 
 
-def _usable_snapshot(error: Exception, subfolder: Path, files: tuple[str, ...]) -> Path | None:
-    """With no network, huggingface_hub refuses a cached folder that lacks any of the `files`.
+@contextmanager
+def _progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar for each file, unless the script has turned off those of transformers."""
+    bars: dict[str, Any] = {}
+    positions: dict[str, int] = {}
 
-    But `nybble run` fetches only one of the forms in which a vocabulary or the weights come.
-    """
-    if (snapshot := getattr(error, "snapshot_path", None)) is None:
-        return None
-    folder = Path(snapshot, subfolder)
-    has_weights = any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
-    usable = (folder / "config.json").exists() and (has_weights or files == SETTINGS)
-    return folder if usable else None
+    def show(file: str, done: int, total: int) -> None:
+        if file not in bars:
+            bar = transformers.logging.tqdm(desc=file, total=total, unit="B", unit_scale=True)
+            bars[file] = shown.enter_context(bar)
+        bars[file].update(done - positions.get(file, 0))
+        positions[file] = done
+
+    with ExitStack() as shown:
+        yield show
 
 
 def has_any(folder: Path, names: tuple[str, ...]) -> bool:
     return any((folder / name).exists() for name in names)
-
-
-def locate_weights(model: StrPath, hub: dict[str, Any]) -> Path:
-    """The same with the weights, of which a repository may have several forms: it takes one."""
-    folder = locate(model, MODEL, hub)
-    if not has_any(folder, (*SAFETENSORS, ENGINE_FILE, LAYERS_FILE)):
-        folder = locate(model, (*TORCH, "pytorch_model-*.bin"), hub)
-        if not has_any(folder, TORCH) and has_any(folder, QUANTIZATION_FILES):
-            folder = locate(model, ("*.safetensors",), hub)  # AutoGPTQ names it after its settings
-    return folder
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -246,10 +246,10 @@ def test_a_failed_save_changes_nothing(folders, ours, tmp_path, monkeypatch):
     ours.save_low_bit(tmp_path)
     before = contents(tmp_path)
 
-    def full_disk(descriptor):
+    def full_disk(file, target):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("os.fsync", full_disk)
+    monkeypatch.setattr("nybble._core.publish_file", full_disk)
     other = load(folders["gpt2"], load_in_4bit=True, optimize_model=False)
     for folder in (tmp_path, tmp_path / "new"):
         with pytest.raises(nybble.FileError, match="No space"):
