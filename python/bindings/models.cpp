@@ -34,6 +34,13 @@ SharedModel from_tensors(const std::string& config, const std::map<std::string, 
   }));
 }
 
+SharedModel reload(const SharedModel& shared, const Options& given) {
+  const Model& model = shared.get();
+  return SharedModel(with_options(given, [&](const LoadOptions& options) {
+    return std::make_unique<Model>(model.reload(options));
+  }));
+}
+
 ModelInfo inspect(const path& model, const Options& given) {
   return with_options(
       given, [&](const LoadOptions& options) { return Model::inspect(model.string(), options); });
@@ -231,6 +238,7 @@ void bind_models(nb::module_& module) {
                    [](const SharedModel& self) { return self.get().prompt_tokenizer(); })
       .def_prop_ro("has_tokenizer",
                    [](const SharedModel& self) { return self.even_if_forked().has_tokenizer(); })
+      .def("reload", reload, nb::arg("options"))
       .def("submit", submit, nb::arg("request"))
       .def("activity", [](const SharedModel& self) { return self.get().activity(); })
       .def("placement", [](const SharedModel& self) { return current_placement(self.get()); })

@@ -96,6 +96,20 @@ class DeviceInfo:
 def devices() -> list[DeviceInfo]:
     """Every device that can be named, whether this machine has it or not."""
 
+@final
+class Device:
+    """What a device can do. Only `problem` may load its runtime."""
+
+    @staticmethod
+    def named(name: str) -> Device: ...
+    name: str
+    has_int8_cache: bool
+    compresses_cache: bool
+    rounds_weights: bool  # into a form of its own, as an NPU does
+    guesses_only_if_asked: bool  # the engine does not know what a draft token costs there
+    def problem(self) -> str:
+        """Why it cannot be used; empty if it can."""
+
 def locate_model(model: _Path, options: LoadOptions) -> Path: ...
 def gguf_companions(path: _Path) -> dict[str, bytes]: ...
 def gguf_vocabulary(path: _Path) -> tuple[list[bytes], dict[str, str], dict[str, str]]: ...
@@ -227,6 +241,7 @@ class Model:
     has_tokenizer: bool
     tokenizer: Tokenizer  # raises if there is none
     prompt_tokenizer: Tokenizer
+    def reload(self, options: LoadOptions) -> Model: ...
     def submit(self, request: Request) -> Stream: ...
     def activity(self) -> Activity: ...
     def placement(self) -> Placement: ...

@@ -191,6 +191,13 @@ class Model:
         """With `against`, also the KL divergence from that model."""
         return self._core.perplexity(text, window, None if against is None else against._core)
 
+    def reload(self, **options: Unpack[LoadOptions]) -> Model:
+        """A model with the same weights, and the device, context and cache that `options` give.
+
+        Nothing is read or rounded again. This model stays usable until it is dropped.
+        """
+        return Model(self._core.reload(load_options(options)))
+
     def save(self, folder: StrPath) -> None:
         """Writes a self-contained low-bit model, whole or not at all, for `load` to map."""
         self._core.save(folder)

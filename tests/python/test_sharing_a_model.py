@@ -1,5 +1,7 @@
 """One caller's requests cost another neither its cached prefix nor its reply."""
 
+import shutil
+
 import nybble
 import pytest
 from core_support import IDS, tiny_folder, tiny_tensors
@@ -28,3 +30,14 @@ def test_a_draft_that_overflows_is_dropped_with_a_warning(tmp_path, capfd):
     expected = nybble.load(source, **options).generate(**asked)
     assert [reply.token_ids for reply in replies] == [reply.token_ids for reply in expected]
     assert capfd.readouterr().err.count("no longer guesses ahead") == 1
+
+
+def test_a_reloaded_model_needs_no_files_and_leaves_the_first_usable(tmp_path):
+    source = tiny_folder(tmp_path / "model")
+    first = nybble.load(source, threads=1, context=64)
+    shutil.rmtree(source)
+    second = first.reload(threads=1, context=256)
+    assert (first.info.context, second.info.context) == (64, 256)
+    assert (second.logits(IDS) == first.logits(IDS)).all()
+    with pytest.raises(nybble.Error, match="low_bit"):
+        first.reload(low_bit="nf4")

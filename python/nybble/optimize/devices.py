@@ -7,7 +7,8 @@ import torch
 from nybble.errors import DeviceError
 from nybble.optimize.settings import warn
 
-_ENGINE_NAMES = {"cpu": "cpu", "xpu": "gpu", "gpu": "gpu", "npu": "npu"}
+CPU = "cpu"  # the engine's name for it
+_ENGINE_NAMES = {"cpu": CPU, "xpu": "gpu", "gpu": "gpu", "npu": "npu"}
 
 
 def is_intel_device(device: object) -> bool:
@@ -23,7 +24,8 @@ def engine_device(device: object) -> str:
 
 
 def warn_on_cpu(device: str, reason: object) -> None:
-    warn(f"this model runs on the CPU, not on the {device.upper()}: {reason}")
+    if device != CPU:
+        warn(f"this model runs on the CPU, not on the {device.upper()}: {reason}")
 
 
 def split_device(

@@ -25,8 +25,7 @@ class LayeredModel(ChoosesDevice):
     """The mixin that such a model gains."""
 
     def _run_on(self, device: str) -> None:
-        if device != "cpu":
-            warn_on_cpu(device, "only a model that is whole in the engine can use another device")
+        warn_on_cpu(device, "only a model that is whole in the engine can use another device")
 
     def save_low_bit(self: Any, save_directory: StrPath) -> None:
         def write(folder: Path) -> None:

@@ -1,7 +1,6 @@
 """The weights file of a model with low-bit layers. docs/reference/saved-format.md specifies it."""
 
 import json
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,8 @@ from nybble.optimize.packed_weight import PackedWeight
 
 FORMAT = "nybble-layers"
 VERSION = 3
-# A file gets the lowest version that can hold it, so that earlier releases read it if they can.
-_FIRST_TYPES = {"sym_int4", "sym_int8", "fp16", "bf16", "f32"}
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")}
-
-
-def _lowest_version(entries: Collection[dict[str, Any]]) -> int:
-    if any("transform" in entry for entry in entries):
-        return 3
-    return 1 if all(entry["encoding"] in _FIRST_TYPES for entry in entries) else 2
 
 
 def _write_transform(
@@ -71,7 +62,7 @@ def write_layers(model: nn.Module, file: Path) -> None:
             storages.add(storage)
     metadata = {
         "format": FORMAT,
-        "format_version": str(_lowest_version(matrices.values())),
+        "format_version": str(VERSION),
         "matrices": json.dumps(matrices),
         "aliases": json.dumps(aliases),
     }

@@ -1,8 +1,4 @@
-"""Leaving the engine for a call that only PyTorch can serve.
-
-Nybble 0.1 had five families, and ran every other in PyTorch. Scripts written for it may so ask a
-later family for hidden states, or Gemma 3 about a picture, and they must keep working.
-"""
+"""Leaving the engine for a call that only PyTorch can serve, such as one for hidden states."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +8,6 @@ from torch import nn
 from nybble.optimize.layers import add_mixin, become
 from nybble.optimize.settings import warn
 
-_ALWAYS_IN_THE_ENGINE = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
 _OUTPUTS = ("output_hidden_states", "output_attentions")
 
 
@@ -73,7 +68,6 @@ class LeavesEngine:
 
 
 def allow_leaving(model: Any, load_in_pytorch: Callable[[], nn.Module]) -> Any:
-    if model.config.model_type not in _ALWAYS_IN_THE_ENGINE:
-        add_mixin(model, LeavesEngine)
-        model._load_in_pytorch = load_in_pytorch
+    add_mixin(model, LeavesEngine)
+    model._load_in_pytorch = load_in_pytorch
     return model

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from nybble import _core
 from nybble.optimize.settings import COMPRESS_CACHE, PERFORMANCE_MODE, is_set, warn
 from nybble.options import GenerateOptions
 
@@ -37,7 +38,7 @@ _CURRENT: ContextVar[_Shortcuts | None] = ContextVar("shortcuts", default=None)
 
 
 @contextmanager
-def requested(arguments: dict[str, Any], device: str) -> Iterator[None]:
+def requested(arguments: dict[str, Any], device: _core.Device) -> Iterator[None]:
     """Around one call of `generate`, whose `arguments` lose those that are handled here."""
     wanted = _Shortcuts()
     for name in _MEANINGLESS:
@@ -50,9 +51,9 @@ def requested(arguments: dict[str, Any], device: str) -> Iterator[None]:
 
     # The CPU guesses anyway. As in IPEX-LLM, this mode turns compression off.
     if is_set(PERFORMANCE_MODE):
-        if device == "gpu":
+        if device.guesses_only_if_asked:
             wanted.options.setdefault("lookahead", _PERFORMANCE_LOOKAHEAD)
-    elif is_set(COMPRESS_CACHE) and device != "cpu":
+    elif is_set(COMPRESS_CACHE) and not device.compresses_cache:
         warn(f"{COMPRESS_CACHE} is not applied: only the CPU compresses its cache")
     elif is_set(COMPRESS_CACHE):
         wanted.options["compress_cache"] = _KEPT_TOKENS

@@ -96,7 +96,6 @@ def test_a_scripts_own_loop(ours, theirs, ids):
         ({"inputs_embeds": torch.zeros(1, 2, 3)}, "x 64"),
         ({"inputs_embeds": torch.full((1, 2, 64), torch.nan)}, "not finite"),
         ({"input_ids": torch.tensor([[1]]), "attention_mask": torch.ones(1, 2)}, "attention_mask"),
-        ({"input_ids": torch.tensor([[1]]), "output_attentions": True}, "output_attentions"),
     ],
 )
 def test_bad_input(inputs, message, ours):

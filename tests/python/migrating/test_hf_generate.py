@@ -215,7 +215,6 @@ def test_a_full_context_is_reported(folders, ids):
     ("options", "named"),
     [
         ({"lookahead": -3}, "lookahead"),
-        ({"output_hidden_states": True, "return_dict_in_generate": True}, "output_hidden_states"),
         ({"cache_implementation": "quantized"}, "quantized"),
         ({"max_new_tokenz": 3}, "max_new_tokenz"),
         ({"position_ids": torch.arange(9)[None] * 2}, "position_ids"),

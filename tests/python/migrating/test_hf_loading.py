@@ -87,7 +87,7 @@ def test_other_refusals(folders, tmp_path):
 
 
 def test_the_table_names_everything():
-    text = (Path(__file__).parents[3] / "docs/migrating.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/reference/migrating.md").read_text()
     for name in nybble.transformers.__all__:
         assert f"`{name}`" in text
 

@@ -61,7 +61,7 @@ def test_lattice_types_are_refused_by_name(name, folders):
 
 
 def test_the_table_has_each_name():
-    text = (Path(__file__).parents[3] / "docs/migrating.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/reference/migrating.md").read_text()
     assert [name for name, *_ in NAMES if f"`{name}`" not in text] == []
 
 

@@ -1,4 +1,6 @@
-"""What the engine has downloaded, as for `nybble run`, loads with no network."""
+"""The Auto classes download as `nybble run` does, and what it has loads with no network."""
+
+from contextlib import closing
 
 import nybble
 import pytest
@@ -15,9 +17,53 @@ def cache(monkeypatch, tmp_path):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def hub(cache, monkeypatch):
+    with closing(MockHub({})) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
+        yield hub
+
+
+def files_of(folder, prefix=""):
+    return {prefix + file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_the_arguments_for_the_hub(hub, cache, folders, theirs, tmp_path, ids):
+    hub.files = files_of(folders["gpt2"]) | files_of(folders["llama"], "small/")
+    wanted = {name for name in hub.files if name.startswith("small/")}
+    hub.files["small/pytorch_model.bin"] = b"the same weights again"
+    hub.revisions = ["v2"]
+    options = {"revision": "v2", "subfolder": "small", "cache_dir": tmp_path / "other"}
+    load = AutoModelForCausalLM.from_pretrained
+    with pytest.raises(nybble.NotFoundError, match="local_files_only"):
+        load("owner/name", local_files_only=True, **options)
+    assert not hub.requests
+
+    model = load("owner/name", token="made-up", **options)
+    assert torch.equal(model.generate(ids), theirs.generate(ids))
+    assert hub.downloaded() == wanted
+    assert hub.requests[0][2]["Authorization"] == "Bearer made-up"
+    assert not cache.exists()
+
+    hub.requests.clear()
+    load("owner/name", **options)
+    assert not hub.requests
+    load("owner/name", force_download=True, **options)
+    assert hub.downloaded() == wanted
+
+
+def test_saved_layers_come_from_the_hub(hub, folders, tmp_path, ids):
+    options = {"load_in_4bit": True, "optimize_model": False}
+    model = AutoModelForCausalLM.from_pretrained(folders["llama"], **options)
+    model.save_low_bit(tmp_path / "saved")
+    hub.files = files_of(tmp_path / "saved")
+    for load in (AutoModelForCausalLM.from_pretrained, AutoModelForCausalLM.load_low_bit):
+        assert torch.equal(load("owner/name")(ids).logits, model(ids).logits)
+
+
 def download(folder, monkeypatch):
     """The repository also has its vocabulary in forms that the engine leaves there."""
-    files = {file.name: file.read_bytes() for file in folder.iterdir()}
+    files = files_of(folder)
     hub = MockHub(files | {"vocab.json": b"{}", "merges.txt": b"#", "tokenizer.model": b"?"})
     monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
     try:
