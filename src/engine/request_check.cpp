@@ -96,7 +96,8 @@ std::string compression_obstacle(const EngineSpec& spec,
   }
   const Limits limits = executor.limits();
   for (const StateSpec& state : spec.states) {
-    if (state.window > 0 && state.window < limits.context && !in_window_pool(state, limits)) {
+    const bool slides = state.window > 0 && state.window < limits.context;
+    if (slides && limits.pool_of(state) != CachePool::window) {
       return "this model's sliding windows have no pool of their own";
     }
   }
