@@ -55,7 +55,7 @@ CLI::Option* add_text(CLI::App& command, const std::string& names,
 }
 
 template <typename Number>
-CLI::Option* add_number(CLI::App& command, const std::string& name, Number& target, Range range,
+CLI::Option* add_number(CLI::App& command, const std::string& name, Number& target, Bounds range,
                         const std::string& help) {
   return add_parsed(command, name, std::is_integral_v<Number> ? "N" : "X", help,
                     [=, &target](const std::string& text) {
@@ -64,7 +64,7 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, Number& targ
 }
 
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<int>& target,
-                      Range range, const std::string& help) {
+                      Bounds range, const std::string& help) {
   return add_parsed(command, name, "N,N,...", help, [=, &target](const std::string& text) {
     target = as_usage([&] { return parse_numbers(name, text, range); });
   });

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
-#include "devices/encoder_device.h"
+#include "encoder/encoder_windows.h"
 #include "models/bert.h"
 #include "quant/row_source.h"
 

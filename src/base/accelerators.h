@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/accelerators.h"
+#include "base/user_folders.h"
 
 // What the system knows of Intel's GPUs and NPUs; no library of theirs is loaded. On Linux it comes
 // from a few small files, and `root` stands for "/".

@@ -35,24 +35,24 @@ std::vector<std::string_view> comma_items(std::string_view text) {
 }  // namespace
 
 template <typename Number>
-Number parse_number(std::string_view label, std::string_view text, Range range) {
+Number parse_number(std::string_view label, std::string_view text, Bounds range) {
   Number value{};
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);
   if (error == std::errc() && stop == end && range.holds(static_cast<double>(value))) return value;
   std::string wanted = range.describe();
-  if (range.most == Range::kNoLimit && error == std::errc::result_out_of_range) {
+  if (range.most == Bounds::kNoLimit && error == std::errc::result_out_of_range) {
     wanted = fmt::format("from {} to {}", range.least, std::numeric_limits<Number>::max());
-  } else if (range.most == Range::kNoLimit && !range.excludes_least) {
+  } else if (range.most == Bounds::kNoLimit && !range.excludes_least) {
     wanted = fmt::format("of at least {}", range.least);
   }
   reject_text(label, (std::is_integral_v<Number> ? "a whole number " : "a number ") + wanted, text);
 }
 
-template int parse_number(std::string_view, std::string_view, Range);
-template double parse_number(std::string_view, std::string_view, Range);
+template int parse_number(std::string_view, std::string_view, Bounds);
+template double parse_number(std::string_view, std::string_view, Bounds);
 
-std::vector<int> parse_numbers(std::string_view label, std::string_view text, Range range) {
+std::vector<int> parse_numbers(std::string_view label, std::string_view text, Bounds range) {
   std::vector<int> numbers;
   for (const auto item : comma_items(text))
     numbers.push_back(parse_number<int>(label, item, range));

@@ -15,9 +15,9 @@ void set_from_text(const Option& option, std::string_view label, std::string_vie
 
 // `Number` is int or double. Only decimal digits are taken, so 010 is ten.
 template <typename Number>
-Number parse_number(std::string_view label, std::string_view text, Range range);
+Number parse_number(std::string_view label, std::string_view text, Bounds range);
 
-std::vector<int> parse_numbers(std::string_view label, std::string_view text, Range range);
+std::vector<int> parse_numbers(std::string_view label, std::string_view text, Bounds range);
 
 // Such as 900M, 3.5GB or 4GiB.
 std::size_t parse_bytes(std::string_view label, std::string_view text);

@@ -10,11 +10,11 @@
 
 namespace nybble {
 
-bool Range::holds(double value) const {
+bool Bounds::holds(double value) const {
   return std::isfinite(value) && (excludes_least ? value > least : value >= least) && value <= most;
 }
 
-std::string Range::describe() const {
+std::string Bounds::describe() const {
   if (most != kNoLimit) return fmt::format("from {} to {}", least, most);
   return excludes_least ? fmt::format("above {}", least) : fmt::format("{} or more", least);
 }

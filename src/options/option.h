@@ -47,7 +47,7 @@ inline constexpr Traits kLogits = 1 << 18;     // its result is logits, which a 
 }  // namespace trait
 
 // An option's default is always allowed, so 0 can mean "choose for me" where the range starts at 1.
-struct Range {
+struct Bounds {
   static constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
   double least = 0;
@@ -69,7 +69,7 @@ struct Option {
   OptionMember member;
   Traits traits = 0;
   std::string_view help;                  // of a switch that starts on: what turning it off does
-  Range range;                            // of a number, or of the numbers in a list
+  Bounds range;                            // of a number, or of the numbers in a list
   std::vector<std::string_view> choices;  // of a string; empty allows any
   std::string_view word;                  // stands for a string or a path in --help, such as FILE
   std::string_view flag;                  // only if flag_names() would give another

@@ -12,7 +12,7 @@ constexpr Traits kLoading = kGenerating | kMeasure;
 constexpr Traits kQuantizing = kLoading | kConvert;
 constexpr Traits kSampling = kReplying | kServe | kHttp;
 
-constexpr Range kTokenCount{1, 1 << 24};
+constexpr Bounds kTokenCount{1, 1 << 24};
 
 }  // namespace
 

@@ -20,7 +20,7 @@ constexpr int kUsualRepeatWindow = 64;       // of Ollama and llama.cpp
 struct Spelling {
   std::string_view field;
   std::string_view option;
-  std::optional<Range> range;
+  std::optional<Bounds> range;
 };
 
 // Of two that a request gives, the later one counts.
@@ -29,17 +29,17 @@ constexpr Spelling kSpellings[] = {
     {"max_output_tokens", "max_tokens"},
     {"max_tokens", "max_tokens"},
     {"max_completion_tokens", "max_tokens"},
-    {"temperature", "temperature", Range{0, 2}},
-    {"top_k", "top_k", Range{-1}},
-    {"repeat_penalty", "repetition_penalty", Range{0.01, 10}},
-    {"repetition_penalty", "repetition_penalty", Range{0.01, 10}},
+    {"temperature", "temperature", Bounds{0, 2}},
+    {"top_k", "top_k", Bounds{-1}},
+    {"repeat_penalty", "repetition_penalty", Bounds{0.01, 10}},
+    {"repetition_penalty", "repetition_penalty", Bounds{0.01, 10}},
     {"random_seed", "seed"},
     {"seed", "seed"},
     {"cache_prompt", "reuse_prefix"},
     {"cache_salt", "cache_scope"},
 };
 
-std::vector<TokenScore> read_scores(const Fields& fields, std::string_view name, Range range,
+std::vector<TokenScore> read_scores(const Fields& fields, std::string_view name, Bounds range,
                                     int vocabulary) {
   std::vector<TokenScore> scores;
   const Fields object = fields.object(name);
@@ -59,7 +59,7 @@ std::vector<TokenScore> read_scores(const Fields& fields, std::string_view name,
   return scores;
 }
 
-void read_field(const Fields& fields, std::string_view name, const Option& option, Range range,
+void read_field(const Fields& fields, std::string_view name, const Option& option, Bounds range,
                 int vocabulary) {
   const Json* given = fields.find(name);
   if (given == nullptr) return;
