@@ -106,7 +106,7 @@ format:
 
 bench: python
 	cmake --build --preset release --target apps/cli/all
-	scripts/python.sh bench bench/compare.py $(ARGS)
+	scripts/python.sh bench -m bench.peers.compare $(ARGS)
 
 install: all
 	cmake --build --preset release --target nybble_shared

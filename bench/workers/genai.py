@@ -8,8 +8,8 @@ import numpy as np
 import openvino
 import openvino_genai
 
-from workers.protocol import Meter, serve
-from workers.scoring import SCORED, Logits, divergence
+from bench.workers.protocol import Meter, serve
+from bench.workers.scoring import SCORED, Logits, divergence
 
 
 def describe() -> dict[str, str]:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import gguf
-from shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape
+
+from bench.common.shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape
 
 BF16 = gguf.GGMLQuantizationType.BF16
 GGUF_ARCHITECTURES = {"qwen2": "qwen2", "qwen3_moe": "qwen3moe"}

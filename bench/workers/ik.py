@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from workers.protocol import serve
-from workers.scoring import SCORED, Logits, divergence
+from bench.workers.protocol import serve
+from bench.workers.scoring import SCORED, Logits, divergence
 
 
 def score(path: str, reference: str) -> dict[str, float]:

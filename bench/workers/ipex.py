@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from ipex_llm.transformers import AutoModelForCausalLM
 
-from workers.protocol import Meter, serve
+from bench.workers.protocol import Meter, serve
 
 
 class TokenClock:

@@ -9,9 +9,16 @@ from typing import Any
 import llama_cpp as api
 import numpy as np
 
-from workers.importance_file import read_importance
-from workers.protocol import WINDOW, Meter, distinct_prompts, random_prompt, serve, shared_rates
-from workers.scoring import SCORED, Logits, divergence
+from bench.workers.importance_file import read_importance
+from bench.workers.protocol import (
+    WINDOW,
+    Meter,
+    distinct_prompts,
+    random_prompt,
+    serve,
+    shared_rates,
+)
+from bench.workers.scoring import SCORED, Logits, divergence
 
 
 class Session:

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from workers.protocol import serve
-from workers.scoring import SCORED, divergence
+from bench.workers.protocol import serve
+from bench.workers.scoring import SCORED, divergence
 
 
 def score(package: str, path: str, reference: str, options: dict[str, Any]) -> dict[str, float]:

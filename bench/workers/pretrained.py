@@ -12,14 +12,14 @@ import gguf
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from shapes import Shape
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from workers.gguf_settings import BF16, start_gguf
-from workers.importance_file import Importance, write_importance
-from workers.protocol import TEXT_FILE, WINDOW, WINDOWS, serve
-from workers.scoring import LOGITS_FILE, SCORED, WINDOWS_FILE
+from bench.common.shapes import Shape
+from bench.workers.gguf_settings import BF16, start_gguf
+from bench.workers.importance_file import Importance, write_importance
+from bench.workers.protocol import TEXT_FILE, WINDOW, WINDOWS, serve
+from bench.workers.scoring import LOGITS_FILE, SCORED, WINDOWS_FILE
 
 
 def _text(topic: str, module: ModuleType) -> str:

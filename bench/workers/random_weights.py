@@ -11,10 +11,10 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
-from shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape, Tensor
 
-from workers.gguf_settings import BF16, start_gguf
-from workers.protocol import serve
+from bench.common.shapes import NORM_EPSILON, TRAINED_CONTEXT, Shape, Tensor
+from bench.workers.gguf_settings import BF16, start_gguf
+from bench.workers.protocol import serve
 
 # Drawing billions of normal values takes minutes, so tensors are windows on one repeating stock.
 # Its length is prime, so that no two rows of a matrix are equal.

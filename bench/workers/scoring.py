@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.protocol import WINDOW
+from bench.workers.protocol import WINDOW
 
 # ik_llama.cpp's tool saves only these positions of a window, so every engine is scored on them.
 SCORED = slice(WINDOW // 2, WINDOW - 1)

@@ -33,7 +33,9 @@ _PACKAGES = ("ipex_llm", "bigdl", _NPU, _IPEX)
 
 
 def _missing(name: str) -> str:
-    return f"nybble.compat has no stand-in for {name}; docs/reference/migrating.md lists what it has"
+    return (
+        f"nybble.compat has no stand-in for {name}; docs/reference/migrating.md lists what it has"
+    )
 
 
 class _StandIn(ModuleType):

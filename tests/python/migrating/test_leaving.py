@@ -14,7 +14,9 @@ def models(request, tmp_path):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
     tokens = {"vocab_size": 50, "pad_token_id": 0, "eos_token_id": 1}
-    config = transformers.AutoConfig.for_model(request.param, num_hidden_layers=1, **sizes, **tokens)
+    config = transformers.AutoConfig.for_model(
+        request.param, num_hidden_layers=1, **sizes, **tokens
+    )
     theirs = transformers.AutoModelForCausalLM.from_config(config).eval()
     theirs.save_pretrained(tmp_path)
     ours = nybble.transformers.AutoModelForCausalLM.from_pretrained(tmp_path)

@@ -254,7 +254,7 @@ TEST_F(Http, EndsRepliesThatOutlastTheDrainWithAnError) {
   thread_.join();
 }
 
-// bench/soak.py is the long form. TearDown() checks that nothing is left held.
+// bench/server/soak.py is the long form. TearDown() checks that nothing is left held.
 TEST_F(Http, SurvivesManyClientsOfEveryKind) {
   configure({.max_requests = 12});
   start();

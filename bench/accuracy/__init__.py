@@ -1,0 +1,1 @@
+"""What quantized weights and compressed caches cost in accuracy."""

@@ -1,0 +1,1 @@
+"""The speed and endurance of the server."""
