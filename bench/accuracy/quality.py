@@ -1,9 +1,10 @@
 """Size and KL divergence from f32 of Nybble's types and of llama.cpp's files of the same model.
 
-    make python && PYTHONPATH=build/release/python scripts/python.sh test -m bench.accuracy.quality ...
+    make python
+    PYTHONPATH=build/release/python scripts/python.sh test -m bench.accuracy.quality ...
 
 llama.cpp's tools make its files. Nybble runs them as they are, so both sides are scored by one
-program against one reference. docs/reference/quantization.md has the commands and the texts.
+program against one reference.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Times embeddings in 8 bits against transformers in f32, on the same threads.
 
-make python && PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.embedding_speed
+make python
+PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.embedding_speed
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Memory and time of T5 and Whisper, in floats and after `optimize_model`. Linux only.
 
-make python && PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.python_layers
+make python
+PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.python_layers
 """
 
 import multiprocessing

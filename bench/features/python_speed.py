@@ -1,6 +1,7 @@
 """Times `generate` of nybble.transformers against the command line and transformers in f32.
 
-make python && PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.python_speed
+make python
+PYTHONPATH=build/release/python scripts/python.sh test -m bench.features.python_speed
 """
 
 import argparse

@@ -16,7 +16,7 @@ from bench.common.cache import REPOSITORY
 
 sys.path.append(str(REPOSITORY / "tests/support"))
 
-from limit_cases import CASES, make_models  # noqa: E402
+from limit_cases import CASES, make_models
 
 ALLOWED_SECONDS = 1
 

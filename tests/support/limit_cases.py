@@ -1,4 +1,4 @@
-"""Input past each limit of docs/reference/limits.md, for test_limits.py and bench/features/refusals.py.
+"""Input past each limit of docs/reference/limits.md, for the tests and for a benchmark.
 
 A maker gets a `Scene`, writes what it needs, and returns the attempt: a function that hands the
 input over and gives the refusal's text. Only the attempt is timed.
