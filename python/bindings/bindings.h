@@ -40,6 +40,7 @@ class EventStream {
 void bind_options(nb::module_& module);
 void bind_requests(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_devices(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_conversations(nb::module_& module);
 void bind_encoders(nb::module_& module);

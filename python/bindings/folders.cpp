@@ -5,10 +5,10 @@
 
 #include "base/durable_file.h"
 #include "base/staged_folder.h"
-#include "base/tokenizer_files.h"
 #include "bindings.h"
 #include "hub/hub.h"
-#include "load/convert.h"
+#include "load/save.h"
+#include "model_files/tokenizer_files.h"
 
 // Downloading a model's folder, and writing one safely.
 namespace nybble::python {

@@ -15,7 +15,7 @@ namespace {
 
 std::filesystem::path locate(const std::filesystem::path& model, const Options& given) {
   return with_options(given, [&](const LoadOptions& options) {
-    return locate_model(model.string(), Needs::weights, options);
+    return locate_model(model.string(), Needs::weights, Reporter::of(options));
   });
 }
 

@@ -6,9 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "backends/openvino/openvino_backend.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "load/model_state.h"
+#include "load/save.h"
 #include "load_options.h"
 #include "nybble/measure.h"
 #include "nybble/placement.h"
@@ -63,13 +64,11 @@ EventStream submit(const SharedModel& shared, const ShapedRequest& given) {
   return EventStream(unlocked([&] { return model.submit(std::move(request)); }));
 }
 
-void save(const SharedModel& shared, const path& folder,
-          const std::map<std::string, nb::bytes>& extra) {
+// Unlike Model::save(), it stops on Ctrl-C.
+void save(const SharedModel& shared, const path& folder) {
   const Model& model = shared.get();
-  Files files;
-  for (const auto& [name, bytes] : extra) files[name].assign(bytes.c_str(), bytes.size());
   with_options(Options(), [&](const LoadOptions& options) {
-    save_model(model, folder, std::move(files), options);
+    save_model(Model::State::of(model), folder, {}, Reporter::of(options));
   });
 }
 
@@ -101,11 +100,6 @@ Perplexity perplexity(const SharedModel& shared, const nb::str& text, int window
                                     check_signals();
                                   }};
   return unlocked([&] { return measure_perplexity(model, bytes, options); });
-}
-
-// Shows every property, so that printing a result is enough to read it.
-nb::object describe(nb::handle self) {
-  return nb::module_::import_("nybble._describe").attr("describe")(self);
 }
 
 void bind_settings(nb::module_& module) {
@@ -155,26 +149,12 @@ void bind_settings(nb::module_& module) {
       .def_ro("reason", &Placement::reason)
       .def_ro("settled", &Placement::settled);
 
-  nb::class_<DeviceInfo>(module, "DeviceInfo")
-      .def_ro("name", &DeviceInfo::name)
-      .def_ro("description", &DeviceInfo::description)
-      .def_ro("driver", &DeviceInfo::driver)
-      .def_ro("usable", &DeviceInfo::usable)
-      .def_ro("for_testing", &DeviceInfo::for_testing)
-      .def_ro("problem", &DeviceInfo::problem);
-
   nb::class_<Perplexity>(module, "Perplexity")
       .def_ro("scored_tokens", &Perplexity::scored_tokens)
       .def_ro("perplexity", &Perplexity::perplexity)
       .def_ro("reference_perplexity", &Perplexity::reference_perplexity)
       .def_ro("kl_divergence", &Perplexity::kl_divergence)
       .def_ro("top1_agreement", &Perplexity::top1_agreement);
-
-  for (const char* name :
-       {"Sampling", "ModelInfo", "Activity", "Placement", "DeviceInfo", "Perplexity"}) {
-    nb::object type = module.attr(name);
-    type.attr("__repr__") = nb::cpp_function(describe, nb::is_method());
-  }
 }
 
 void bind_tokenizer(nb::module_& module) {
@@ -222,8 +202,6 @@ void bind_tokenizer(nb::module_& module) {
 void bind_models(nb::module_& module) {
   bind_settings(module);
   bind_tokenizer(module);
-  module.def("devices", [] { return unlocked(devices); });
-  module.def("set_openvino_folder", openvino::set_library_hint, nb::arg("folder"));
 
   nb::class_<SharedModel>(module, "Model")
       .def_static("load", load, nb::arg("model"), nb::arg("options"))
@@ -242,7 +220,7 @@ void bind_models(nb::module_& module) {
       .def("submit", submit, nb::arg("request"))
       .def("activity", [](const SharedModel& self) { return self.get().activity(); })
       .def("placement", [](const SharedModel& self) { return current_placement(self.get()); })
-      .def("save", save, nb::arg("folder"), nb::arg("files") = nb::dict())
+      .def("save", save, nb::arg("folder"))
       .def(
           "stepping_cache_tokens",
           [](const SharedModel& shared, int sequences) {

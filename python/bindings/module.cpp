@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_images(module);
   bind_options(module);
   bind_requests(module);
+  bind_devices(module);
   bind_models(module);
   bind_conversations(module);
   bind_encoders(module);

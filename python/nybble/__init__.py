@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nybble import _core, _openvino
+from nybble import _core, _describe, _openvino
 from nybble._core import (
     Activity,
     DeviceInfo,
@@ -75,6 +75,8 @@ _LAZY = {
     ),
     "dtypes": ("float16", "int4", "int8"),
 }
+
+_describe.add_repr(_core.Sampling, ModelInfo, Activity, Placement, DeviceInfo, Perplexity)
 
 if _folder := _openvino.library_folder():
     _core.set_openvino_folder(_folder)

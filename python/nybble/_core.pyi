@@ -36,6 +36,15 @@ class Sampling:
     @staticmethod
     def rows() -> list[dict[str, Any]]: ...
     # Written by scripts/write_options.py.
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    repetition_window: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
     # End of what is written.
 
 @final
@@ -245,8 +254,7 @@ class Model:
     def submit(self, request: Request) -> Stream: ...
     def activity(self) -> Activity: ...
     def placement(self) -> Placement: ...
-    def save(self, folder: _Path, files: Mapping[str, bytes] = ...) -> None:
-        """`files` adds or replaces companions such as generation_config.json or tokenizer.json."""
+    def save(self, folder: _Path) -> None: ...
     def stepping_cache_tokens(self, sequences: int) -> int:
         """The least cache_tokens that hold the recurrent states of such a batch between steps."""
     def embeddings(self, ids: Sequence[int]) -> NDArray[np.float32]:

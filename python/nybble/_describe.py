@@ -1,7 +1,15 @@
-"""The repr of the extension's plain records."""
+"""The repr of the extension's plain records, which shows every property."""
+
+from typing import Any
 
 
-def describe(record: object) -> str:
+def _describe(record: object) -> str:
     kind = type(record)
-    fields = (f"{name}={getattr(record, name)!r}" for name in vars(kind) if name[0] != "_")
+    values = {name: getattr(record, name) for name in vars(kind) if name[0] != "_"}
+    fields = (f"{name}={value!r}" for name, value in values.items() if not callable(value))
     return f"{kind.__name__}({', '.join(fields)})"
+
+
+def add_repr(*kinds: Any) -> None:
+    for kind in kinds:
+        kind.__repr__ = _describe

@@ -26,6 +26,33 @@ class LoadOptions(TypedDict, total=False):
     """As the command line's flags of the same names. None takes the default."""
 
     # Written by scripts/write_options.py.
+    low_bit: str | None
+    group_size: int | None
+    embedding_low_bit: str | None
+    keep_float: str | Sequence[str] | None
+    mixed_precision: bool | None
+    imatrix: StrPath | None
+    calibrate: bool | None
+    calibration_text: str | None
+    skip_divergence: bool | None
+    lora: StrPath | None
+    mmproj: StrPath | None
+    chat_template: StrPath | None
+    device: str | None
+    prefill_device: str | None
+    decode_device: str | None
+    vision_device: str | None
+    prefer: str | None
+    threads: int | None
+    max_memory: int | None
+    context: int | None
+    cache_tokens: int | None
+    fit_cache: bool | None
+    kv_cache: str | None
+    disk_embedding: bool | None
+    image_tokens: int | None
+    draft: StrPath | None
+    speculative: bool | None
     # End of what is written.
     on_progress: Callable[[Progress], object] | None
 
@@ -34,6 +61,15 @@ class SamplingOptions(TypedDict, total=False):
     """None takes the default from `info.chat_sampling`, or for a raw prompt `info.sampling`."""
 
     # Written by scripts/write_options.py.
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    repetition_window: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
     # End of what is written.
 
 
@@ -42,6 +78,25 @@ class GenerateOptions(SamplingOptions, total=False):
     and `logprobs` is true if there is `top_logprobs`. `json_schema` may be a pydantic model."""
 
     # Written by scripts/write_options.py.
+    logit_bias: Mapping[int, float] | None
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    stop_tokens: Sequence[int] | None
+    ignore_eos: bool | None
+    json_schema: Mapping[str, Any] | str | type | None
+    tools: Sequence[Mapping[str, Any]] | None
+    require_tool_call: bool | None
+    parallel_tool_calls: bool | None
+    split_reasoning: bool | None
+    raw_prompt: bool | None
+    logprobs: bool | None
+    top_logprobs: int | None
+    reuse_prefix: bool | None
+    cache_scope: str | None
+    compress_cache: int | None
+    lookahead: int | None
+    lookup_ngram: int | None
+    extra_choice: bool | None
     # End of what is written.
     images: Sequence[ImageInput] | ImageInput | None
 

@@ -58,12 +58,9 @@ def test_the_tensors_are_let_go(low_bit, tmp_path, monkeypatch):
     assert model.info.folder is None
     assert np.array_equal(model.logits(IDS), expected)
 
-    model._core.save("out", {"generation_config.json": b'{"eos_token_id": 9}'})
+    model.save("out")
     again = nybble.load("out")
     assert np.array_equal(again.logits(IDS), expected)
-    assert again.info.stop_tokens == [9]
-    with pytest.raises(ValueError, match="cannot hold"):
-        model._core.save("out", {"../config.json": b""})
 
 
 def test_bad_tensors_are_named():

@@ -56,7 +56,7 @@ def locate(model: StrPath, hub: dict[str, Any], *, weights: bool) -> Path:
                 weights,
                 on_progress,
                 subfolder,
-                cache=cache and Path(cache).expanduser().absolute(),
+                cache=Path(cache).expanduser().absolute() if cache else None,
                 token=None if token in (None, True) else token or "",
                 offline=bool(hub.get("local_files_only")),
                 force=bool(hub.get("force_download")),
