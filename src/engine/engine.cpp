@@ -151,9 +151,9 @@ class Engine::Loop {
   }
 
   void step() {
-    // Only the CPU's costs are known. An NPU runs two rows, or 64, as it would 256.
-    speculator_.guess(active_, executor_->decode_device() == "cpu");
-    const Scheduler::Step step = scheduler_.plan(executor_->prefill_device() == "cpu");
+    // Draft tokens and short steps pay only where the cost of a further row is known.
+    speculator_.guess(active_, executor_->decode_row_cost() == RowCost::known);
+    const Scheduler::Step step = scheduler_.plan(executor_->prefill_row_cost() == RowCost::known);
     const auto width = static_cast<std::size_t>(spec_.logits_width);
     const std::span logits(logits_.as<float>(), step.owners.size() * width);
     // Looking at the files costs system calls, so it is done once, before any result is used.

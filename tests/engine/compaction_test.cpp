@@ -149,7 +149,7 @@ TEST(CompressCache, BringsASequenceBackFromADeviceThatJoined) {
   Engine alone(compile_on_cpu(graph, limits), engine_spec(graph));
 
   std::vector<placement::Stage> stages;
-  stages.push_back({"cpu", compile_on_cpu(graph, limits)});
+  stages.push_back({"cpu", compile_on_cpu(graph, limits), RowCost::known});
   auto staged = std::make_unique<placement::StagedExecutor>(
       std::move(stages), placement::Route{},
       placement::HandOver(graph.states, std::make_shared<ThreadPool>(1)));

@@ -261,10 +261,11 @@ TEST_F(Speculation, AWrongDraftIsSeldomAsked) {
   EXPECT_LT(reply.summary.drafted_tokens, 30);
 }
 
-TEST_F(Speculation, OnlyTheCpuGuessesUnasked) {
-  for (const auto& [device, guesses] : {std::pair("cpu", true), {"npu", false}}) {
+TEST_F(Speculation, OnlyADeviceWithAKnownRowCostGuessesUnasked) {
+  for (const RowCost cost : {RowCost::known, RowCost::padded, RowCost::unknown}) {
+    const bool guesses = cost == RowCost::known;
     std::vector<placement::Stage> stages;
-    stages.push_back({device, compile_on_cpu(graph, kCramped)});
+    stages.push_back({"any", compile_on_cpu(graph, kCramped), cost});
     Engine engine(std::make_unique<placement::StagedExecutor>(std::move(stages), placement::Route{},
                                                               std::nullopt),
                   spec_of_few_tokens(graph));

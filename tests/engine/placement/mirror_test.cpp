@@ -24,7 +24,8 @@ class Mirror : public ::testing::TestWithParam<int> {
   // Stage 1 is the "npu" and stage 2 the "gpu". Both are faster than the CPU in everything.
   Engine start(int prefill, int decode) {
     std::vector<placement::Stage> first;
-    first.push_back({"cpu", compile_on_cpu(graph, with_window_pool(kCpu, graph.states))});
+    first.push_back(
+        {"cpu", compile_on_cpu(graph, with_window_pool(kCpu, graph.states)), RowCost::known});
     auto staged = std::make_unique<placement::StagedExecutor>(
         std::move(first), placement::Route{},
         placement::HandOver(graph.states, std::make_shared<ThreadPool>(2)));
