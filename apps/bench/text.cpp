@@ -93,8 +93,7 @@ std::string describe(const BenchResult& result) {
     text += fmt::format("  compile {:9.2f} s\n", *result.compilation->compile_seconds);
   }
   if (result.peak_memory > 0) {
-    text +=
-        fmt::format("  peak memory {}\n", format_bytes(static_cast<double>(result.peak_memory)));
+    text += fmt::format("  peak memory {}\n", format_bytes(result.peak_memory));
   }
   if (result.profile) {
     text += describe_ops("prefill", result.profile->prefill);

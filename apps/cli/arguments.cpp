@@ -1,13 +1,12 @@
 // The only file that includes CLI11, which is slow to compile.
 #include "arguments.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <set>
 
 #include "base/overloaded.h"
 #include "base/text_file.h"
@@ -15,7 +14,6 @@
 #include "completions.h"
 #include "console/console.h"
 #include "options/from_text.h"
-#include "serve.h"
 #include "text_input.h"
 
 namespace nybble::cli {
@@ -257,10 +255,7 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
   command.add_flag("--profile", arguments.profile, "Also gives the time in each op");
   command.add_flag("--no-limits", arguments.no_limits,
                    "Does not measure the machine's bandwidth and integer rate");
-  const auto first_load_option = std::ssize(command.get_options());
   add_table(command, arguments.load, trait::kMeasure);
-  std::vector<CLI::Option*> load_options = command.get_options();
-  load_options.erase(load_options.begin(), load_options.begin() + first_load_option);
   add_placements(command, arguments);
   auto* baseline =
       command
@@ -268,9 +263,10 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
                     "Runs OpenVINO's own NPUW_LLM pipeline; each MODEL is an OpenVINO IR folder")
           ->excludes("--sequences", "--profile");
   // The baseline runs its folder as it is, so only its devices can be chosen.
-  const std::set<std::string> devices = {"--device", "--prefill-device", "--decode-device"};
-  for (CLI::Option* option : load_options) {
-    if (!devices.contains(option->get_name())) baseline->excludes(option);
+  for (const Option& option : options_of(arguments.load)) {
+    const bool is_device = option.name == "device" || option.name == "prefill_device" ||
+                           option.name == "decode_device";
+    if (option.has(trait::kMeasure) && !is_device) baseline->excludes(option.flag_names());
   }
   // With only --records, they would all be ignored.
   for (CLI::Option* option : command.get_options()) {
@@ -323,7 +319,7 @@ void declare_serve(CLI::App& command, ServeArguments& arguments) {
       ->description("Tokens for all of a model's sequences; default: room for 8 clients");
 }
 
-// As in `--image /dev/stdin`. Those bytes are then no text for the model.
+// True for `--image /dev/stdin` and the like. Standard input then holds no text for the model.
 bool names_input_as_file(const CLI::App& command) {
   const auto is_input = [](const std::string& file) {
     return file == "/dev/stdin" || file == "/dev/fd/0" || file == "/proc/self/fd/0";
@@ -332,11 +328,6 @@ bool names_input_as_file(const CLI::App& command) {
     return option->get_type_name().starts_with("FILE") &&
            std::ranges::any_of(option->results(), is_input);
   });
-}
-
-template <typename Arguments>
-void leave_input_unread([[maybe_unused]] Arguments& arguments) {
-  if constexpr (requires { arguments.no_stdin; }) arguments.no_stdin = true;
 }
 
 template <typename Arguments>
@@ -350,8 +341,10 @@ void add_command(CLI::App& app, Action& chosen, const std::string& name, const s
   }
   declare(command, *arguments);
   command.add_flag("--json", arguments->json, "Prints one JSON value");
-  command.callback([=, &chosen, &command] {
-    if (names_input_as_file(command)) leave_input_unread(*arguments);
+  command.callback([&, arguments, execute] {
+    if constexpr (requires(Arguments given) { given.no_stdin; }) {
+      if (names_input_as_file(command)) arguments->no_stdin = true;
+    }
     chosen = [=] { execute(*arguments); };
   });
 }
@@ -379,16 +372,8 @@ void add_completions_command(CLI::App& app, Action& chosen) {
   })->required();
 }
 
-std::string command_names(CLI::App& app) {
-  std::string names;
-  for (const CLI::App* command : app.get_subcommands(nullptr)) {
-    names += (names.empty() ? "" : ", ") + command->get_name();
-  }
-  return names;
-}
-
-// As CLI11 wants them. It would give `--name=` the next word for its value, so that is split in
-// two.
+// CLI11 wants the words in reverse order. It would give `--name=` the next word for its value, so
+// such a word is split in two.
 std::vector<std::string> reversed_words(int count, const char* const* words) {
   std::vector<std::string> split;
   for (int i = 1; i < count; ++i) {
@@ -411,6 +396,23 @@ std::string explain_missing_word(const CLI::App& command) {
                        option->get_name(), option->results().front());
   }
   return "";
+}
+
+// `first_word` is null if the command line has none.
+std::string explain_wrong_usage(const CLI::App& app, const CLI::ParseError& error,
+                                const char* first_word) {
+  if (!app.get_subcommands().empty()) {
+    const CLI::App& command = *app.get_subcommands().front();
+    const bool lacks_word = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
+    return fmt::format("{}{}; see `nybble {} --help`", error.what(),
+                       lacks_word ? explain_missing_word(command) : "", command.get_name());
+  }
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
+  return fmt::format("{}; the commands are {}; see `nybble --help`",
+                     first_word != nullptr ? fmt::format("\"{}\" is not a command", first_word)
+                                           : "no command was given",
+                     fmt::join(names, ", "));
 }
 
 }  // namespace
@@ -440,10 +442,6 @@ Action parse_arguments(int count, const char* const* words) {
   add_command(app, chosen, "bench", "Measures speed", declare_bench, bench);
   add_completions_command(app, chosen);
 
-  const auto help_hint = [&] {
-    const auto parsed = app.get_subcommands();
-    return fmt::format("see `nybble {}--help`", parsed.empty() ? "" : parsed[0]->get_name() + " ");
-  };
   try {
     app.parse(reversed_words(count, words));
   } catch (const CLI::CallForHelp&) {
@@ -451,16 +449,7 @@ Action parse_arguments(int count, const char* const* words) {
   } catch (const CLI::CallForVersion&) {
     return [text = app.version() + "\n"] { print(text); };
   } catch (const CLI::ParseError& error) {
-    if (!app.get_subcommands().empty()) {
-      const bool lacks_word = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
-      throw UsageError(fmt::format(
-          "{}{}; {}", error.what(),
-          lacks_word ? explain_missing_word(*app.get_subcommands()[0]) : "", help_hint()));
-    }
-    throw UsageError(fmt::format(
-        "{}; the commands are {}; {}",
-        count > 1 ? fmt::format("\"{}\" is not a command", words[1]) : "no command was given",
-        command_names(app), help_hint()));
+    throw UsageError(explain_wrong_usage(app, error, count > 1 ? words[1] : nullptr));
   }
   return chosen;
 }

@@ -2,8 +2,6 @@
 
 #include <functional>
 
-#include "console/console.h"
-
 namespace nybble::cli {
 
 // What the command line asks for, ready to be called. Throws UsageError.

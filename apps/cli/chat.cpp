@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <system_error>
@@ -11,10 +10,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/line_editor.h"
+#include "base/paths.h"
 #include "base/plain_text.h"
 #include "base/terminal.h"
 #include "base/user_folders.h"
-#include "chat_saving.h"
 #include "commands.h"
 #include "console/console.h"
 #include "console/loading.h"
@@ -74,6 +73,20 @@ std::optional<std::string> read_message(LineEditor& editor) {
   }
 }
 
+// The messages without their images.
+Json text_messages(Json messages) {
+  for (Json& message : messages) {
+    if (!message["content"].is_array()) continue;
+    std::string text;
+    for (const Json& part : message["content"]) {
+      if (part.contains("text") && part["text"].is_string())
+        text += part["text"].get<std::string>();
+    }
+    message["content"] = text;
+  }
+  return messages;
+}
+
 struct History {
   // What --resume or --system starts with.
   static History of(const ChatArguments& arguments) {
@@ -109,8 +122,13 @@ struct History {
   std::vector<Image> images;
 };
 
-void end_if_interrupted() {
-  if (take_interrupt()) fail(ErrorKind::cancelled, "interrupted");
+// A saved chat is replaced only by a conversation that has all of its messages.
+void require_no_other_chat(const std::filesystem::path& file, const Conversation& conversation) {
+  if (!holds_another_chat(file, conversation)) return;
+  fail(ErrorKind::invalid_argument,
+       "{0} holds another conversation, so it is left alone; go on with that one by --resume {0}, "
+       "choose another name, or delete the file",
+       file.string());
 }
 
 // The whole history is kept, for --json and for saving. Each prompt has what fits of it.
@@ -143,7 +161,7 @@ class Chat {
                      image.height()));
   }
 
-  // With the cache.
+  // Writes the messages and their cache.
   void save(const std::filesystem::path& file) const {
     if (messages().empty()) {
       note("Nothing was said, so nothing is saved.");
@@ -218,11 +236,17 @@ class Chat {
     }
   }
 
-  // Returns what to tell the user if the chat must go on in another file.
+  // If saving would lose the file's messages, as after /clear or when another chat has saved there,
+  // moves on to the first free name such as trip-2.chat. Returns what to tell the user then.
   std::string choose_file() {
+    if (!holds_another_chat(file_, history_.conversation())) return "";
     const std::filesystem::path earlier = file_;
-    file_ = place_for_chat(file_, arguments_.save, history_.conversation());
-    if (file_ == earlier) return "";
+    const std::filesystem::path& named = arguments_.save;
+    int number = 2;
+    do {
+      file_ = named.parent_path() / named.stem();
+      file_ += fmt::format("-{}{}", number++, named.extension().string());
+    } while (is_present(file_));
     return fmt::format("{} keeps its conversation, and this one is saved in {}.", earlier.string(),
                        file_.string());
   }
@@ -254,10 +278,10 @@ class Chat {
   const ChatArguments& arguments_;
   History history_;
   std::vector<Image> next_images_;
-  std::ptrdiff_t dropped_turns_ = 0;  // as last told
+  std::ptrdiff_t dropped_turns_ = 0;  // the count that the user was last told
   std::filesystem::path file_;        // where --save writes; empty without it
   enum class Turns : std::uint8_t { none, saved, unsaved } turns_ = Turns::none;  // in that file
-  bool is_cleared_ = false;  // and nothing was said since
+  bool is_cleared_ = false;  // nothing has been said since /clear
 };
 
 // False if a turn failed.
@@ -321,7 +345,7 @@ void chat(const ChatArguments& arguments) {
     }
   };
   converse();
-  if (arguments.json) print(chat_json(conversation.messages()));
+  if (arguments.json) print(json_line({{"messages", text_messages(conversation.messages())}}));
   try {
     conversation.finish();
   } catch (const Error& error) {

@@ -8,6 +8,7 @@
 #include "bench/bench.h"
 #include "nybble/encoder.h"
 #include "nybble/model.h"
+#include "server/http/http_server.h"
 
 // Each command is a function of its arguments, in the file of its name. It throws if it fails.
 namespace nybble::cli {
@@ -34,6 +35,16 @@ struct RunArguments : ReplyArguments {
 struct ChatArguments : ReplyArguments {
   std::filesystem::path resume;
   std::filesystem::path save;
+};
+
+struct ServeArguments {
+  std::vector<std::string> models;
+  LoadOptions load;
+  server::RouteOptions routes;
+  server::ListenOptions listen;
+  bool no_api_key = false;  // serves other machines with no key, where one would be made
+  bool quiet = false;
+  bool json = false;
 };
 
 struct ConvertArguments : ModelArguments {
@@ -65,6 +76,7 @@ struct DevicesArguments {
 
 void run(const RunArguments& arguments);
 void chat(const ChatArguments& arguments);
+void serve(const ServeArguments& arguments);  // returns once a signal has stopped the server
 void convert(const ConvertArguments& arguments);
 void info(const ModelArguments& arguments);
 void tokenize(const TokenizeArguments& arguments);

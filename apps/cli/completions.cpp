@@ -3,7 +3,7 @@
 
 #include <fmt/ranges.h>
 
-#include "arguments.h"
+#include "console/console.h"
 
 namespace nybble::cli {
 namespace {

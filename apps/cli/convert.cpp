@@ -33,7 +33,7 @@ std::string read_calibration_text(const ConvertArguments& arguments) {
 std::string describe_saved(const ModelInfo& saved) {
   std::string text =
       fmt::format("Saved {} in {}, {} of weights, to {}\n", saved.family, describe_type(saved),
-                  format_bytes(static_cast<double>(saved.weight_bytes)), saved.folder.string());
+                  format_bytes(saved.weight_bytes), saved.folder.string());
   if (saved.kl_divergence) {
     text += fmt::format("KL divergence from the original: about {:.2g} nats per token\n",
                         *saved.kl_divergence);

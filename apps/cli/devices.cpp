@@ -49,7 +49,7 @@ std::string describe(const DeviceCheck& device) {
                     "\n{:<14}logits {:.1f}% from the CPU's, hand-over {:.1f} ms per 1,000 tokens, "
                     "{} more memory, ready in {:.1f} s",
                     "", 100 * device.logit_distance, 1e6 * device.handover_seconds_per_token,
-                    format_bytes(static_cast<double>(device.extra_bytes)), device.compile_seconds);
+                    format_bytes(device.extra_bytes), device.compile_seconds);
 }
 
 std::string check_text(const PlacementCheck& check) {
@@ -92,11 +92,6 @@ std::string check_json(const PlacementCheck& check) {
                     {"energy_problem", text_or_null(check.energy_problem)}});
 }
 
-PlacementCheck run_check(const std::string& model, const LoadOptions& options) {
-  ProgressBar bar;
-  return check_placement(model, reporting(options, bar));
-}
-
 }  // namespace
 
 void list_devices(const DevicesArguments& arguments) {
@@ -105,7 +100,8 @@ void list_devices(const DevicesArguments& arguments) {
     return;
   }
   note("compiling, checking and timing each device; leave the machine idle meanwhile");
-  const PlacementCheck check = run_check(*arguments.check, arguments.load);
+  ProgressBar bar;
+  const PlacementCheck check = check_placement(*arguments.check, reporting(arguments.load, bar));
   print(arguments.json ? check_json(check) : check_text(check));
   for (const DeviceCheck& device : check.devices) {
     if (device.present && !device.problem.empty()) {

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <sstream>
 
 #include "commands.h"
 #include "console/console.h"
@@ -8,32 +9,16 @@
 #include "text_input.h"
 
 namespace nybble::cli {
-namespace {
-
-// An empty line is a text too, so that line n of the output belongs to line n of the input.
-std::vector<std::string> split_lines(std::string_view text) {
-  std::vector<std::string> lines;
-  while (!text.empty()) {
-    const std::size_t end = std::min(text.find('\n'), text.size());
-    lines.emplace_back(text.substr(0, end));
-    text.remove_prefix(std::min(text.size(), end + 1));
-  }
-  return lines;
-}
-
-Encoder load_encoder(const EncodeArguments& arguments) {
-  ProgressBar bar;
-  Encoder encoder = Encoder::load(arguments.model, reporting(arguments.load, bar));
-  note(describe_loaded(encoder.info()));
-  return encoder;
-}
-
-}  // namespace
 
 // A reranker's one score is printed bare.
 void encode(const EncodeArguments& arguments) {
-  const Encoder encoder = load_encoder(arguments);
-  const std::vector<std::string> texts = split_lines(read_input_text());
+  ProgressBar bar;
+  const Encoder encoder = Encoder::load(arguments.model, reporting(arguments.load, bar));
+  note(describe_loaded(encoder.info()));
+  // An empty line is a text too, so that line n of the output belongs to line n of the input.
+  std::vector<std::string> texts;
+  std::istringstream input(read_input_text());
+  for (std::string line; std::getline(input, line);) texts.push_back(line);
   const auto start = std::chrono::steady_clock::now();
   const Encoded result = arguments.query ? encoder.rerank(*arguments.query, texts, arguments.encode)
                                          : encoder.embed(texts, arguments.encode);

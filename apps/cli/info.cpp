@@ -18,7 +18,6 @@ std::string format_count(std::uint64_t count) {
 }
 
 std::string describe(const ModelInfo& model) {
-  const auto size = [](std::size_t bytes) { return format_bytes(static_cast<double>(bytes)); };
   std::string text;
   const auto row = [&](std::string_view name, const std::string& value) {
     text += fmt::format("{:<12}{}\n", name, value);
@@ -35,11 +34,12 @@ std::string describe(const ModelInfo& model) {
         fmt::format("up to {} tokens each; {}", model.image_tokens, describe_tower(model)));
   }
   if (!model.draft.empty()) row("draft", model.draft);
-  row("memory", fmt::format("{} = weights {} + {} cache {} + scratch {}",
-                            size(model.weight_bytes + model.cache_bytes + model.scratch_bytes),
-                            size(model.weight_bytes), model.kv_cache, size(model.cache_bytes),
-                            size(model.scratch_bytes)));
-  row("budget", size(model.memory_budget));
+  row("memory",
+      fmt::format("{} = weights {} + {} cache {} + scratch {}",
+                  format_bytes(model.weight_bytes + model.cache_bytes + model.scratch_bytes),
+                  format_bytes(model.weight_bytes), model.kv_cache, format_bytes(model.cache_bytes),
+                  format_bytes(model.scratch_bytes)));
+  row("budget", format_bytes(model.memory_budget));
   row("runs on", describe_devices(model));
   if (!model.device_reason.empty()) row("because", model.device_reason);
   return text;

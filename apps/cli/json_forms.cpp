@@ -1,14 +1,12 @@
 #include "json_forms.h"
 
-#include "base/json.h"
-
 namespace nybble::cli {
 namespace {
 
 Json devices(const ModelInfo& info) {
   Json used = {{"prefill", info.prefill_device},
                {"decode", info.decode_device},
-               {"reason", info.device_reason.empty() ? Json() : Json(info.device_reason)},
+               {"reason", text_or_null(info.device_reason)},
                {"instruction_set", info.instruction_set},
                {"threads", info.threads}};
   if (!info.vision_device.empty()) used["vision"] = info.vision_device;
@@ -64,23 +62,6 @@ std::string run_json(const ModelInfo& info, const std::vector<TokenId>& prompt,
   return json_line(line);
 }
 
-Json text_messages(Json messages) {
-  for (Json& message : messages) {
-    if (!message["content"].is_array()) continue;
-    std::string text;
-    for (const Json& part : message["content"]) {
-      if (part.contains("text") && part["text"].is_string())
-        text += part["text"].get<std::string>();
-    }
-    message["content"] = text;
-  }
-  return messages;
-}
-
-std::string chat_json(const Json& messages) {
-  return json_line({{"messages", text_messages(messages)}});
-}
-
 std::string info_json(const ModelInfo& info) {
   const Json memory = {{"weight_bytes", info.weight_bytes},
                        {"cache_bytes", info.cache_bytes},
@@ -103,15 +84,9 @@ std::string info_json(const ModelInfo& info) {
                     {"vision", info.image_tokens == 0 ? Json()
                                                       : Json{{"low_bit", info.vision_low_bit},
                                                              {"image_tokens", info.image_tokens}}},
-                    {"draft", info.draft.empty() ? Json() : Json(info.draft)},
+                    {"draft", text_or_null(info.draft)},
                     {"memory", memory},
                     {"devices", devices(info)}});
-}
-
-std::string ids_json(const std::vector<TokenId>& ids) { return json_line({{"ids", ids}}); }
-
-std::string chat_prompt_json(const ChatPrompt& prompt) {
-  return json_line({{"ids", prompt.ids}, {"text", prompt.text}});
 }
 
 std::string perplexity_json(const ModelInfo& info, int window, const Perplexity& result) {

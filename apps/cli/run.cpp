@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "arguments.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/terminal.h"

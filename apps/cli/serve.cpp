@@ -1,10 +1,9 @@
-#include "serve.h"
-
 #include <fmt/core.h>
 
 #include <utility>
 
 #include "base/user_folders.h"
+#include "commands.h"
 #include "console/console.h"
 #include "console/json_value.h"
 #include "console/loading.h"

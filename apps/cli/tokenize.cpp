@@ -1,22 +1,11 @@
-#include "base/json.h"
 #include "base/unicode.h"
 #include "commands.h"
 #include "console/console.h"
+#include "console/json_value.h"
 #include "console/loading.h"
-#include "json_forms.h"
 #include "text_input.h"
 
 namespace nybble::cli {
-namespace {
-
-// As transformers renders it, even where the template drops a message.
-std::string exact_conversation(std::string_view text) {
-  Json conversation = parse_exact_json(text, "the conversation");
-  if (conversation.is_object()) conversation.emplace("adapt_messages", false);
-  return dump_json(conversation);
-}
-
-}  // namespace
 
 // The result is JSON with or without --json.
 void tokenize(const TokenizeArguments& arguments) {
@@ -27,8 +16,15 @@ void tokenize(const TokenizeArguments& arguments) {
   if (arguments.chat || find_invalid_utf8(input) != std::string::npos) {
     input = decode_text(input, "standard input");
   }
-  print(arguments.chat ? chat_prompt_json(tokenizer.chat_json(exact_conversation(input)))
-                       : ids_json(tokenizer.encode(input, !arguments.no_special)));
+  if (!arguments.chat) {
+    print(json_line({{"ids", tokenizer.encode(input, !arguments.no_special)}}));
+    return;
+  }
+  // As transformers renders it, even where the template drops a message.
+  Json conversation = parse_exact_json(input, "the conversation");
+  if (conversation.is_object()) conversation.emplace("adapt_messages", false);
+  const ChatPrompt prompt = tokenizer.chat_json(dump_json(conversation));
+  print(json_line({{"ids", prompt.ids}, {"text", prompt.text}}));
 }
 
 }  // namespace nybble::cli

@@ -58,7 +58,8 @@ void note(std::string_view line) { print_aside(fmt::format("{}\n", line)); }
 
 void report_error(std::string_view message) { note(fmt::format("nybble: {}", message)); }
 
-std::string format_bytes(double bytes) {
+std::string format_bytes(std::uint64_t count) {
+  const auto bytes = static_cast<double>(count);
   if (bytes >= 1e9) return fmt::format("{:.2f} GB", bytes / 1e9);
   if (bytes >= 1e6) return fmt::format("{:.1f} MB", bytes / 1e6);
   return fmt::format("{:.1f} kB", bytes / 1e3);

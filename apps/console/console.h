@@ -27,7 +27,7 @@ void note(std::string_view line);
 void report_error(std::string_view message);
 
 // "84.2 MB", in powers of 1000.
-std::string format_bytes(double bytes);
+std::string format_bytes(std::uint64_t count);
 
 // On a terminal, one line of standard error that is redrawn and at last erased. Elsewhere, a plain
 // line every few seconds. Work that ends within a moment shows nothing.

@@ -11,31 +11,29 @@
 namespace nybble::cli {
 namespace {
 
-std::string_view stage_name(Progress::Stage stage) {
+struct StageWords {
+  std::string_view label;
+  std::string_view unit;  // empty for the stages that count bytes
+};
+
+StageWords words_for(Progress::Stage stage) {
   switch (stage) {
     case Progress::Stage::download:
-      return "downloading";
+      return {"downloading"};
     case Progress::Stage::quantize:
-      return "loading";
+      return {"loading"};
     case Progress::Stage::write:
-      return "writing";
+      return {"writing"};
     case Progress::Stage::sample:
-      return "writing calibration text";
+      return {"writing calibration text", "tokens"};
     case Progress::Stage::calibrate:
-      return "calibrating";
+      return {"calibrating"};
     case Progress::Stage::measure:
-      return "measuring the divergence";
+      return {"measuring the divergence", "steps"};
     case Progress::Stage::compile:
-      return "compiling for";
+      return {"compiling for", "graphs"};
   }
-  return "";
-}
-
-// Empty for the stages that count bytes.
-std::string_view counted_unit(Progress::Stage stage) {
-  if (stage == Progress::Stage::compile) return "graphs";
-  if (stage == Progress::Stage::sample) return "tokens";
-  return stage == Progress::Stage::measure ? "steps" : "";
+  return {};
 }
 
 // Models whose end would wait for a compile.
@@ -57,16 +55,19 @@ bool is_stand_in(const std::string& device) { return device_kind(device) == Devi
 
 }  // namespace
 
+void end_if_interrupted() {
+  if (take_interrupt()) fail(ErrorKind::cancelled, "interrupted");
+}
+
 LoadOptions reporting(LoadOptions options, ProgressBar& bar) {
   options.on_progress = [&bar](const Progress& progress) {
-    if (take_interrupt()) fail(ErrorKind::cancelled, "interrupted");
-    std::string label(stage_name(progress.stage));
+    end_if_interrupted();
+    const auto [name, unit] = words_for(progress.stage);
+    std::string label(name);
     if (!progress.item.empty()) label += fmt::format(" {}", progress.item);
-    std::string amount = format_bytes(static_cast<double>(progress.done));
-    if (progress.total > 0) amount += " of " + format_bytes(static_cast<double>(progress.total));
-    if (const std::string_view unit = counted_unit(progress.stage); !unit.empty()) {
-      amount = fmt::format("{} of {} {}", progress.done, progress.total, unit);
-    }
+    std::string amount = format_bytes(progress.done);
+    if (progress.total > 0) amount += " of " + format_bytes(progress.total);
+    if (!unit.empty()) amount = fmt::format("{} of {} {}", progress.done, progress.total, unit);
     bar.show(label, progress.done, progress.total, amount);
   };
   options.on_warning = [](std::string_view warning) { note(fmt::format("warning: {}", warning)); };
@@ -82,7 +83,7 @@ Model load_model(const std::string& model, const LoadOptions& options) {
   if (const ModelInfo& info = loaded.info(); info.image_tokens > 0) {
     const std::size_t planned = info.weight_bytes + info.cache_bytes + info.scratch_bytes;
     note(fmt::format("{}; {} of memory planned in all", describe_tower(info),
-                     format_bytes(static_cast<double>(planned))));
+                     format_bytes(planned)));
   }
   return loaded;
 }

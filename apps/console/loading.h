@@ -8,6 +8,9 @@
 
 namespace nybble::cli {
 
+// Throws if Ctrl-C was pressed under an InterruptGuard.
+void end_if_interrupted();
+
 // `options` with progress shown on `bar`, which must outlive their use, and with warnings shown.
 LoadOptions reporting(LoadOptions options, ProgressBar& bar);
 
