@@ -60,6 +60,7 @@ Model load_settled(const LoadOptions& options, BenchResult& result) {
   ModelInfo& info = result.info.emplace(model.info());
   result.prefill_device = info.prefill_device = placement.prefill_device;
   result.decode_device = info.decode_device = placement.decode_device;
+  info.device_reason = placement.reason;
   const auto is_ours = [](const std::string& name) {
     return is_cpu(name) || device_kind(name) == DeviceKind::reference;
   };
@@ -67,8 +68,7 @@ Model load_settled(const LoadOptions& options, BenchResult& result) {
     result.compilation = {.openvino_version = openvino_version(),
                           .compile_seconds = compile_seconds};
   }
-  note(fmt::format("{} in {} on {}{}{}", info.family, describe_type(info), describe_devices(info),
-                   placement.reason.empty() ? "" : ": ", placement.reason));
+  note(describe_loaded(info));
   return model;
 }
 

@@ -1,6 +1,5 @@
 // The formulas of docs/reference/benchmark.md.
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "bench/record.h"
@@ -9,8 +8,6 @@ namespace nybble::cli {
 namespace {
 
 using Number = std::optional<double>;
-
-constexpr std::array kPhases = {"prefill", "first_decode", "steady_decode"};
 
 const Json& typed_member(const Json& object, const std::string& key, Json::value_t type) {
   const Json& value = member(object, key);

@@ -6,38 +6,21 @@
 
 #include "base/durable_file.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
 #include "bench/record.h"
-#include "bench/table.h"
 #include "console/console.h"
 #include "model_files/gguf_names.h"
 
 namespace nybble::cli {
 
-namespace fs = std::filesystem;
-
-struct BenchOutput::Records {
-  void add(const Json& record, const std::string& source) {
-    json.push_back(record);
-    table.emplace_back(record, source);
-  }
-
-  Json json = Json::array();
-  std::vector<TableRecord> table;
-};
-
 namespace {
 
-std::vector<Json> read_records(const std::string& path) {
-  const Json content = parse_ordered_json(read_text_file(path), path);
-  std::vector<Json> records;
-  if (content.is_array()) {
-    records.assign(content.begin(), content.end());
-  } else {
-    records.push_back(content);
-  }
+namespace fs = std::filesystem;
+
+Json read_records(const std::string& path) {
+  Json records = parse_ordered_json(read_text_file(path), path);
+  if (!records.is_array()) records = Json::array({records});
   for (std::size_t index = 0; index < records.size(); ++index) {
     try {
       derive_metrics(records[index]);
@@ -97,8 +80,7 @@ std::string describe_earlier(const TableRecord& record) {
 
 }  // namespace
 
-BenchOutput::BenchOutput(const BenchArguments& arguments)
-    : arguments_(arguments), earlier_(std::make_unique<Records>()) {
+BenchOutput::BenchOutput(const BenchArguments& arguments) : arguments_(arguments) {
   if (arguments.models.empty() && arguments.records.empty()) {
     throw UsageError("bench needs a MODEL or --records FILE; see `nybble bench --help`");
   }
@@ -115,15 +97,13 @@ BenchOutput::BenchOutput(const BenchArguments& arguments)
     check_writable("--report", arguments.report, inputs);
   }
   for (const std::string& path : arguments.records) {
-    for (const Json& record : read_records(path)) earlier_->add(record, path);
+    for (const Json& record : read_records(path)) earlier_.add(record, path);
   }
 }
 
-BenchOutput::~BenchOutput() = default;
-
 BenchOutput::Records BenchOutput::with(std::span<const BenchResult> results,
                                        std::span<const DeviceInfo> devices) const {
-  Records records = *earlier_;
+  Records records = earlier_;
   for (const BenchResult& result : results) records.add(bench_record(result, devices), "");
   return records;
 }
@@ -153,7 +133,7 @@ void BenchOutput::finish(std::span<const BenchResult> results) const {
   } else if (arguments_.print_csv) {
     text = bench_csv(records.table);
   } else {
-    for (const TableRecord& record : earlier_->table) text += describe_earlier(record);
+    for (const TableRecord& record : earlier_.table) text += describe_earlier(record);
     if (!results.empty()) text += (text.empty() ? "" : "\n") + bench_text(results);
   }
   // A full disk must not cost the printed results, nor a closed pipe the files.

@@ -84,19 +84,18 @@ Json placement_record(const BenchResult& result) {
 }
 
 void add_trials(Json& record, const std::vector<Trial>& trials) {
-  record["trials"] = Json::array();
-  Json& used = record["execution_devices"];
+  Json list = Json::array();
   for (const Trial& trial : trials) {
-    for (const auto& phase :
-         {std::optional(trial.prefill), trial.first_decode, trial.steady_decode}) {
-      const Json device = phase ? Json(upper_case(phase->device)) : Json();
-      if (phase && std::find(used.begin(), used.end(), device) == used.end()) used += device;
+    record["prompt_sha256"] = trial.prompt_sha256;
+    list.push_back(trial_record(trial, list.size()));
+    Json& used = record["execution_devices"];
+    for (const char* phase : kPhases) {
+      const Json& device = list.back()[phase]["device"];
+      if (!device.is_null() && std::find(used.begin(), used.end(), device) == used.end())
+        used += device;
     }
   }
-  for (std::size_t repeat = 0; repeat < trials.size(); ++repeat) {
-    record["prompt_sha256"] = trials[repeat].prompt_sha256;
-    record["trials"].push_back(trial_record(trials[repeat], repeat));
-  }
+  record["trials"] = list;
 }
 
 void add_devices(Json& record, std::span<const DeviceInfo> devices) {

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <optional>
+#include <array>
 #include <span>
 
 #include "bench/result.h"
 #include "console/json_value.h"
 
 namespace nybble::cli {
+
+// The keys of a trial's phases.
+inline constexpr std::array kPhases = {"prefill", "first_decode", "steady_decode"};
 
 Json bench_record(const BenchResult& result, std::span<const DeviceInfo> devices);
 

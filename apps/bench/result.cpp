@@ -14,15 +14,13 @@ std::optional<double> percentile(std::vector<double> values, double share) {
   return std::lerp(values[below], values[above], rank - static_cast<double>(below));
 }
 
-double prefill_rate(const Workload& workload, const Trial& trial) {
-  return static_cast<double>(workload.prompt_tokens) * workload.sequences / trial.prefill.seconds;
-}
-
 BenchSummary summarize(const BenchResult& result) {
+  const double inputs =
+      static_cast<double>(result.workload.prompt_tokens) * result.workload.sequences;
   std::vector<double> prefill_rates;
   std::vector<double> decode_rates;
   for (const Trial& trial : result.trials) {
-    prefill_rates.push_back(prefill_rate(result.workload, trial));
+    prefill_rates.push_back(inputs / trial.prefill.seconds);
     if (trial.decode_tokens_per_second) decode_rates.push_back(*trial.decode_tokens_per_second);
   }
   BenchSummary summary{.prefill_tokens_per_second = percentile(prefill_rates, 0.5),

@@ -44,7 +44,6 @@ struct BenchSummary {
   std::optional<double> decode_share;
 };
 
-double prefill_rate(const Workload& workload, const Trial& trial);
 BenchSummary summarize(const BenchResult& result);
 
 std::string bench_text(std::span<const BenchResult> results);  // text.cpp

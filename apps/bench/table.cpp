@@ -12,8 +12,8 @@ namespace {
 
 struct Column {
   std::string_view name;
-  // Into the record, or into its "trial" or what is "added" below. Empty for the record's key of
-  // the column's name; ending in a slash for that key in the object named.
+  // Where the value is in the record, which TableRecord gives the keys "trial" and "added". If the
+  // path is empty or ends in a slash, the column's name completes it.
   std::string_view path;
 };
 
@@ -84,7 +84,7 @@ Cell cell_at(const Json& root, const Column& column) {
   return {};
 }
 
-// Packages do not overlap each other.
+// Sums the CPU packages. Other energy domains are left out, since they overlap those.
 Json package_total(const Json& by_domain) {
   std::optional<double> total;
   for (const auto& entry : by_domain.items()) {
@@ -110,13 +110,29 @@ std::string hardware_of(const Json& record) {
   return names;
 }
 
-}  // namespace
-
-std::vector<std::string_view> table_columns() {
-  std::vector<std::string_view> names;
-  for (const Column& column : kColumns) names.push_back(column.name);
-  return names;
+// Spreadsheets run such a cell, quoted or not; some trim it first, and some take the full-width
+// signs too.
+bool looks_like_formula(std::string_view text) {
+  constexpr auto kStarts =
+      std::to_array<std::string_view>({"=", "+", "-", "@", "\t", "\r", "\n", "\xEF\xBC\x9D",
+                                       "\xEF\xBC\x8B", "\xEF\xBC\x8D", "\xEF\xBC\xA0"});
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return std::ranges::any_of(kStarts, [&](auto start) { return text.starts_with(start); });
 }
+
+std::string csv_field(const Cell& cell) {
+  if (const auto* number = std::get_if<double>(&cell)) return fmt::format("{}", *number);
+  const auto* text = std::get_if<std::string>(&cell);
+  if (text == nullptr || text->empty()) return "";
+  std::string quoted = looks_like_formula(*text) ? "\"'" : "\"";
+  for (const char letter : *text) {
+    if (letter == '\0') continue;  // ends the field or the file for many readers
+    quoted.append(letter == '"' ? 2 : 1, letter);
+  }
+  return quoted + '"';
+}
+
+}  // namespace
 
 TableRecord::TableRecord(const Json& record, const std::string& source) {
   // Only Nybble's own records have a key for the low-bit type.
@@ -160,6 +176,19 @@ std::optional<Spread> TableRecord::spread(std::string_view column) const {
 std::optional<double> TableRecord::median(std::string_view column) const {
   const std::optional<Spread> values = spread(column);
   return values ? std::optional(values->median) : std::nullopt;
+}
+
+std::string bench_csv(std::span<const TableRecord> records) {
+  std::string csv;
+  for (const Column& column : kColumns) csv += fmt::format("{},", column.name);
+  csv.back() = '\n';
+  for (const TableRecord& record : records) {
+    for (const std::vector<Cell>& row : record.rows()) {
+      for (const Cell& cell : row) csv += csv_field(cell) + ',';
+      csv.back() = '\n';
+    }
+  }
+  return csv;
 }
 
 }  // namespace nybble::cli

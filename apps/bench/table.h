@@ -13,8 +13,6 @@ namespace nybble::cli {
 
 using Cell = std::variant<std::monostate, double, std::string>;  // not measured, number or text
 
-std::vector<std::string_view> table_columns();
-
 struct Spread {
   double least = 0;
   double median = 0;
@@ -27,7 +25,7 @@ class TableRecord {
   // `source` is the file that the record came from; empty for one of this run.
   TableRecord(const nlohmann::ordered_json& record, const std::string& source);
 
-  const std::vector<std::vector<Cell>>& rows() const { return rows_; }  // as table_columns()
+  const std::vector<std::vector<Cell>>& rows() const { return rows_; }
   bool ok() const { return text("ok") == "true"; }
   std::string text(std::string_view column, std::size_t row = 0) const;  // empty if it has none
   std::optional<Spread> spread(std::string_view column) const;           // over the trials
@@ -37,7 +35,7 @@ class TableRecord {
   std::vector<std::vector<Cell>> rows_;
 };
 
-std::string bench_csv(std::span<const TableRecord> records);     // csv.cpp
+std::string bench_csv(std::span<const TableRecord> records);
 std::string bench_report(std::span<const TableRecord> records);  // report.cpp
 
 }  // namespace nybble::cli
