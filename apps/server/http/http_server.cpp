@@ -346,23 +346,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 }  // namespace
 
-void HttpServer::State::listen() {
-  try {
-    const auto found = tcp::resolver(io).resolve(options.host, std::to_string(options.port));
-    // Most clients of "localhost" try 127.0.0.1, and not all try ::1.
-    address = found.begin()->endpoint();
-    for (const auto& entry : found) {
-      if (!address.address().is_v4() && entry.endpoint().address().is_v4()) address = entry;
-    }
-    acceptor.open(address.protocol());
-    acceptor.set_option(tcp::acceptor::reuse_address(kReusingAddressesIsSafe));
-    acceptor.bind(address);
-    acceptor.listen();
-    address = acceptor.local_endpoint();
-  } catch (const boost::system::system_error& error) {
-    fail(ErrorKind::network, "cannot listen on port {} of {}: {}; choose another port or host",
-         options.port, options.host, error.code().message());
+void HttpServer::State::listen() try {
+  const auto found = tcp::resolver(io).resolve(options.host, std::to_string(options.port));
+  // Most clients of "localhost" try 127.0.0.1, and not all try ::1.
+  address = found.begin()->endpoint();
+  for (const auto& entry : found) {
+    if (!address.address().is_v4() && entry.endpoint().address().is_v4()) address = entry;
   }
+  acceptor.open(address.protocol());
+  acceptor.set_option(tcp::acceptor::reuse_address(kReusingAddressesIsSafe));
+  acceptor.bind(address);
+  acceptor.listen();
+  address = acceptor.local_endpoint();
+} catch (const boost::system::system_error& error) {
+  fail(ErrorKind::network, "cannot listen on port {} of {}: {}; choose another port or host",
+       options.port, options.host, error.code().message());
 }
 
 // With no descriptor left, or as many clients being turned away as served, new ones wait.

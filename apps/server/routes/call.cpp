@@ -27,7 +27,7 @@ Response typed_response(std::string_view content_type, std::string body) {
 }
 
 Response json_response(const Json& value) {
-  return typed_response("application/json", dump(value) + "\n");
+  return typed_response("application/json", dump_json(value) + "\n");
 }
 
 Response stream_response(Call& call, StreamForm form) {

@@ -40,6 +40,10 @@ struct Response {
 Response typed_response(std::string_view content_type, std::string body);
 Response json_response(const Json& value);
 
+// Ollama gives times as in RFC 3339, in UTC, and durations in nanoseconds.
+std::string ollama_time(std::time_t time);
+inline std::int64_t nanoseconds(double seconds) { return static_cast<std::int64_t>(seconds * 1e9); }
+
 // How the pieces of Call::choices are written.
 struct StreamForm {
   std::string_view content_type;

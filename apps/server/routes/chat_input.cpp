@@ -289,7 +289,7 @@ void ChatInput::read_tools(const Fields& body) {
   if (choice.mode == "none" || callable.empty()) return;
   if (!offer_.takes_tools) body.refuse("tools", lacks_place(offer_));
   variables_["tools"] = *body.find("tools");
-  request_.tools = dump(callable);
+  request_.tools = dump_json(callable);
   // OpenAI's reply to a named function is one call.
   const bool named =
       body.find("tool_choice") != nullptr && body.find("tool_choice")->contains("function");
@@ -345,7 +345,7 @@ int ChatInput::render(bool drop_old_turns, const std::string& field) {
     variables_["adapt_tools"] = true;
     variables_["adapt_messages"] = true;
     variables_["messages"] = std::move(messages_);  // last, as a growing object copies its values
-    Conversation conversation{.json = dump(variables_), .images = std::move(images_)};
+    Conversation conversation{.json = dump_json(variables_), .images = std::move(images_)};
     if (drop_old_turns) {
       chat = fit_chat(offer_.model(), conversation, request_.max_tokens);
     } else {

@@ -12,7 +12,7 @@
 namespace nybble::server {
 namespace {
 
-// Of one request at a time, so that it leaves room in the steps for other clients.
+// The most replies of one HTTP request that run at once, so that other clients get their turn.
 constexpr std::size_t kMostRunning = 16;
 // Only one stream can be waited for. They step together, so this seldom adds any delay.
 constexpr double kGlanceSeconds = 0.02;
@@ -75,7 +75,7 @@ void Choices::start(const Model& model, std::vector<Request> requests, int copie
   submit_more();
 }
 
-// A copy waits until the first has read their prompt, and then finds it in the cache.
+// Further replies to a prompt wait until the first has read it, and then find it in the cache.
 void Choices::submit_more() {
   for (; submitted_ < count_ && running_.size() < kMostRunning; ++submitted_) {
     const int copy = submitted_ % copies_;

@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "server/routes/call.h"
 #include "server/routes/foreign_fields.h"
-#include "server/routes/ollama.h"
 
 namespace nybble::server {
 namespace {

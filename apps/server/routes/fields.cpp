@@ -1,10 +1,10 @@
 #include "server/routes/fields.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "server/routes/refusal.h"
 
 namespace nybble::server {
@@ -17,7 +17,7 @@ std::string describe_value(const Json* value) {
   if (value == nullptr) return "missing";
   if (value->is_string()) return excerpt(value->get_ref<const std::string&>());
   if (value->is_array()) return fmt::format("a list of {}", value->size());
-  return value->is_object() ? "an object" : dump(*value);
+  return value->is_object() ? "an object" : dump_json(*value);
 }
 
 [[noreturn]] void reject_value(const std::string& path, std::string_view wanted,
@@ -46,11 +46,16 @@ Json parse_limited(std::string_view text, std::string_view source) {
   }
 }
 
-std::string dump(const Json& value) { return dump_json(value); }
-
 std::string excerpt(std::string_view text) {
   constexpr std::size_t kShownBytes = 80;
-  return dump(std::string(text.substr(0, kShownBytes)) + (text.size() > kShownBytes ? "..." : ""));
+  return dump_json(std::string(text.substr(0, kShownBytes)) +
+                   (text.size() > kShownBytes ? "..." : ""));
+}
+
+bool is_token_list(const Json& value, int vocabulary) {
+  return value.is_array() && std::all_of(value.begin(), value.end(), [&](const Json& id) {
+           return id.is_number_unsigned() && std::cmp_less(id.get<std::uint64_t>(), vocabulary);
+         });
 }
 
 Fields::Fields(const Json& value, std::string path) : object_(&value), path_(std::move(path)) {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
+
 namespace nybble::server {
 
 using Json = nlohmann::ordered_json;
@@ -18,16 +20,15 @@ inline constexpr std::size_t kMaxBodyValues = 500'000;
 inline constexpr std::size_t kMaxObjectKeys = 4096;  // keeping their order costs their square
 
 // Both throw a Refusal that names `source`. The limits hold before any value is built: a few
-// megabytes of text can be gigabytes, or minutes, of them. Only dump() can write an integer
+// megabytes of text can be gigabytes, or minutes, of them. Only dump_json() can write an integer
 // beyond 64 bits, which keeps its digits.
 void check_json_extent(std::string_view text, std::string_view source);
 Json parse_limited(std::string_view text, std::string_view source);
 
-// One line. Bytes that are not UTF-8, such as half a character in a token, become U+FFFD.
-std::string dump(const Json& value);
-
 // A user's text for a message: quoted, escaped and cut short.
 std::string excerpt(std::string_view text);
+
+bool is_token_list(const Json& value, int vocabulary);
 
 // Reads an object of a request. A null field is an absent one, and a field that is wrong throws a
 // Refusal with its whole path.

@@ -18,10 +18,24 @@ struct ForeignGroup {
   std::vector<ForeignField> fields;
 };
 
+void refuse_any_of(const std::vector<ForeignGroup>& groups, const Fields& fields) {
+  for (const ForeignGroup& group : groups) {
+    for (const ForeignField& field : group.fields) {
+      const Json* given = fields.find(field.name);
+      if (given == nullptr) continue;
+      const Json neutral = Json::parse(field.neutral);
+      if (std::find(neutral.begin(), neutral.end(), *given) != neutral.end()) continue;
+      fields.refuse_unless(field.name, nullptr, group.remedy);
+    }
+  }
+}
+
+}  // namespace
+
 // From OpenAI, Ollama, llama.cpp, vLLM, SGLang, Mistral, transformers and text-generation-webui. A
 // sampler's further settings, such as dry_base, do nothing while the one here leaves it off.
-std::vector<ForeignGroup> list_reply_fields() {
-  return {
+void refuse_foreign_reply_fields(const Fields& fields) {
+  static const std::vector<ForeignGroup> kGroups = {
       {"sample by temperature, top_k, top_p or min_p",
        {{"mirostat", "[0]"},
         {"mirostat_mode", "[0]"},
@@ -136,11 +150,12 @@ std::vector<ForeignGroup> list_reply_fields() {
       {"the server has no such model", {{"moderation"}}},
       {"the server has no extensions", {{"vllm_xargs", "[{}]"}}},
   };
+  refuse_any_of(kGroups, fields);
 }
 
 // From vLLM, llama.cpp, Text Embeddings Inference, Cohere, Jina and Voyage.
-std::vector<ForeignGroup> list_encoder_fields() {
-  return {
+void refuse_foreign_encoder_fields(const Fields& body) {
+  static const std::vector<ForeignGroup> kGroups = {
       {"give the model's own words for it in prefix",
        {{"input_type"}, {"task"}, {"prompt_name"}, {"instruction"}}},
       {"set truncate, which cuts a long text on the side that the model's tokenizer names",
@@ -160,29 +175,6 @@ std::vector<ForeignGroup> list_encoder_fields() {
         {"late_chunking", "[false]"},
         {"rank_fields", R"([["text"]])"}}},
   };
-}
-
-void refuse_any_of(const std::vector<ForeignGroup>& groups, const Fields& fields) {
-  for (const ForeignGroup& group : groups) {
-    for (const ForeignField& field : group.fields) {
-      const Json* given = fields.find(field.name);
-      if (given == nullptr) continue;
-      const Json neutral = Json::parse(field.neutral);
-      if (std::find(neutral.begin(), neutral.end(), *given) != neutral.end()) continue;
-      fields.refuse_unless(field.name, nullptr, group.remedy);
-    }
-  }
-}
-
-}  // namespace
-
-void refuse_foreign_reply_fields(const Fields& fields) {
-  static const std::vector<ForeignGroup> kGroups = list_reply_fields();
-  refuse_any_of(kGroups, fields);
-}
-
-void refuse_foreign_encoder_fields(const Fields& body) {
-  static const std::vector<ForeignGroup> kGroups = list_encoder_fields();
   refuse_any_of(kGroups, body);
 }
 

@@ -15,7 +15,7 @@
 namespace nybble::server {
 namespace {
 
-// `name` is in lower case. Of two, a proxy and this server might each believe another.
+// `name` is in lower case. A repeated header is refused, since a proxy might read the other one.
 std::optional<std::string_view> find_header(const HttpRequest& request, std::string_view name) {
   std::optional<std::string_view> found;
   for (const auto& [key, value] : request.headers) {
@@ -79,7 +79,7 @@ bool is_listed(const std::vector<std::string>& patterns, std::string_view text) 
   });
 }
 
-// Its time tells nothing of how much of the key is right.
+// Takes the same time however much of the key is right.
 bool equals_secret(std::string_view given, std::string_view secret) {
   std::size_t difference = given.size() ^ secret.size();
   for (std::size_t at = 0; at < given.size(); ++at) {

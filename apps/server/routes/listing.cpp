@@ -6,7 +6,6 @@
 
 #include "nybble/placement.h"
 #include "server/routes/call.h"
-#include "server/routes/ollama.h"
 
 namespace nybble::server {
 namespace {

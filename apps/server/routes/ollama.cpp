@@ -1,13 +1,10 @@
 // /api/chat and /api/generate.
-#include "server/routes/ollama.h"
-
 #include <fmt/chrono.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "server/routes/chat_input.h"
 #include "server/routes/reply_options.h"
 
@@ -19,7 +16,7 @@ std::string read_format(const Fields& body) {
   if (format == nullptr || *format == "") return "";
   if (*format == "json") return R"({"type": "object"})";
   if (!format->is_object()) body.reject("format", "\"json\" or a JSON schema");
-  return dump(*format);
+  return dump_json(*format);
 }
 
 // Ollama would load a model anew to suit num_ctx, num_thread, num_gpu and the like. They do not
@@ -101,8 +98,8 @@ Response answer_ollama(Call& call, const Fields& body, Request request, OllamaLi
     held.append({.tool_calls = std::exchange(piece.tool_calls, {})});
     const Piece end{.summary = std::exchange(piece.summary, std::nullopt)};
     if (end.summary) piece.tool_calls = held.tool_calls;
-    std::string text = piece.says_nothing() ? "" : dump(line(piece)) + "\n";
-    if (end.summary) text += dump(line(end)) + "\n";
+    std::string text = piece.says_nothing() ? "" : dump_json(line(piece)) + "\n";
+    if (end.summary) text += dump_json(line(end)) + "\n";
     return text;
   };
   return stream_response(call,

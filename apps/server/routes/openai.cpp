@@ -25,7 +25,7 @@ std::string read_response_format(const Fields& body) {
   // llama.cpp's clients put a schema beside "json_object".
   const Fields owner = type == "json_schema" ? format.object(type) : format;
   if (owner.find("schema") == nullptr) return R"({"type": "object"})";
-  return dump(owner.object("schema").json());
+  return dump_json(owner.object("schema").json());
 }
 
 Request read_openai_options(const Call& call, const Fields& body) {
@@ -42,7 +42,7 @@ Json usage_json(const Usage& usage) {
           {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
 }
 
-std::string server_event(const Json& value) { return "data: " + dump(value) + "\n\n"; }
+std::string server_event(const Json& value) { return "data: " + dump_json(value) + "\n\n"; }
 
 // What the two routes' replies differ in.
 struct ReplyShape {
@@ -113,15 +113,11 @@ Response answer_openai(Call& call, const Fields& body, std::vector<Request> requ
 }
 
 // In a stream, only a choice's first delta has the role, and only a call's first has its id.
-class ChatChoices {
- public:
-  ChatChoices(const Tokenizer& tokenizer, bool logprobs, int count)
-      : tokenizer_(&tokenizer), logprobs_(logprobs), begun_(count) {}
-
+struct ChatChoices {
   Json operator()(const Piece& piece, bool streamed) {
     Json message = Json::object();
-    const bool first = !begun_[piece.index];
-    begun_[piece.index] = true;
+    const bool first = !begun[piece.index];
+    begun[piece.index] = true;
     if (first) message["role"] = "assistant";
     if (first || !piece.text.empty()) {
       message["content"] =
@@ -139,16 +135,15 @@ class ChatChoices {
       message["tool_calls"].push_back(std::move(call));
     }
     Json scores;
-    if (logprobs_ && (!streamed || !piece.scores.empty())) {
-      scores = {{"content", logprobs_json(piece, *tokenizer_)}, {"refusal", nullptr}};
+    if (logprobs && (!streamed || !piece.scores.empty())) {
+      scores = {{"content", logprobs_json(piece, tokenizer)}, {"refusal", nullptr}};
     }
     return {{streamed ? "delta" : "message", std::move(message)}, {"logprobs", std::move(scores)}};
   }
 
- private:
-  const Tokenizer* tokenizer_;
-  bool logprobs_;
-  std::vector<bool> begun_;
+  const Tokenizer& tokenizer;
+  bool logprobs;
+  std::vector<bool> begun;  // for each choice
 };
 
 // Offsets count characters from the start of the prompt.
@@ -226,10 +221,7 @@ std::vector<TokenId> prompt_tokens(const Json& prompt, const Fields& body, const
                          body.flag("add_special_tokens").value_or(true));
   }
   const int count = model.info().vocabulary;
-  const auto is_id = [&](const Json& id) {
-    return id.is_number_unsigned() && std::cmp_less(id.get<std::uint64_t>(), count);
-  };
-  if (!prompt.is_array() || !std::all_of(prompt.begin(), prompt.end(), is_id)) {
+  if (!is_token_list(prompt, count)) {
     body.reject("prompt",
                 fmt::format("text, token ids from 0 to {}, or a list of such", count - 1));
   }
@@ -254,11 +246,12 @@ Response openai_chat(Call& call, const Fields& body) {
   const int dropped =
       chat.render(body.flag("drop_old_turns").value_or(call.options.drop_old_turns), "messages");
 
-  ReplyShape shape{.id_prefix = "chatcmpl-",
-                   .object = "chat.completion",
-                   .chunk_object = "chat.completion.chunk",
-                   .choice = ChatChoices(offer.model().tokenizer(), request.logprobs, copies),
-                   .dropped_messages = dropped};
+  ReplyShape shape{
+      .id_prefix = "chatcmpl-",
+      .object = "chat.completion",
+      .chunk_object = "chat.completion.chunk",
+      .choice = ChatChoices{offer.model().tokenizer(), request.logprobs, std::vector<bool>(copies)},
+      .dropped_messages = dropped};
   return answer_openai(call, body, {std::move(request)}, copies, std::move(shape));
 }
 

@@ -1,5 +1,4 @@
-#include "server/routes/option_fields.h"
-
+// Reads a request's options by walking their table.
 #include <algorithm>
 #include <charconv>
 #include <random>
@@ -7,7 +6,8 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "options/option.h"
-#include "server/routes/refusal.h"
+#include "server/routes/foreign_fields.h"
+#include "server/routes/reply_options.h"
 
 namespace nybble::server {
 namespace {
@@ -71,9 +71,6 @@ void read_field(const Fields& fields, std::string_view name, const Option& optio
     if (text.size() <= kMaxTextBytes) return;
     fields.reject(name, fmt::format("{} of at most {} bytes", what, kMaxTextBytes));
   };
-  const auto is_token = [&](const Json& id) {
-    return id.is_number_unsigned() && id.get<std::uint64_t>() < static_cast<unsigned>(vocabulary);
-  };
   const Overloaded store{
       [&](bool* on) { *on = *fields.flag(name); },
       [&](int* number) { *number = whole(); },
@@ -87,8 +84,7 @@ void read_field(const Fields& fields, std::string_view name, const Option& optio
         for (const std::string& text : *texts) check_size(text, "strings");
       },
       [&](std::vector<TokenId>* ids) {
-        if (!given->is_array() || given->size() > kMaxListed ||
-            !std::all_of(given->begin(), given->end(), is_token)) {
+        if (!is_token_list(*given, vocabulary) || given->size() > kMaxListed) {
           fields.reject(name, fmt::format("a list of at most {} token ids from 0 to {}", kMaxListed,
                                           vocabulary - 1));
         }
@@ -126,8 +122,8 @@ void translate_values(const Fields& fields, const Sampling& defaults, Sampling& 
   }
 }
 
-}  // namespace
-
+// Reads each option that the table lets a client set, under its own name and those of other
+// servers, and refuses any other option by name. Leaves in `request` what `fields` do not give.
 void read_option_fields(const Fields& fields, int vocabulary, const Sampling& defaults,
                         Request& request) {
   refuse_load_options(fields);
@@ -150,6 +146,17 @@ void read_option_fields(const Fields& fields, int vocabulary, const Sampling& de
     }
   }
   translate_values(fields, defaults, request.sampling);
+}
+
+}  // namespace
+
+Request read_reply_options(const Fields& body, const Offer& offer, const Sampling& defaults) {
+  Request request;
+  for (const Fields& fields : {body, body.object("options")}) {
+    refuse_foreign_reply_fields(fields);
+    read_option_fields(fields, offer.info().vocabulary, defaults, request);
+  }
+  return request;
 }
 
 }  // namespace nybble::server

@@ -7,8 +7,6 @@
 #include "base/base64.h"
 #include "base/error.h"
 #include "nybble/overflow.h"
-#include "server/routes/foreign_fields.h"
-#include "server/routes/option_fields.h"
 
 namespace nybble::server {
 namespace {
@@ -21,15 +19,6 @@ Json scored_token_json(TokenScore score, const Tokenizer& tokenizer) {
 }
 
 }  // namespace
-
-Request read_reply_options(const Fields& body, const Offer& offer, const Sampling& defaults) {
-  Request request;
-  for (const Fields& fields : {body, body.object("options")}) {
-    refuse_foreign_reply_fields(fields);
-    read_option_fields(fields, offer.info().vocabulary, defaults, request);
-  }
-  return request;
-}
 
 void read_logprob_options(const Fields& body, Request& request) {
   request.logprobs = body.flag("logprobs").value_or(false);

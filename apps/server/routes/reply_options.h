@@ -13,6 +13,7 @@ inline constexpr int kMaxTopLogprobs = 20;
 
 // Length, sampling, stops and Nybble's own fields, under any of their usual names. OpenAI has them
 // in the body and Ollama in its "options"; clients mix the two up, so both places are read.
+// `defaults` are the server's own. Defined in option_fields.cpp.
 Request read_reply_options(const Fields& body, const Offer& offer, const Sampling& defaults);
 
 // "logprobs" and "top_logprobs", as chats have them.
@@ -24,7 +25,7 @@ void check_prompt(const Request& request, const Offer& offer, const std::string&
 // The Refusal of a prompt that does not fit, with the code on which clients cut their history.
 Refusal too_long(const std::string& message, const std::string& field);
 
-// The text of the field "prompt". Throws too_long() for one that is not worth counting.
+// The text of the field "prompt". Throws too_long() if it is far beyond the context.
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text, bool add_special);
 
 // Base64 of an image file. `name` is the field of `owner` that holds it.
@@ -34,7 +35,7 @@ Image read_image(std::string_view base64, const Offer& offer, const Fields& owne
 // The list of {"token", "logprob", "bytes", "top_logprobs"}.
 Json logprobs_json(const Piece& piece, const Tokenizer& tokenizer);
 
-// JSON has no infinity; OpenAI writes this for it.
+// JSON has no infinity, so OpenAI writes -9999 for it.
 float finite_logprob(float logprob);
 
 // The field "nybble" of a reply's end: where it ran, and how fast.

@@ -135,7 +135,7 @@ struct Exchange::State {
     }
   }
 
-  // All that the head alone decides.
+  // Makes every check that needs only the request line and the headers.
   void admit() {
     cross_origin = check_caller(request, server->options);
     if (request.method == "OPTIONS") return;  // a browser asks without the key
@@ -213,7 +213,7 @@ struct Exchange::State {
     return route->handler(call, Fields(body));
   }
 
-  // Of the exception that is being handled.
+  // Translates the exception that is being handled.
   Refusal current_refusal() const {
     try {
       throw;
@@ -262,7 +262,7 @@ struct Exchange::State {
       if (response->more(response->body)) return;
     } catch (const std::exception&) {
       const Refusal refusal = current_refusal();
-      const std::string error = dump(error_json(refusal));
+      const std::string error = dump_json(error_json(refusal));
       response->body += speaks_ollama() ? error + "\n" : "data: " + error + "\n\n";
       status = refusal.status;
     }
@@ -291,7 +291,7 @@ struct Exchange::State {
   const std::shared_ptr<Routes::State> server;
   Charge charge{server->memory};
   HttpRequest request;
-  std::size_t body_bytes = 0;  // those that are charged
+  std::size_t body_bytes = 0;  // how many of the body's bytes are charged so far
   const std::string path = path_of(request.target);
   const Route* const route = find_route(path);
   Call call{.catalog = server->catalog, .options = server->options, .charge = charge};
