@@ -12,6 +12,7 @@ namespace nybble::text {
 namespace {
 
 using Names = std::vector<std::string>;
+using Around = std::pair<Names, Names>;  // before and after
 
 struct Habits {
   Names appended;  // special, and numbered from the vocabulary's first free id
@@ -19,7 +20,7 @@ struct Habits {
   std::string bos;
   std::string eos;
   Names turn_ends;
-  std::optional<std::pair<Names, Names>> around_text;  // before and after; unset if the files say
+  std::optional<Around> around_text;  // unset if the files say
 };
 
 Habits qwen1() {
@@ -28,11 +29,10 @@ Habits qwen1() {
   return {.appended = appended,
           .eos = "<|endoftext|>",
           .turn_ends = {"<|im_end|>", "<|im_start|>"},
-          .around_text = std::pair<Names, Names>()};
+          .around_text = Around()};
 }
 
 Habits habits_of(Family family) {
-  using Around = std::pair<Names, Names>;
   switch (family) {
     case Family::qwen1:
       return qwen1();
@@ -123,13 +123,10 @@ void apply_family(const FamilySettings& settings, AddedTokenList& tokens, Tokeni
   if (habits.around_text) {
     spec.single.clear();
     spec.pair.clear();
-    for (const std::int32_t id : ids_of(habits.around_text->first, tokens)) {
-      spec.single.push_back({id});
-    }
+    const auto& [before, after] = *habits.around_text;
+    for (const std::int32_t id : ids_of(before, tokens)) spec.single.push_back({id});
     spec.single.push_back({kFirstText});
-    for (const std::int32_t id : ids_of(habits.around_text->second, tokens)) {
-      spec.single.push_back({id});
-    }
+    for (const std::int32_t id : ids_of(after, tokens)) spec.single.push_back({id});
   }
   // MiniCPM's code tokenizes what its template renders like any other text.
   spec.chat_needs_bos = settings.family == Family::minicpm;

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
-#include "tokenizer/character_map.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/pattern.h"
 #include "tokenizer/unicode_forms.h"
 
 namespace nybble::text {
 namespace {
-
-using Transform = std::function<TracedText(TracedView)>;
 
 Transform compile(normalize::Unicode form) {
   return [form](TracedView text) { return to_normal_form(text, form); };
@@ -112,9 +109,7 @@ Transform compile(normalize::PadIdeographs /*step*/) {
   });
 }
 
-Transform compile(const normalize::MapCharacters& step) {
-  return [map = CharacterMap(step)](TracedView text) { return map.apply(text); };
-}
+Transform compile(const normalize::MapCharacters& step) { return compile_character_map(step); }
 
 }  // namespace
 

@@ -9,6 +9,11 @@
 
 namespace nybble::text {
 
+using Transform = std::function<TracedText(TracedView)>;
+
+// The one step that is large enough for a file of its own. Throws if the rules are damaged.
+Transform compile_character_map(const normalize::MapCharacters& step);
+
 class Normalizer {
  public:
   explicit Normalizer(std::span<const normalize::Step> steps);
@@ -16,7 +21,7 @@ class Normalizer {
   TracedText apply(TracedView text) const;
 
  private:
-  std::vector<std::function<TracedText(TracedView)>> steps_;
+  std::vector<Transform> steps_;
 };
 
 }  // namespace nybble::text

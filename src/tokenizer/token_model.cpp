@@ -4,9 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "tokenizer/bpe.h"
-#include "tokenizer/unigram.h"
-#include "tokenizer/word_piece.h"
 
 namespace nybble::text {
 
@@ -37,18 +34,6 @@ void TokenModel::append_unknown(std::string_view text, std::vector<std::int32_t>
   } else if (spec_.refuse_unknown) {
     fail(ErrorKind::invalid_argument,
          "the tokenizer has no token for \"{}\", and its unk_token is not in its vocabulary", text);
-  }
-}
-
-std::unique_ptr<const TokenModel> make_token_model(ModelSpec spec, const Vocabulary& vocabulary,
-                                                   const std::vector<bool>& special) {
-  switch (spec.kind) {
-    case ModelKind::unigram:
-      return std::make_unique<Unigram>(std::move(spec), vocabulary, special);
-    case ModelKind::word_piece:
-      return std::make_unique<WordPiece>(std::move(spec), vocabulary, special);
-    default:
-      return std::make_unique<Bpe>(std::move(spec), vocabulary, special);
   }
 }
 

@@ -50,7 +50,11 @@ class TokenModel {
   const std::vector<bool>& special_;
 };
 
-std::unique_ptr<const TokenModel> make_token_model(ModelSpec spec, const Vocabulary& vocabulary,
-                                                   const std::vector<bool>& special);
+std::unique_ptr<const TokenModel> make_bpe(ModelSpec spec, const Vocabulary& vocabulary,
+                                           const std::vector<bool>& special);
+std::unique_ptr<const TokenModel> make_unigram(ModelSpec spec, const Vocabulary& vocabulary,
+                                               const std::vector<bool>& special);
+std::unique_ptr<const TokenModel> make_word_piece(ModelSpec spec, const Vocabulary& vocabulary,
+                                                  const std::vector<bool>& special);
 
 }  // namespace nybble::text

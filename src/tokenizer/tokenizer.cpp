@@ -116,6 +116,14 @@ std::vector<std::string_view> spell_all(const Vocabulary& vocabulary, std::span<
   return spellings;
 }
 
+std::unique_ptr<const TokenModel> make_token_model(ModelSpec spec, const Vocabulary& vocabulary,
+                                                   const std::vector<bool>& special) {
+  const auto make = spec.kind == ModelKind::unigram      ? make_unigram
+                    : spec.kind == ModelKind::word_piece ? make_word_piece
+                                                         : make_bpe;
+  return make(std::move(spec), vocabulary, special);
+}
+
 class ReplyDetokenizer final : public Detokenizer {
  public:
   ReplyDetokenizer(Tokenizer owner, TextAssembler assembler, std::vector<std::int32_t> spelled)

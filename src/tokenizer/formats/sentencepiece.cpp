@@ -33,22 +33,14 @@ class Message {
     if (rest_.empty()) return false;
     const std::uint64_t key = varint();
     field = {.number = key >> 3};
-    switch (key & 7) {
-      case 0:
-        field.integer = varint();
-        return true;
-      case 1:
-        field.bytes = take(8);
-        return true;
-      case 2:
-        field.bytes = take(varint());
-        return true;
-      case 5:
-        field.bytes = take(4);
-        return true;
-      default:
-        reject("a field has no known type");
+    const std::uint64_t type = key & 7;  // 0 is a varint, 2 has a length, 1 and 5 have fixed sizes
+    if (type > 2 && type != 5) reject("a field has no known type");
+    if (type == 0) {
+      field.integer = varint();
+    } else {
+      field.bytes = take(type == 2 ? varint() : type == 1 ? 8 : 4);
     }
+    return true;
   }
 
  private:

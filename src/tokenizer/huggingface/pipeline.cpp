@@ -23,9 +23,9 @@ constexpr std::string_view kDigit = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16F
   fail(ErrorKind::unsupported, "the {} \"{}\" is not supported", what, name);
 }
 
-// Calls `visit(type, step)` for `node` or, if it is a Sequence, for the steps listed under `key`.
-template <typename Visit>
-void each_step(const Json& node, std::string_view key, const Visit& visit) {
+// Calls `visit(type, step, out...)` for `node` or, if it is a Sequence, for the steps under `key`.
+template <typename Visit, typename... Out>
+void each_step(const Json& node, std::string_view key, const Visit& visit, Out&... out) {
   std::vector<const Json*> pending = {&node};
   while (!pending.empty()) {
     const Json& step = *pending.back();
@@ -33,7 +33,7 @@ void each_step(const Json& node, std::string_view key, const Visit& visit) {
     if (step.is_null()) continue;
     const std::string& type = string_member(step, "type");
     if (type != "Sequence") {
-      visit(type, step);
+      visit(type, step, out...);
       continue;
     }
     const Json& list = list_member(step, key);
@@ -75,22 +75,6 @@ std::string prepend_scheme_of(const Json& metaspace) {
   return scheme;
 }
 
-normalize::Step single_normalizer(const std::string& type, const Json& step) {
-  if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-    return normalize::Unicode{.compose = type.ends_with('C'), .compatibility = type[2] == 'K'};
-  }
-  if (type == "Lowercase") return normalize::Lowercase{};
-  if (type == "Strip") {
-    return normalize::Strip{.left = flag_member(step, "strip_left", true),
-                            .right = flag_member(step, "strip_right", true)};
-  }
-  if (type == "Replace")
-    return normalize::Replace{pattern_of(step), string_member(step, "content")};
-  if (type == "Prepend") return normalize::Prepend{string_member(step, "prepend")};
-  if (type == "StripAccents") return normalize::RemoveMarks{};
-  refuse("normalizer", type);
-}
-
 void add_normalizer(const std::string& type, const Json& step,
                     std::vector<normalize::Step>& steps) {
   if (type == "BertNormalizer") {
@@ -106,8 +90,22 @@ void add_normalizer(const std::string& type, const Json& step,
     if (!rules) fail(ErrorKind::bad_file, R"("precompiled_charsmap" is not base64)");
     if (rules->empty()) return;
     steps.emplace_back(normalize::MapCharacters{.rules = std::move(*rules), .by_grapheme = true});
+  } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+    steps.emplace_back(
+        normalize::Unicode{.compose = type.ends_with('C'), .compatibility = type[2] == 'K'});
+  } else if (type == "Lowercase") {
+    steps.emplace_back(normalize::Lowercase{});
+  } else if (type == "Strip") {
+    steps.emplace_back(normalize::Strip{.left = flag_member(step, "strip_left", true),
+                                        .right = flag_member(step, "strip_right", true)});
+  } else if (type == "Replace") {
+    steps.emplace_back(normalize::Replace{pattern_of(step), string_member(step, "content")});
+  } else if (type == "Prepend") {
+    steps.emplace_back(normalize::Prepend{string_member(step, "prepend")});
+  } else if (type == "StripAccents") {
+    steps.emplace_back(normalize::RemoveMarks{});
   } else {
-    steps.push_back(single_normalizer(type, step));
+    refuse("normalizer", type);
   }
 }
 
@@ -325,15 +323,9 @@ DecoderSpec read_decoder(const Json& chain) {
 
 void read_pipeline(const Json& root, TokenizerSpec& spec) {
   read_model(member(root, "model"), spec);
-  each_step(member(root, "normalizer"), "normalizers", [&](const auto& type, const Json& step) {
-    add_normalizer(type, step, spec.normalizer);
-  });
-  each_step(member(root, "pre_tokenizer"), "pretokenizers",
-            [&](const auto& type, const Json& step) {
-              add_pre_tokenizer(type, step, spec.pre_tokenizer);
-            });
-  each_step(member(root, "post_processor"), "processors",
-            [&](const auto& type, const Json& step) { add_post_processor(type, step, spec); });
+  each_step(member(root, "normalizer"), "normalizers", add_normalizer, spec.normalizer);
+  each_step(member(root, "pre_tokenizer"), "pretokenizers", add_pre_tokenizer, spec.pre_tokenizer);
+  each_step(member(root, "post_processor"), "processors", add_post_processor, spec);
   spec.decoder = read_decoder(member(root, "decoder"));
 }
 
