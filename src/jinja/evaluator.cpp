@@ -1,5 +1,3 @@
-#include "jinja/evaluator.h"
-
 #include <forward_list>
 #include <memory>
 
@@ -7,6 +5,7 @@
 #include "jinja/numbers.h"
 #include "jinja/operators.h"
 #include "jinja/printing.h"
+#include "jinja/syntax.h"
 
 namespace nybble::text::jinja {
 namespace {

@@ -198,7 +198,10 @@ class Lexer {
     std::size_t at = at_ + 1;
     while (at < source_.size() && source_[at] != source_[at_]) {
       if (source_[at] == '\\' && at + 1 < source_.size()) {
-        at = escape(at + 1, text);
+        const char letter = source_[at + 1];
+        if (letter == 'N') refuse("the escape \\N");
+        at = letter == '\n' ? at + 2 : append_escape(source_, at + 1, text);
+        if (at == kNotFound) reject("a \\{} escape names no character", letter);
       } else {
         text += source_[at++];
       }
@@ -206,35 +209,6 @@ class Lexer {
     if (at == source_.size()) reject("a string is never closed");
     emit(Token::Kind::string, text);
     return at + 1;
-  }
-
-  // Appends what Python makes of the escape whose letter is at `at`, and gives its end.
-  std::size_t escape(std::size_t at, std::string& text) const {
-    constexpr std::string_view kLetters = "abfnrtv\\'\"";
-    constexpr std::string_view kMeanings = "\a\b\f\n\r\t\v\\'\"";
-    const char letter = source_[at];
-    if (const std::size_t index = kLetters.find(letter); index != kNotFound) {
-      text += kMeanings[index];
-      return at + 1;
-    }
-    if (letter == '\n') return at + 1;
-    if (letter == 'N') refuse("the escape \\N");
-    const bool is_octal = letter >= '0' && letter <= '7';
-    const std::size_t width = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
-    if (!is_octal && width == 0) {
-      text += '\\';
-      return at;
-    }
-    const std::string_view digits =
-        is_octal ? source_.substr(at, 3) : source_.substr(at + 1, width);
-    const char* first = digits.data();
-    std::uint32_t code = 0;
-    const char* end = std::from_chars(first, first + digits.size(), code, is_octal ? 8 : 16).ptr;
-    if (std::cmp_less(end - first, width) || !is_character(code)) {
-      reject("a \\{} escape names no character", letter);
-    }
-    append_utf8(text, code);
-    return static_cast<std::size_t>(end - source_.data());
   }
 
   std::string_view source_;
@@ -245,6 +219,29 @@ class Lexer {
 };
 
 }  // namespace
+
+std::size_t append_escape(std::string_view source, std::size_t at, std::string& text) {
+  constexpr std::string_view kLetters = "abfnrtv\\'\"";
+  constexpr std::string_view kMeanings = "\a\b\f\n\r\t\v\\'\"";
+  const char letter = source[at];
+  if (const std::size_t index = kLetters.find(letter); index != kNotFound) {
+    text += kMeanings[index];
+    return at + 1;
+  }
+  const bool is_octal = letter >= '0' && letter <= '7';
+  const std::size_t width = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
+  if (!is_octal && width == 0) {
+    text += '\\';
+    return at;
+  }
+  const std::string_view digits = is_octal ? source.substr(at, 3) : source.substr(at + 1, width);
+  const char* first = digits.data();
+  std::uint32_t code = 0;
+  const char* end = std::from_chars(first, first + digits.size(), code, is_octal ? 8 : 16).ptr;
+  if (std::cmp_less(end - first, width) || !is_character(code)) return kNotFound;
+  append_utf8(text, code);
+  return static_cast<std::size_t>(end - source.data());
+}
 
 std::vector<Token> tokenize(std::string_view source, int& line) {
   line = 1;

@@ -71,4 +71,7 @@ struct Statement {
 // `line` follows the work, so that it places an error.
 Block parse(std::string_view source, int& line);
 
+// Runs a parsed template under the thread's Budget, and updates `line` in the same way.
+MarkedText evaluate(const Block& body, Entries variables, int& line);
+
 }  // namespace nybble::text::jinja

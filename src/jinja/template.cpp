@@ -1,7 +1,6 @@
 #include "jinja/template.h"
 
 #include "base/unicode.h"
-#include "jinja/evaluator.h"
 
 namespace nybble::text::jinja {
 

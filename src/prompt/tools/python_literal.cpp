@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/json.h"
-#include "base/unicode.h"
+#include "jinja/lexer.h"
 #include "prompt/tools/call_format.h"
 
 namespace nybble::text {
@@ -20,42 +18,21 @@ bool is_json_text(std::string_view text) {
          nlohmann::json::accept(text);
 }
 
-// Reads what follows a backslash. False if it is no character.
-bool read_python_escape(std::string_view& rest, std::string& out) {
-  constexpr std::string_view kLetters = R"(\'"abfnrtv)";
-  if (rest.empty()) return false;
-  const char letter = rest.front();
-  rest.remove_prefix(1);
-  const std::size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
-  if (digits == 0) {
-    const std::size_t which = kLetters.find(letter);
-    if (which == std::string_view::npos) out += '\\';
-    out += which == std::string_view::npos ? letter : "\\'\"\a\b\f\n\r\t\v"[which];
-    return letter < '0' || letter > '7';  // octal escapes are not read
-  }
-  std::uint32_t code = 0;
-  if (rest.size() < digits ||
-      std::from_chars(rest.data(), rest.data() + digits, code, 16).ptr != rest.data() + digits ||
-      !is_character(code)) {
-    return false;
-  }
-  rest.remove_prefix(digits);
-  append_utf8(out, code);
-  return true;
-}
-
 // Reads what follows an opening quote.
 std::optional<std::string> read_python_string(std::string_view& rest, char quote) {
   std::string text;
-  while (!rest.empty()) {
-    const char c = rest.front();
-    rest.remove_prefix(1);
-    if (c == quote) return text;
+  for (std::size_t at = 0; at < rest.size();) {
+    const char c = rest[at++];
+    if (c == quote) {
+      rest.remove_prefix(at);
+      return text;
+    }
     if (c != '\\') {
       text += c;
-    } else if (!read_python_escape(rest, text)) {
-      break;
+      continue;
     }
+    if (at == rest.size() || (rest[at] >= '0' && rest[at] <= '7')) break;  // octal is not read
+    at = jinja::append_escape(rest, at, text);
   }
   return std::nullopt;
 }
