@@ -16,6 +16,7 @@ namespace nybble {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using text::text_part;
 
 // The opening words are those that the model was trained with.
 constexpr const char* kLlavaFormat = R"jinja(
@@ -34,8 +35,6 @@ constexpr const char* kLlavaFormat = R"jinja(
   {%- endif -%}
 {%- endfor -%}
 {{- 'ASSISTANT:' if add_generation_prompt -}})jinja";
-
-Json text_part(const Json& text) { return {{"type", "text"}, {"text", text}}; }
 
 bool has_text(const Json& object, const char* key, std::string_view text) {
   const auto found = object.find(key);
@@ -66,11 +65,7 @@ std::string try_contents(const text::ChatTemplate& chat_template,
   for (const Json& content : contents) {
     messages.push_back({{"role", messages.empty() ? "user" : "assistant"}, {"content", content}});
   }
-  try {
-    return chat_template.render({{"messages", messages}}).text;
-  } catch (const Error&) {
-    return "";
-  }
+  return chat_template.try_render({{"messages", messages}});
 }
 
 void drop_first_space(Json& content) {
@@ -100,12 +95,7 @@ ChatPrompt split_at_marks(const text::MarkedText& whole, const std::string& mark
   ChatPrompt prompt;
   for (std::size_t begin = 0;;) {
     const std::size_t end = std::min(whole.text.find(mark, begin), whole.text.size());
-    text::MarkedText piece{.text = whole.text.substr(begin, end - begin)};
-    for (const text::ByteRange& range : whole.quoted) {
-      if (std::max(range.begin, begin) >= std::min(range.end, end)) continue;
-      piece.quoted.push_back(
-          {std::max(range.begin, begin) - begin, std::min(range.end, end) - begin});
-    }
+    const text::MarkedText piece = whole.slice(begin, end);
     const std::vector<TokenId> ids = vocabulary.encode(piece);
     prompt.ids.insert(prompt.ids.end(), ids.begin(), ids.end());
     prompt.text += piece.text;

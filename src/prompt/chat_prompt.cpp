@@ -24,9 +24,11 @@ using nlohmann::ordered_json;
 class Tracer {
  public:
   explicit Tracer(ordered_json conversation) : traced_(std::move(conversation)) {
-    mark_all("tools", &Tracer::mark_tool);
-    mark_all("documents", &Tracer::mark_document);
-    mark_all("messages", &Tracer::mark_message);
+    for (ordered_json& tool : traced_["tools"]) mark_function(tool, "tools");
+    ordered_json& documents = traced_["documents"];
+    for (std::size_t i = 0; i < documents.size(); ++i) mark_document(documents[i], i);
+    ordered_json& turns = traced_["messages"];
+    for (std::size_t i = 0; i < turns.size(); ++i) mark_message(turns[i], i);
   }
 
   struct Outcome {
@@ -72,20 +74,10 @@ class Tracer {
     return fmt::format("{}{}~", kMark, places_.size() - 1);
   }
 
-  void mark_all(const char* key, void (Tracer::*mark_item)(ordered_json&, std::size_t)) {
-    const auto list = traced_.find(key);
-    if (list == traced_.end()) return;
-    for (std::size_t index = 0; index < list->size(); ++index) {
-      (this->*mark_item)((*list)[index], index);
-    }
-  }
-
   void mark_function(ordered_json& owner, const char* place) {
     ordered_json& function = owner.contains("function") ? owner["function"] : owner;
     if (function.contains("name")) function["name"] = mark(place);
   }
-
-  void mark_tool(ordered_json& tool, std::size_t /*index*/) { mark_function(tool, "tools"); }
 
   // Templates differ in the keys that they read. The text is "text", or else the longest string.
   void mark_document(ordered_json& document, std::size_t index) {
@@ -102,7 +94,7 @@ class Tracer {
   }
 
   void mark_message(ordered_json& message, std::size_t index) {
-    if (message.contains("tool_calls") && !message["tool_calls"].empty()) {
+    if (has_items(message, "tool_calls")) {
       // The words beside a call are not traced: several formats have none.
       for (ordered_json& call : message["tool_calls"]) mark_function(call, "tool_calls");
       return;
@@ -128,9 +120,7 @@ class Tracer {
 
 // Every template takes the user's and the assistant's plain words in turn.
 bool is_plain_dialogue(const ordered_json& conversation) {
-  for (const char* key : {"tools", "documents"}) {
-    if (conversation.contains(key) && !conversation[key].empty()) return false;
-  }
+  if (has_items(conversation, "tools") || has_items(conversation, "documents")) return false;
   bool users_turn = true;
   for (const ordered_json& message : conversation["messages"]) {
     if (message["role"] != (users_turn ? "user" : "assistant") || message.contains("tool_calls") ||

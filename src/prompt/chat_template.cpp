@@ -202,6 +202,12 @@ std::optional<ChatTemplate> ChatTemplate::with_built_in(std::optional<ChatTempla
   return ChatTemplate(std::move(state));
 }
 
+std::string ChatTemplate::try_render(const nlohmann::ordered_json& conversation) const try {
+  return render(conversation).text;
+} catch (const Error&) {
+  return "";
+}
+
 MarkedText ChatTemplate::render(const nlohmann::ordered_json& conversation) const {
   if (const std::optional<Error>& error = state_->bad_settings) {
     throw Error(error->kind(), error->what());

@@ -41,6 +41,9 @@ class ChatTemplate {
   // a variable of the template. Safe from any number of threads.
   MarkedText render(const nlohmann::ordered_json& conversation) const;
 
+  // For probing a template: the text, or an empty one if render() throws.
+  std::string try_render(const nlohmann::ordered_json& conversation) const;
+
  private:
   struct State;
 

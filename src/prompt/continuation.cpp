@@ -1,12 +1,12 @@
 #include "prompt/continuation.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
+#include "prompt/conversation.h"
 #include "tokenizer/characters.h"
 
 namespace nybble::text {
@@ -23,12 +23,6 @@ std::string* last_text(ordered_json& message, const std::string& field) {
     if (part->contains("text")) return (*part)["text"].get_ptr<std::string*>();
   }
   return nullptr;
-}
-
-void cut_off(MarkedText& prompt, std::size_t size) {
-  prompt.text.resize(size);
-  std::erase_if(prompt.quoted, [&](ByteRange range) { return range.begin >= size; });
-  for (ByteRange& range : prompt.quoted) range.end = std::min(range.end, size);
 }
 
 }  // namespace
@@ -49,7 +43,7 @@ MarkedText render_continued(ordered_json conversation,
   const ordered_json& named = conversation["continue_final_message"];
   const std::string field = named.is_string() ? named.get<std::string>() : "content";
   ordered_json& message = conversation["messages"].back();
-  if (message.contains("tool_calls") && !message["tool_calls"].empty()) {
+  if (has_items(message, "tool_calls")) {
     fail(ErrorKind::invalid_argument,
          "continue_final_message would cut off the last message's tool_calls; send their results");
   }
@@ -63,7 +57,7 @@ MarkedText render_continued(ordered_json conversation,
   std::random_device random;
   const std::string mark = fmt::format("[{}-{}]", random(), random());
   *text += mark + ' ';
-  MarkedText prompt = render(conversation);
+  const MarkedText prompt = render(conversation);
   const std::size_t end = prompt.text.find(mark);
   if (end == std::string::npos) {
     fail(ErrorKind::unsupported,
@@ -72,8 +66,7 @@ MarkedText render_continued(ordered_json conversation,
   }
   const std::string_view whole = prompt.text;
   const bool trims = !whole.substr(end + mark.size()).starts_with(' ');
-  cut_off(prompt, trims ? trim_right(whole.substr(0, end)).size() : end);
-  return prompt;
+  return prompt.slice(0, trims ? trim_right(whole.substr(0, end)).size() : end);
 }
 
 }  // namespace nybble::text

@@ -130,6 +130,21 @@ bool is_text_part(const Json& part) {
   return part.contains("text") && part["text"].is_string() && part.value("type", Json()) == "text";
 }
 
+Json text_part(const Json& text) { return {{"type", "text"}, {"text", text}}; }
+
+void join_text_parts(Json& content) {
+  if (!content.is_array() || !std::all_of(content.begin(), content.end(), is_text_part)) return;
+  std::string text;
+  for (const Json& part : content) {
+    text += (text.empty() ? "" : "\n") + part["text"].get<std::string>();
+  }
+  content = std::move(text);
+}
+
+bool has_items(const Json& object, const char* key) {
+  return object.contains(key) && !object[key].empty();
+}
+
 bool has_tools(const Json& conversation) { return field(conversation, "tools") != nullptr; }
 
 std::optional<std::string> template_name(const Json& conversation) {

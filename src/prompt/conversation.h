@@ -13,6 +13,13 @@ void check_conversation(const nlohmann::ordered_json& conversation);
 
 // {"type": "text", "text": a string}, in a message's list of parts.
 bool is_text_part(const nlohmann::ordered_json& part);
+nlohmann::ordered_json text_part(const nlohmann::ordered_json& text);
+
+// If `content` is a list of parts that are all text, makes it one string with a line for each.
+void join_text_parts(nlohmann::ordered_json& content);
+
+// Whether the object has `key`, and its value is neither null nor an empty list or object.
+bool has_items(const nlohmann::ordered_json& object, const char* key);
 
 bool has_tools(const nlohmann::ordered_json& conversation);
 

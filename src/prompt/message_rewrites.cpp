@@ -31,7 +31,7 @@ bool is_list_of_parts(const ordered_json& content) {
 
 ordered_json content_parts(ordered_json content) {
   if (is_list_of_parts(content)) return content;
-  return ordered_json::array({{{"type", "text"}, {"text", content_text(content)}}});
+  return ordered_json::array({text_part(content_text(content))});
 }
 
 // Adds `more` as a new paragraph.
@@ -60,19 +60,6 @@ void join_messages(ordered_json& earlier, ordered_json later) {
   }
 }
 
-void join_text_parts(ordered_json& message) {
-  const auto parts = message.find("content");
-  if (parts == message.end() || !parts->is_array() ||
-      !std::all_of(parts->begin(), parts->end(), is_text_part)) {
-    return;
-  }
-  std::string text;
-  for (const ordered_json& part : *parts) {
-    text += (text.empty() ? "" : "\n") + part["text"].get<std::string>();
-  }
-  *parts = std::move(text);
-}
-
 void write_calls_as_text(ordered_json& message) {
   ordered_json calls = std::move(message["tool_calls"]);
   message.erase("tool_calls");
@@ -87,7 +74,9 @@ class MessageRewriter {
   explicit MessageRewriter(const Rewrites& rewrites) : rewrites_(rewrites) {}
 
   void add(ordered_json message) {
-    if (uses(Rewrite::join_text_parts)) join_text_parts(message);
+    if (uses(Rewrite::join_text_parts) && message.contains("content")) {
+      join_text_parts(message["content"]);
+    }
     if (uses(Rewrite::calls_as_text)) write_calls_as_text(message);
     if (uses(Rewrite::results_from_the_user) && is_from(message, "tool")) {
       message = {{"role", "user"}, {"content", std::move(message["content"])}};
@@ -144,16 +133,15 @@ class MessageRewriter {
     const bool is_user = is_from(message, "user");
     const bool is_assistant = is_from(message, "assistant");
     // GLM-4 writes a call as a message with `metadata`.
-    const bool repeats = (is_user && last_is("user")) ||
-                         (is_assistant && last_is("assistant") &&
-                          written_.back().value("tool_calls", ordered_json()).empty() &&
-                          !written_.back().contains("metadata") && !message.contains("metadata"));
+    const bool repeats =
+        (is_user && last_is("user")) ||
+        (is_assistant && last_is("assistant") && !has_items(written_.back(), "tool_calls") &&
+         !written_.back().contains("metadata") && !message.contains("metadata"));
     if (repeats && uses(Rewrite::join_repeated_roles)) {
       return join_messages(written_.back(), std::move(message));
     }
     if (uses(Rewrite::alternate_roles)) {
-      const bool follows_call =
-          last_is("assistant") && !written_.back().value("tool_calls", ordered_json()).empty();
+      const bool follows_call = last_is("assistant") && has_items(written_.back(), "tool_calls");
       if (is_user && (last_is("tool") || follows_call)) {
         written_.push_back({{"role", "assistant"}, {"content", kAssistantFiller}});
       } else if (is_assistant && (written_.empty() || last_is("system"))) {

@@ -194,7 +194,7 @@ TEST(Schema, PropertiesMayBeAllowedInAnyOrder) {
       "additionalProperties": {"type": "null"}})");
   text::schema::Grammar grammar("it");
   text::schema::Document document(root, "it", grammar.budget());
-  const auto rule = text::schema::JsonRules(grammar, document, /*any_order=*/true).object();
+  const auto rule = text::schema::json_object(grammar, document);
   grammar.prune();
   Matcher matcher(std::move(grammar), rule);
   for (const char* json :

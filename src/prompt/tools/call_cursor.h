@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "prompt/tools/tool_list.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 

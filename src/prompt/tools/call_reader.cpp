@@ -8,7 +8,7 @@
 #include "prompt/tools/call_cursor.h"
 #include "prompt/tools/python_literal.h"
 #include "prompt/tools/tagged_arguments.h"
-#include "prompt/tools/tool_schema.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "prompt/tools/call_reader.h"
-#include "prompt/tools/tool_list.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "grammar/json_rules.h"
 #include "grammar/regex.h"
-#include "prompt/tools/tool_list.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 namespace {
@@ -100,7 +100,7 @@ class ReplyGrammar {
     if (!json_schema.empty()) {
       const schema::Json root = schema::parse_request_json(json_schema, "json_schema");
       schema::Document document(root, "json_schema", grammar_.budget());
-      answers.push_back(needed(schema::JsonRules(grammar_, document).any_value(), document));
+      answers.push_back(needed(schema::json_value(grammar_, document), document));
     }
     if (layout_.tools) {
       const Rule one = any_body(/*all_enforced=*/json_schema.empty());
@@ -171,10 +171,9 @@ class ReplyGrammar {
 
   Rule arguments(const schema::Json& parameters, const std::string& tool) {
     schema::Document document(parameters, "the schema of the tool " + tool, grammar_.budget());
-    schema::JsonRules rules(grammar_, document, /*any_order=*/true);
-    if (format_.body != CallFormat::Body::tagged) return needed(rules.object(), document);
-    if (!spelling_) spelling_ = tagged_spelling();
-    return needed(rules.tagged_object(*spelling_), document);
+    if (format_.body == CallFormat::Body::tagged && !spelling_) spelling_ = tagged_spelling();
+    return needed(schema::json_object(grammar_, document, spelling_ ? &*spelling_ : nullptr),
+                  document);
   }
 
   schema::TaggedSpelling tagged_spelling() {

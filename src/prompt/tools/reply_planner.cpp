@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "prompt/tools/reply_grammar.h"
+#include "prompt/tools/tool.h"
 #include "prompt/tools/tool_habits.h"
-#include "prompt/tools/tool_list.h"
 #include "tokenizer/characters.h"
 
 namespace nybble::text {

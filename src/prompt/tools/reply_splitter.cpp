@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "prompt/tools/tool_list.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "prompt/tools/tool_schema.h"
+#include "prompt/tools/tool.h"
 
 namespace nybble::text {
 namespace {

@@ -5,7 +5,6 @@
 #include <string_view>
 #include <utility>
 
-#include "base/error.h"
 #include "base/json.h"
 #include "prompt/tools/known_formats.h"
 
@@ -22,7 +21,7 @@ class ToolTrial {
   // Empty if the template refuses it.
   std::string render(const ToolHabits& habits, int calls, const char* id = "a1b2c3d4e") const {
     ordered_json conversation = with_tool(habits);
-    if (calls == 0) return render(conversation);
+    if (calls == 0) return template_.try_render(conversation);
 
     ordered_json reply = {{"role", "assistant"}, {"content", ""}};
     for (int call = 0; call < calls && habits.calls <= ToolHabits::Calls::strings; ++call) {
@@ -40,17 +39,17 @@ class ToolTrial {
                                         {"tool_call_id", id},
                                         {"name", "trial_tool"},
                                         {"content", kTrialResult}});
-    return render(conversation);
+    return template_.try_render(conversation);
   }
 
   // The same tool, and an answer in words where render() has the call.
   std::string render_answered(const ToolHabits& habits) const {
     ordered_json conversation = with_tool(habits);
     conversation["messages"].push_back({{"role", "assistant"}, {"content", kTrialAnswer}});
-    return render(conversation);
+    return template_.try_render(conversation);
   }
 
-  std::string render_without_tools() const { return render(question()); }
+  std::string render_without_tools() const { return template_.try_render(question()); }
 
  private:
   static ordered_json question() {
@@ -64,14 +63,6 @@ class ToolTrial {
       "properties": {"a": {"type": "string", "description": "Text."}}, "required": ["a"]}}}])");
     habits.put_tools(conversation);
     return conversation;
-  }
-
-  std::string render(const ordered_json& conversation) const {
-    try {
-      return template_.render(conversation).text;
-    } catch (const Error&) {
-      return "";
-    }
   }
 
   const ChatTemplate& template_;

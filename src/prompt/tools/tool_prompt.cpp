@@ -17,11 +17,6 @@ namespace {
 
 using nlohmann::ordered_json;
 
-bool has_items(const ordered_json& object, const char* key) {
-  const auto found = object.find(key);
-  return found != object.end() && !found->empty();
-}
-
 bool is_tool_result(const ordered_json& message) { return message["role"] == "tool"; }
 
 // With a space after each colon and comma, as templates and models write it.
@@ -61,13 +56,7 @@ void normalize_call(ordered_json& call) {
 void normalize_content(ordered_json& message) {
   ordered_json& content = message["content"];
   if (content.is_null()) content = "";
-  if (!is_tool_result(message) || !content.is_array() || content.empty()) return;
-  std::string text;
-  for (const ordered_json& part : content) {
-    if (!is_text_part(part)) return;
-    text += (text.empty() ? "" : "\n") + part["text"].get<std::string>();
-  }
-  content = text;
+  if (is_tool_result(message) && !content.empty()) join_text_parts(content);
 }
 
 // Rewrites one conversation's messages.
@@ -172,7 +161,7 @@ class HistoryWriter {
       if (content.is_string()) {
         content = content.get<std::string>() + (content == "" ? "" : "\n") + spell(calls);
       } else if (content.is_array()) {
-        content.push_back({{"type", "text"}, {"text", spell(calls)}});
+        content.push_back(text_part(spell(calls)));
       } else {
         fail(ErrorKind::invalid_argument, "beside tool_calls, content must be a string or a list");
       }

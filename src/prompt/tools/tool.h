@@ -1,13 +1,22 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "prompt/tools/tool_list.h"
-
-// What a tool's schema says about its arguments. A malformed schema says nothing.
 namespace nybble::text {
+
+struct Tool {
+  std::string name;
+  nlohmann::ordered_json parameters;  // a schema, not yet checked
+  bool strict = false;                // no call of it may break that schema
+};
+
+// Request::tools: a list of {"type": "function", "function": F}, or of the Fs themselves.
+std::vector<Tool> parse_tools(std::string_view text);
+
+// The rest tell what a tool's schema says about its arguments. A malformed schema says nothing.
 
 // Whether the schema names this argument, or names none at all.
 bool expects_argument(const Tool& tool, std::string_view key);
