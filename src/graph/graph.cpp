@@ -164,8 +164,7 @@ std::vector<Weight> Graph::weights() const {
 std::size_t Graph::weight_bytes() const {
   std::size_t bytes = 0;
   for (const Weight& weight : weights()) {
-    if (!weight.on_disk())
-      bytes += packed_bytes(weight.encoding(), weight.rows(), weight.columns());
+    if (!weight.on_disk()) bytes += weight.packed_bytes();
   }
   return bytes;
 }

@@ -86,33 +86,13 @@ std::optional<Encoding> with_group(Encoding encoding, int group) {
 }
 
 int code_bits(Codes codes) {
-  switch (codes) {
-    case Codes::int2:
-      return 2;
-    case Codes::int3:
-    case Codes::nf3:
-      return 3;
-    case Codes::int4:
-    case Codes::nf4:
-    case Codes::iq4:
-    case Codes::e2m1:
-      return 4;
-    case Codes::int5:
-      return 5;
-    case Codes::int6:
-    case Codes::e2m3:
-      return 6;
-    case Codes::int8:
-    case Codes::e4m3:
-    case Codes::e5m2:
-      return 8;
-    case Codes::fp16:
-    case Codes::bf16:
-      return 16;
-    case Codes::f32:
-      break;
-  }
-  return 32;
+  // In the order of Codes.
+  static constexpr std::array kBits = {2,  3,  4, 5, 6, 8,  // evenly spaced
+                                       3,  4,  4, 4, 6,     // codebooks
+                                       8,  8,               // 8-bit floats
+                                       16, 16, 32};
+  static_assert(kBits.size() == static_cast<std::size_t>(Codes::f32) + 1);
+  return kBits[static_cast<std::size_t>(codes)];
 }
 
 std::span<const float> levels(Encoding encoding) {

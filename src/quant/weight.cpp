@@ -98,9 +98,7 @@ PackedMatrix Weight::pack(ThreadPool& pool) const {
     state.source->populate();
     state.packed = state.source->packed()->data;
   } else if (state.packed == nullptr) {
-    if (!state.buffer) {
-      state.buffer = std::make_shared<Buffer>(packed_bytes(state.encoding, rows(), columns()));
-    }
+    if (!state.buffer) state.buffer = std::make_shared<Buffer>(packed_bytes());
     std::byte* out = state.buffer->data() + state.offset;
     SharedRows floats_or_codes = state.source;
     if (stored_encoding() != state.encoding && transform()) {
@@ -126,8 +124,7 @@ void Weight::allocate_together(std::span<const Weight> weights) {
     if (state.buffer || weight.is_mapped()) continue;
     state.buffer = buffer;
     state.offset = bytes;
-    bytes +=
-        round_up<std::size_t>(packed_bytes(state.encoding, weight.rows(), weight.columns()), 64);
+    bytes += round_up<std::size_t>(weight.packed_bytes(), 64);
   }
   *buffer = Buffer(bytes);
 }

@@ -44,6 +44,7 @@ class Weight {
   // What pack() gives: until set, the stored encoding, or the one that holds the floats exactly.
   Encoding encoding() const;
   void set_encoding(Encoding encoding) const;
+  std::size_t packed_bytes() const { return nybble::packed_bytes(encoding(), rows(), columns()); }
 
   // How much each column's squared error counts when pack() quantizes; empty for all alike.
   void set_importance(std::vector<float> importance) const;

@@ -72,9 +72,7 @@ MemoryPlan plan_memory(Target target, const Graph& graph, const CompileOptions& 
       .cache = Frames::bytes(graph.states, options.cache, options.limits.pages[CachePool::full]),
       .scratch = kRuntimeBytes + input_bytes(lowered.ports, shapes, options.limits)};
   for (const Ports::Embedding& embedding : lowered.ports.embeddings) {
-    const Weight& table = embedding.op.table;
-    if (!table.on_disk())
-      plan.weights += packed_bytes(table.encoding(), table.rows(), table.columns());
+    if (!embedding.op.table.on_disk()) plan.weights += embedding.op.table.packed_bytes();
   }
 
   plan.scratch += kBytesPerNode * graph.nodes.size() * shapes.bodies.size();

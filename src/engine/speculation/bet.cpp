@@ -7,22 +7,17 @@ namespace {
 struct Traffic {
   double step = 0;  // a step of one row
   double row = 0;   // each further row
-
-  void add(const Weight& weight, double count, double row_cost) {
-    const double bytes = count * static_cast<double>(packed_bytes(weight.encoding(), weight.rows(),
-                                                                  weight.columns()));
-    step += bytes;
-    row += row_cost * bytes;
-  }
 };
 
 Traffic traffic_of(const Graph& graph) {
   Traffic traffic;
   for (const Node& node : graph.nodes) {
     for_each_weight(node.op, [&](const Weight& weight, WeightUse use) {
+      const double bytes = use.share * static_cast<double>(weight.packed_bytes());
       const float dense = bits_per_weight(weight.encoding()) >= 8 ? kWideRowCost : kNarrowRowCost;
+      traffic.step += bytes;
       // A further row mostly chooses other experts, and so costs as much as the first.
-      traffic.add(weight, use.share, use.kind == WeightUse::Kind::expert ? 1 : dense);
+      traffic.row += (use.kind == WeightUse::Kind::expert ? 1 : dense) * bytes;
     });
   }
   return traffic;
