@@ -198,7 +198,7 @@ void AttentionRunner::run_split(const Call& call) {
   });
 }
 
-// A thread goes on to the chunk's next segment, or to the next chunk, or to the next head.
+// The segment, with pages to prefetch: those of the next segment, or else the next chunk or head.
 Segment AttentionRunner::segment_of(const Call& call, const Chunk& chunk, int head,
                                     int index) const {
   Segment segment{.index = chunk.first_segment + index};

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "backends/cpu/attention_runner.h"
-#include "backends/cpu/cache_pools.h"
 #include "backends/cpu/compaction_runner.h"
 #include "backends/cpu/dispatch.h"
 #include "backends/cpu/expert_runner.h"
@@ -30,6 +29,16 @@ int widest_product_input(const Graph& graph) {
   return widest;
 }
 
+// All the graph's states, but those of the other pools are empty and so take no room.
+std::vector<CachedState> states_of_pool(const Graph& graph, const CompileOptions& options,
+                                        CachePool pool) {
+  std::vector<CachedState> states = cached_states(graph, options.cache);
+  for (CachedState& state : states) {
+    if (options.limits.pool_of(state.spec) != pool) state = {};
+  }
+  return states;
+}
+
 // The cosines, then the sines, of each row of a step; every layer with this rotary reads them.
 struct AngleTable {
   const Rotary* rotary = nullptr;
@@ -46,13 +55,16 @@ class CpuExecutor final : public Executor {
         kernels_(kernels),
         program_(lower(graph_, limits_)),
         floats_(sizeof(float) * program_.floats),
-        caches_(graph_, options),
         product_runner_(kernels, *pool_, limits_.rows, widest_product_input(graph_)),
         expert_runner_(kernels, *pool_, graph_, limits_),
         recurrent_runner_(kernels, *pool_, graph_, limits_.cells),
         attention_runner_(kernels, *pool_, graph_, options),
         compaction_runner_(kernels, *pool_, graph_, limits_),
         mutual_runner_(kernels, *pool_, graph_, limits_) {
+    for (const CachePool cache_pool : kCachePools) {
+      caches_[cache_pool] = std::make_unique<KvCache>(states_of_pool(graph_, options, cache_pool),
+                                                      options.cache, limits_.pages[cache_pool]);
+    }
     for (const Step& step : program_.steps) bound_.push_back(bind(step));
   }
 
@@ -73,23 +85,23 @@ class CpuExecutor final : public Executor {
   }
 
   void copy_page(CachePool pool, PageId from, PageId to, int /*count*/) override {
-    caches_[pool].copy_page(from, to);
+    caches_[pool]->copy_page(from, to);
   }
 
   bool compacts() const override { return true; }
 
   void read_state(int state, const Slice& slice, StateRows out) const override {
-    caches_[pool_of(state)].read(state, slice, out);
+    caches_[pool_of(state)]->read(state, slice, out);
   }
 
   void write_state(int state, const Slice& slice, ConstStateRows in) override {
-    caches_[pool_of(state)].write(state, slice, in);
+    caches_[pool_of(state)]->write(state, slice, in);
   }
 
   std::span<std::byte> stored_state(int state, const Slice& slice) override {
     return graph_.states[state].kind == StateKind::recurrent
                ? recurrent_runner_.stored(state, slice.page)
-               : caches_[pool_of(state)].stored(state, slice);
+               : caches_[pool_of(state)]->stored(state, slice);
   }
 
   std::vector<OpTime> take_profile() override {
@@ -267,7 +279,7 @@ class CpuExecutor final : public Executor {
     const AttentionRunner::Call call{.op = op,
                                      .batch = *batch_,
                                      .pool = cache_pool,
-                                     .cache = caches_[cache_pool],
+                                     .cache = *caches_[cache_pool],
                                      .queries = value(node.inputs[0]),
                                      .keys = value(node.inputs[1]),
                                      .values = value(node.inputs[2]),
@@ -334,7 +346,7 @@ class CpuExecutor final : public Executor {
   const Kernels& kernels_;
   const Program program_;
   Buffer floats_;
-  CachePools caches_;
+  PerPool<std::unique_ptr<KvCache>> caches_;
   ProductRunner product_runner_;
   ExpertRunner expert_runner_;
   RecurrentRunner recurrent_runner_;
@@ -356,15 +368,19 @@ class CpuBackend final : public Backend {
 
   MemoryPlan plan(const Graph& graph, const CompileOptions& options) const override {
     const Limits& limits = options.limits;
-    return {
-        .weights = graph.weight_bytes(),
-        .cache = CachePools::bytes(graph, options) + RecurrentRunner::bytes(graph, limits.cells),
-        .scratch = sizeof(float) * lower(graph, limits).floats +
-                   ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
-                   ExpertRunner::bytes(graph, limits) +
-                   AttentionRunner::bytes(graph, options, pool_->threads()) +
-                   CompactionRunner::bytes(graph, limits) +
-                   MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
+    std::size_t cache = RecurrentRunner::bytes(graph, limits.cells);
+    for (const CachePool pool : kCachePools) {
+      cache +=
+          KvCache::bytes(states_of_pool(graph, options, pool), options.cache, limits.pages[pool]);
+    }
+    return {.weights = graph.weight_bytes(),
+            .cache = cache,
+            .scratch = sizeof(float) * lower(graph, limits).floats +
+                       ProductRunner::bytes(limits.rows, widest_product_input(graph)) +
+                       ExpertRunner::bytes(graph, limits) +
+                       AttentionRunner::bytes(graph, options, pool_->threads()) +
+                       CompactionRunner::bytes(graph, limits) +
+                       MutualAttentionRunner::bytes(graph, limits, pool_->threads())};
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {

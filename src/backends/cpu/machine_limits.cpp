@@ -51,16 +51,16 @@ double measure_bandwidth(ThreadPool& pool, const Kernels& kernels) {
                 [&](int piece, int) { std::memset(buffer.data() + piece * kPiece, 1, kPiece); });
   double best = 0;
   for (const int streams : {1, 4, 8}) {
-    best = std::max(best, best_rate([&] {
-                      pool.for_each(pieces, [&](int piece, int) {
-                        std::array<float, 16> sink{};
-                        // A little short of the piece, so that the streams start in different cache
-                        // sets.
-                        kernels.read_streams(buffer.data() + piece * kPiece,
-                                             kPiece - 1280 * streams, streams, sink.data());
-                      });
-                      return static_cast<double>(pieces * (kPiece - 1280 * streams));
-                    }));
+    // A little short of the piece, so that the streams start in different cache sets.
+    const std::size_t bytes = kPiece - 1280 * streams;
+    const double rate = best_rate([&] {
+      pool.for_each(pieces, [&](int piece, int) {
+        std::array<float, 16> sink{};
+        kernels.read_streams(buffer.data() + piece * kPiece, bytes, streams, sink.data());
+      });
+      return static_cast<double>(pieces * bytes);
+    });
+    best = std::max(best, rate);
   }
   return best;
 }

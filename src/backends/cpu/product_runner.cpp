@@ -19,7 +19,7 @@ int matrices_of(const Product& product) { return product.gated.weight.data != nu
 
 bool needs_codes(const Product& product) { return is_integer(product.main.weight.encoding); }
 
-// That of the job's first product in integers. The others read the floats.
+// The input transform of the job's first integer product. Float products read the plain input.
 const InputTransform* transform_of(const ProductRunner::Job& job) {
   const auto first = std::ranges::find_if(job.products, needs_codes);
   return first == job.products.end() ? nullptr : first->main.weight.transform.get();
