@@ -13,9 +13,7 @@
 namespace nybble::openvino {
 namespace {
 
-using ::testing::Contains;
 using ::testing::HasSubstr;
-using ::testing::Pair;
 using testing::RandomSource;
 
 class StandIn : public ::testing::TestWithParam<Target> {
@@ -42,16 +40,9 @@ TEST_P(StandIn, SaysWhatItDid) {
   const auto executor =
       compile(graph, {.on_progress = [&](int done, int /*total*/) { progress.push_back(done); },
                       .on_warning = [&](const std::string& text) { warnings += text; }});
-  const CompileReport& report = *compile_report(*executor);
-  EXPECT_FALSE(report.from_cache);
+  EXPECT_FALSE(compile_report(*executor)->from_cache);
   EXPECT_EQ(progress, (npu ? std::vector{0, 1, 2, 3, 4} : std::vector{0, 1, 2}));
-  EXPECT_EQ(report.graphs, progress.back());
-  EXPECT_EQ(report.requantized, npu);
   EXPECT_EQ(warnings.find("quantized again") != std::string::npos, npu);
-  EXPECT_THAT(report.execution_devices, HasSubstr(npu ? "NPU" : "CPU"));
-  if (npu) {
-    EXPECT_THAT(report.properties, Contains(Pair("NPUW_DEVICES", "CPU")));
-  }
   EXPECT_EQ(compile_report(*make_reference_backend(pool)->compile(graph, compile_options)),
             nullptr);
 }
@@ -87,7 +78,7 @@ INSTANTIATE_TEST_SUITE_P(Both, StandIn,
                          ::testing::Values(Target::openvino_cpu, Target::npu_emulated));
 
 TEST(Targets, AnAbsentOneIsAnErrorWithItsReasonAndRemedy) {
-  for (const Target target : all_targets()) {
+  for (const Target target : kTargets) {
     EXPECT_EQ(find_target(target_name(target)), target);
     const Availability found = probe(target);
     EXPECT_EQ(found.full_name.empty(), !found.available);

@@ -51,7 +51,6 @@ struct Devices {
   X(model_free, void(Model*))                                                            \
   X(core_compile_model,                                                                  \
     Status(const Core*, const Model*, const char*, std::size_t, CompiledModel**, ...))   \
-  X(compiled_model_get_property, Status(const CompiledModel*, const char*, char**))      \
   X(compiled_model_create_infer_request, Status(const CompiledModel*, Request**))        \
   X(compiled_model_free, void(CompiledModel*))                                           \
   X(infer_request_set_tensor, Status(Request*, const char*, const Tensor*))              \

@@ -11,8 +11,6 @@
 namespace nybble::openvino {
 namespace {
 
-constexpr std::array kTargets = {Target::gpu, Target::npu, Target::openvino_cpu,
-                                 Target::npu_emulated};
 constexpr std::array<std::string_view, kTargets.size()> kNames = {"gpu", "npu", "openvino-cpu",
                                                                   "npu-emulated"};
 constexpr std::string_view kIntel = "0x8086";
@@ -55,8 +53,8 @@ std::string find_id(Target target) {
   return "";
 }
 
-Device describe(Target target, const std::string& id) {
-  Device device{{.available = true}, id};
+Availability describe(Target target, const std::string& id) {
+  Availability device{.available = true, .id = id};
   device.full_name = device_property(is_stand_in(target) ? "CPU" : id, "FULL_DEVICE_NAME");
   device.full_name.erase(device.full_name.find_last_not_of(' ') + 1);
   if (target == Target::gpu) {
@@ -73,8 +71,6 @@ Device describe(Target target, const std::string& id) {
 }
 
 }  // namespace
-
-std::span<const Target> all_targets() { return kTargets; }
 
 std::string_view target_name(Target target) { return kNames.at(static_cast<std::size_t>(target)); }
 
@@ -96,8 +92,8 @@ std::string pci_address(const std::string& info) {
   return words ? fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function) : "";
 }
 
-Device find_device(Target target) {
-  Device device;
+Availability probe(Target target) {
+  Availability device;
   std::string runtime;
   try {
     runtime = library().version;
@@ -122,10 +118,8 @@ Device find_device(Target target) {
   return device;
 }
 
-Availability probe(Target target) { return find_device(target); }
-
-Device require_device(Target target, std::string_view subject) {
-  Device device = find_device(target);
+Availability require_device(Target target, std::string_view subject) {
+  Availability device = probe(target);
   if (!device.available) {
     fail(ErrorKind::device, "{} cannot be used: {}; {}", subject, device.reason, device.remedy);
   }

@@ -14,15 +14,8 @@ constexpr bool is_stand_in(Target target) {
   return target == Target::openvino_cpu || target == Target::npu_emulated;
 }
 
-struct Device : Availability {
-  std::string id;                    // OpenVINO's name for it, such as GPU.1
-  bool compiler_dequantizes = true;  // false for an NPU whose driver is too old for that
-};
-
-Device find_device(Target target);
-
 // Throws if it is not available, saying that `subject` cannot be used and why.
-Device require_device(Target target, std::string_view subject);
+Availability require_device(Target target, std::string_view subject);
 
 // Where OpenVINO's own pipeline, the benchmark's baseline, runs a phase.
 struct PipelineDevice {

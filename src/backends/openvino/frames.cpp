@@ -1,7 +1,6 @@
 #include "backends/openvino/frames.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -16,16 +15,6 @@ namespace {
 
 std::size_t bytes_per_slot(const StateSpec& spec, CacheType type) {
   return static_cast<std::size_t>(spec.heads) * spec.head_size * (type == CacheType::f16 ? 2 : 4);
-}
-
-void swap_bytes(std::byte* a, std::byte* b, std::size_t size) {
-  std::array<std::byte, 4096> spare;
-  for (std::size_t done = 0; done < size; done += spare.size()) {
-    const std::size_t count = std::min(spare.size(), size - done);
-    std::memcpy(spare.data(), a + done, count);
-    std::memcpy(a + done, b + done, count);
-    std::memcpy(b + done, spare.data(), count);
-  }
 }
 
 // An infinity or a NaN has all its exponent's bits set. Without a branch, the loop vectorizes.
@@ -85,7 +74,8 @@ int Frames::bring_to_front(std::span<const PageId> pages, int frames) {
     while (std::ranges::binary_search(pages, page_in_[vacant])) ++vacant;
     const PageId other = page_in_[vacant];
     for (const Plane& plane : planes_) {
-      swap_bytes(address(plane, page, 0), address(plane, other, 0), kPageTokens * plane.slot_bytes);
+      std::swap_ranges(address(plane, page, 0), address(plane, page, kPageTokens),
+                       address(plane, other, 0));
     }
     std::swap(page_in_[frame_of_[page]], page_in_[vacant]);
     std::swap(frame_of_[page], frame_of_[other]);

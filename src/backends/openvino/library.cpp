@@ -12,6 +12,7 @@
 #include "base/paths.h"
 #include "base/shared_library.h"
 #include "base/user_folders.h"
+#include "graph/device.h"
 
 namespace nybble::openvino {
 namespace {
@@ -27,10 +28,7 @@ struct Loader {
 };
 
 // Never destroyed: a compile in the background may outlast main().
-Loader& loader() {
-  static auto* const instance = new Loader;
-  return *instance;
-}
+Loader& loader() { return permanent<Loader>(); }
 
 // `root` may hold the libraries, or be a wheel, a Python environment or Intel's archive.
 std::optional<fs::path> find_below(const fs::path& root) {

@@ -14,8 +14,7 @@ inline constexpr std::string_view kHowToInstall =
           "install openvino` in the active Python environment, or set NYBBLE_OPENVINO to the "
           "folder of OpenVINO's libraries"
         : "run `make openvino` in Nybble's source folder, or `pip install openvino` in the active "
-          "Python "
-          "environment, or set NYBBLE_OPENVINO to the folder of OpenVINO's libraries";
+          "Python environment, or set NYBBLE_OPENVINO to the folder of OpenVINO's libraries";
 
 // OpenVINO's thread library loads a part of itself in a way that makes ASan end the process.
 #ifdef __SANITIZE_ADDRESS__

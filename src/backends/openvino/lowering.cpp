@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <optional>
 #include <utility>
 
-#include "backends/openvino/transformed_input.h"
 #include "base/error.h"
+#include "quant/hadamard.h"
+#include "quant/input_transform.h"
 
 namespace nybble::openvino {
 namespace {
@@ -75,8 +77,7 @@ class Lowering {
       std::fill_n(mask.begin(), op.weight.columns(), 1.0F);
       x = multiply(x, ir().floats(mask, {1, 1, form.columns}));
     }
-    return biased(ir().op("MatMul", 1, {x, weight}, R"(transpose_a="false" transpose_b="true")"),
-                  op.bias);
+    return biased(times_transposed(x, weight), op.bias);
   }
 
   Value operator()(const Norm& op) {
@@ -179,6 +180,9 @@ class Lowering {
     return ir().op(type, 1, {a, b}, R"(auto_broadcast="numpy")");
   }
   Value multiply(Value a, Value b) { return binary("Multiply", a, b); }
+  Value times_transposed(Value a, Value b) {
+    return ir().op("MatMul", 1, {a, b}, R"(transpose_a="false" transpose_b="true")");
+  }
   Value biased(Value x, const std::vector<float>& bias) {
     return bias.empty() ? x : binary("Add", x, ir().floats(bias, {1, 1, std::ssize(bias)}));
   }
@@ -201,11 +205,45 @@ class Lowering {
     const SharedTransform transform = weight.transform();
     if (!transform) return input(0);
     const auto [known, added] = transformed_.try_emplace({node_->inputs[0], transform.get()});
-    if (added) known->second = transformed_input(ir(), input(0), weight);
+    if (added) known->second = apply(transform, input(0), weight.columns());
     return known->second;
   }
 
-  // Each column of a head in the place of its partner.
+  Value apply(const SharedTransform& transform, Value x, int columns) {
+    const int mixed = transform->hadamard ? columns / kBlockColumns * kBlockColumns : 0;
+    if (!transform->order.empty()) {
+      const Value order = ir().integers({transform->order.begin(), transform->order.end()});
+      x = ir().op("Gather", 8, {x, order, ir().integers({2})}, R"(batch_dims="0")");
+    }
+    if (mixed == 0 && transform->scales.empty()) return x;
+
+    // The Hadamard matrix's gain joins the scales, so that a large input stays within f16.
+    const Value scales = ir().late_floats({1, 1, columns}, [=](std::span<float> out) {
+      for (int i = 0; i < columns; ++i) {
+        const float scale = transform->scales.empty() ? 1 : transform->scales[i];
+        out[i] = scale * (i < mixed ? kHadamardGain : 1);
+      }
+    });
+    x = multiply(x, scales);
+    if (mixed == 0) return x;
+    const Value blocks =
+        reshape(mixed == columns ? x : ir().columns(x, 0, mixed), {1, -1, kBlockColumns});
+    const Value whole = reshape(times_transposed(blocks, hadamard_signs()), {1, -1, mixed});
+    return mixed == columns ? whole : concat({whole, ir().columns(x, mixed, columns)}, 2);
+  }
+
+  // The Hadamard matrix of ones and minus ones.
+  Value hadamard_signs() {
+    std::vector<float> values;
+    for (unsigned row = 0; row < kBlockColumns; ++row) {
+      for (unsigned column = 0; column < kBlockColumns; ++column) {
+        values.push_back(std::popcount(row & column) % 2 == 0 ? 1 : -1);
+      }
+    }
+    return ir().floats(values, {kBlockColumns, kBlockColumns});
+  }
+
+  // Swaps the two columns of each rotary pair.
   Value swap_pairs(Value x, const Rotate& op) {
     const int turned = 2 * op.rotary.pairs();
     const int distance = op.rotary.distance();
@@ -224,7 +262,7 @@ class Lowering {
     return parts.size() == 1 ? parts.front() : concat(parts, 3);
   }
 
-  // Of x times `factor`.
+  // Applies SoftCap to x times `factor`.
   Value soft_cap(Value x, float factor, float limit) {
     return multiply(ir().op("Tanh", 1, {multiply(x, scalar(factor / limit))}), scalar(limit));
   }
@@ -232,8 +270,7 @@ class Lowering {
   // OpenVINO's own attention op has no cap.
   Value capped_attention(const Attention& op, Value queries, Value keys, Value values,
                          Value added) {
-    const Value scores =
-        ir().op("MatMul", 1, {queries, keys}, R"(transpose_a="false" transpose_b="true")");
+    const Value scores = times_transposed(queries, keys);
     const Value masked = binary("Add", soft_cap(scores, op.scale, op.soft_cap), added);
     return ir().op("MatMul", 1, {ir().op("Softmax", 8, {masked}, R"(axis="3")"), values},
                    R"(transpose_a="false" transpose_b="false")");

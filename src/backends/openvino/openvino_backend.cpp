@@ -1,7 +1,6 @@
 #include "backends/openvino/openvino_backend.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "backends/openvino/compile_cache.h"
 #include "backends/openvino/device_list.h"
@@ -13,7 +12,7 @@
 namespace nybble::openvino {
 namespace {
 
-Properties target_properties(Target target, const Device& device) {
+Properties target_properties(Target target, const Availability& device) {
   if (target == Target::gpu) return {{"PERFORMANCE_HINT", "LATENCY"}};
   if (target == Target::openvino_cpu) {
     // By default the plug-in keeps an attention's buffers for each of thousands of past lengths,
@@ -58,7 +57,7 @@ struct Blueprint {
     refuse_quantized_cache(options.cache, target_name(target));
   }
 
-  std::vector<Job> jobs(Target target, const Device& device, const std::string& model) const {
+  std::vector<Job> jobs(Target target, const Availability& device, const std::string& model) const {
     std::string common = fmt::format("{}\n{}\n{}\n{}\n{}\n", model, target_name(target),
                                      device.full_name, device.driver, device.runtime);
     for (const auto& [key, value] : target_properties(target, device)) {
@@ -87,7 +86,7 @@ void check_options(const BackendOptions& options) {
 
 class OpenvinoBackend final : public Backend {
  public:
-  OpenvinoBackend(Target target, Device device, std::shared_ptr<ThreadPool> pool,
+  OpenvinoBackend(Target target, Availability device, std::shared_ptr<ThreadPool> pool,
                   BackendOptions options)
       : target_(target),
         device_(std::move(device)),
@@ -100,7 +99,6 @@ class OpenvinoBackend final : public Backend {
   }
 
   std::unique_ptr<Executor> compile(const Graph& graph, const CompileOptions& options) override {
-    const auto start = std::chrono::steady_clock::now();
     if (options.cache == CacheType::f32 && !is_stand_in(target_)) {
       fail(ErrorKind::device, "the {} computes in f16 and cannot keep an f32 cache; use the CPU",
            target_name(target_));
@@ -108,18 +106,13 @@ class OpenvinoBackend final : public Backend {
     stop_if_cancelled();
     const Blueprint blueprint(target_, graph, options, options_.chunk_rows);
     Program program{target_, options.limits, blueprint.shapes, blueprint.lowered.ports};
-    program.report.requantized = warn_of_requantizing(blueprint.lowered);
-    program.report.properties = properties();
+    warn_of_requantizing(blueprint.lowered);
     for (const Ports::Embedding& embedding : program.ports.embeddings) {
       program.tables.push_back(embedding.op.table.pack(*pool_));
     }
     compile_graphs(blueprint, program);
     Frames frames(graph.states, options.cache, options.limits.pages[CachePool::full],
                   is_stand_in(target_) ? "" : device_.id);
-    program.report.execution_devices =
-        program.bodies.front().property("EXECUTION_DEVICES").value_or("");
-    program.report.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return make_executor(std::move(program), std::move(frames));
   }
 
@@ -134,27 +127,16 @@ class OpenvinoBackend final : public Backend {
     if (options_.on_warning) options_.on_warning(message);
   }
 
-  bool warn_of_requantizing(const Lowered& lowered) const {
+  void warn_of_requantizing(const Lowered& lowered) const {
     std::ptrdiff_t count = 0;
     for (const Ir* ir : {&lowered.body, &lowered.head}) {
       count += std::ranges::count_if(ir->matrices(), [](auto& m) { return m.form.requantized; });
     }
-    if (count == 0) return false;
+    if (count == 0) return;
     warn(
         fmt::format("{} takes int4 in groups of 128 and int8 by row, so {} matrices are quantized "
                     "again for it; its results are coarser than the CPU's",
                     target_name(target_), count));
-    return true;
-  }
-
-  Properties properties() const {
-    Properties all = target_properties(target_, device_);
-    if (has_static_shapes(target_)) {
-      // The graphs of a bank share their weights, which it tells apart by address.
-      static std::atomic<int> banks = 0;
-      all.emplace_back("NPUW_WEIGHTS_BANK", fmt::format("nybble-{}", banks++));
-    }
-    return all;
   }
 
   Bytes write_constants(const Ir& ir) const {
@@ -173,16 +155,22 @@ class OpenvinoBackend final : public Backend {
     const Bytes head = write_constants(blueprint.lowered.head);
     const std::vector<Job> jobs = blueprint.jobs(target_, device_, options_.model_identity);
     CompileReport& report = program.report;
-    report.graphs = static_cast<int>(jobs.size());
+    const int total = static_cast<int>(jobs.size());
     report.from_cache = true;
+    Properties common = target_properties(target_, device_);
+    if (has_static_shapes(target_)) {
+      // The graphs of a bank share their weights, which it tells apart by address.
+      static std::atomic<int> banks = 0;
+      common.emplace_back("NPUW_WEIGHTS_BANK", fmt::format("nybble-{}", banks++));
+    }
 
-    for (int done = 0; done < report.graphs; ++done) {
+    for (int done = 0; done < total; ++done) {
       stop_if_cancelled();
       const Job& job = jobs[done];
       CacheEntry entry(options_.cache_folder, job.key);
       const bool whole = try_cache([&] { return entry.open([&] { stop_if_cancelled(); }); });
-      if (!whole && options_.on_progress) options_.on_progress(done, report.graphs);
-      Properties properties = report.properties;
+      if (!whole && options_.on_progress) options_.on_progress(done, total);
+      Properties properties = common;
       if (!options_.cache_folder.empty()) {
         properties.emplace_back(has_static_shapes(target_) ? "NPUW_CACHE_DIR" : "CACHE_DIR",
                                 entry.folder().string());
@@ -193,7 +181,7 @@ class OpenvinoBackend final : public Backend {
       if (!try_cache([&] { return entry.close(); })) report.from_cache = false;
     }
     if (report.from_cache) return;
-    if (options_.on_progress) options_.on_progress(report.graphs, report.graphs);
+    if (options_.on_progress) options_.on_progress(total, total);
     try_cache([&] {
       CacheEntry::prune(options_.cache_folder);
       return true;
@@ -226,7 +214,7 @@ class OpenvinoBackend final : public Backend {
   }
 
   Target target_;
-  Device device_;
+  Availability device_;
   std::shared_ptr<ThreadPool> pool_;
   BackendOptions options_;
 };
@@ -236,37 +224,15 @@ class OpenvinoBackend final : public Backend {
 std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<ThreadPool> pool,
                                                BackendOptions options) {
   check_options(options);
-  Device device = find_device(target);
-  if (!device.available) {
-    fail(ErrorKind::device, "{} cannot be used: {}; {}", target_name(target), device.reason,
-         device.remedy);
-  }
-  return std::make_unique<OpenvinoBackend>(target, std::move(device), std::move(pool),
-                                           std::move(options));
-}
-
-std::string obstacle(const Graph& graph) {
-  try {
-    lower(graph, CacheType::f16, false);
-    return "";
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unsupported) throw;
-    return error.what();
-  }
-}
-
-bool requantizes(Target target, const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    return linear != nullptr && choose_form(linear->weight, has_static_shapes(target)).requantized;
-  });
+  return std::make_unique<OpenvinoBackend>(target, require_device(target, target_name(target)),
+                                           std::move(pool), std::move(options));
 }
 
 bool is_cached(Target target, const Graph& graph, const CompileOptions& compile_options,
                const BackendOptions& options) {
   check_options(options);
   if (options.cache_folder.empty()) return false;
-  const Device device = find_device(target);
+  const Availability device = probe(target);
   const Blueprint blueprint(target, graph, compile_options, options.chunk_rows);
   return device.available &&
          std::ranges::all_of(

@@ -1,16 +1,14 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "base/thread_pool.h"
 #include "graph/backend.h"
@@ -24,18 +22,22 @@ enum class Target : std::uint8_t {
   npu_emulated,  // the NPU's graph and plug-in, computing on the CPU
 };
 
-std::span<const Target> all_targets();
+inline constexpr std::array kTargets = {Target::gpu, Target::npu, Target::openvino_cpu,
+                                        Target::npu_emulated};
+
 std::string_view target_name(Target target);  // "gpu", "npu", "openvino-cpu", "npu-emulated"
 std::optional<Target> find_target(std::string_view name);
 
 struct Availability {
   bool available = false;
+  std::string id;           // OpenVINO's name for it, such as GPU.1
   std::string full_name;    // as the device calls itself
   std::string driver;       // what tells one driver from the next; empty where there is none
   std::string pci_address;  // of a GPU, such as 0000:03:00.0; empty if its driver does not say
   std::string runtime;      // OpenVINO's version; empty if it was not found
   std::string reason;       // why it is not available
   std::string remedy;       // what to install or do about that
+  bool compiler_dequantizes = true;  // false for an NPU whose driver is too old for that
 };
 
 // Loads OpenVINO on first use. Does not throw. Safe from any thread.
@@ -63,11 +65,6 @@ struct BackendOptions {
 // What became of one Backend::compile().
 struct CompileReport {
   bool from_cache = false;  // no graph had to be compiled
-  double seconds = 0;       // the whole call, weights included
-  int graphs = 0;
-  bool requantized = false;  // the device's weights differ from the CPU's by a rounding
-  std::vector<std::pair<std::string, std::string>> properties;  // as passed to OpenVINO
-  std::string execution_devices;  // as OpenVINO reports it: "NPU" under emulation too
 };
 
 // Throws ErrorKind::device, with probe()'s reason and remedy, if the target is not available; so
@@ -81,13 +78,6 @@ struct CompileReport {
 // pages, but not during run().
 std::unique_ptr<Backend> make_openvino_backend(Target target, std::shared_ptr<ThreadPool> pool,
                                                BackendOptions options = {});
-
-// Why no target can run the graph, naming the op; empty if they can. Does not load OpenVINO.
-std::string obstacle(const Graph& graph);
-
-// Whether the target must quantize any matrix again, because it cannot use the CPU's codes. Does
-// not load OpenVINO.
-bool requantizes(Target target, const Graph& graph);
 
 // Null if `executor` comes from another back end.
 const CompileReport* compile_report(const Executor& executor);

@@ -1,7 +1,10 @@
 #include "backends/openvino/openvino_devices.h"
 
+#include <algorithm>
+
 #include "backends/openvino/device_list.h"
 #include "backends/openvino/library.h"
+#include "backends/openvino/lowering.h"
 #include "base/accelerators.h"
 #include "base/error.h"
 
@@ -30,11 +33,10 @@ BackendOptions backend_options(const DeviceSettings& settings) {
           .cancel = settings.cancel};
 }
 
-class TargetDevice final : public nybble::Device {
+class TargetDevice final : public Device {
  public:
   explicit TargetDevice(Target target)
-      : nybble::Device(std::string(target_name(target)), capabilities_of(target)),
-        target_(target) {}
+      : Device(std::string(target_name(target)), capabilities_of(target)), target_(target) {}
 
   DeviceStatus probe() const override {
     const Availability found = openvino::probe(target_);
@@ -61,10 +63,21 @@ class TargetDevice final : public nybble::Device {
     return is_stand_in(target_) || (target_ == Target::gpu ? present.gpu : present.npu);
   }
 
-  std::string refuses(const Graph& graph) const override { return obstacle(graph); }
+  std::string refuses(const Graph& graph) const override {
+    try {
+      lower(graph, CacheType::f16, false);
+      return "";
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unsupported) throw;
+      return error.what();
+    }
+  }
 
   bool requantizes(const Graph& graph) const override {
-    return openvino::requantizes(target_, graph);
+    return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+      const auto* op = std::get_if<Linear>(&node.op);
+      return op != nullptr && choose_form(op->weight, has_static_shapes(target_)).requantized;
+    });
   }
 
   bool lacks_runtime() const override {

@@ -12,11 +12,6 @@ namespace {
 
 constexpr std::size_t kMaxProperties = 16;
 
-std::string take_text(char* text) {
-  const Owned<const char> owner(text, library().free);
-  return text;
-}
-
 std::span<std::byte> bytes_of(const c::Tensor* tensor) {
   const Library& ov = library();
   void* data = nullptr;
@@ -81,7 +76,8 @@ std::string device_property(const std::string& device, const char* key) {
   char* value = nullptr;
   ov.check(ov.core_get_property(ov.core, device.c_str(), key, &value),
            fmt::format("read {} of {}", key, device));
-  return take_text(value);
+  const Owned<const char> owner(value, ov.free);
+  return value;
 }
 
 void set_device_properties(const std::string& device, const Properties& properties) {
@@ -117,12 +113,6 @@ CompiledGraph::CompiledGraph(const std::string& xml, const Bytes& constants,
     : model_(compile(xml, constants.tensor_.get(), device, properties),
              library().compiled_model_free),
       request_(make_request(model_.get()), library().infer_request_free) {}
-
-std::optional<std::string> CompiledGraph::property(const char* key) const {
-  char* value = nullptr;
-  if (library().compiled_model_get_property(model_.get(), key, &value) != c::Status::ok) return {};
-  return take_text(value);
-}
 
 void CompiledGraph::bind(const std::string& port, c::Element type,
                          std::initializer_list<std::int64_t> shape, const void* data) {

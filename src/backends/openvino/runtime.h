@@ -54,8 +54,6 @@ class CompiledGraph {
   CompiledGraph(const std::string& xml, const Bytes& constants, const std::string& device,
                 const Properties& properties);
 
-  std::optional<std::string> property(const char* key) const;
-
   // Each later run() reads the input `port` from `data`. Costs nothing if it does so already.
   void bind(const std::string& port, c::Element type, std::initializer_list<std::int64_t> shape,
             const void* data);
