@@ -41,7 +41,7 @@ CellId CellTable::take() {
   return best;
 }
 
-// Of a cell that nobody uses.
+// Drops the snapshot in a cell that nobody uses.
 void CellTable::empty(CellId cell) {
   for (Cell& later : cells_) {
     if (later.earlier == cell) later.earlier = cells_[cell].earlier;

@@ -38,8 +38,6 @@ class Engine::Loop {
     thread_.join();
   }
 
-  const EngineSpec& spec() const { return spec_; }
-
   std::shared_ptr<detail::Channel> open(const Request& request, std::shared_ptr<void> keep_alive) {
     check_request(request, spec_, limits_.context);
     spec_.files.check();
@@ -67,26 +65,9 @@ class Engine::Loop {
     return stream;
   }
 
-  std::vector<OpTime> take_profile() {
-    return between_steps([&] { return executor_->take_profile(); });
-  }
-
-  int restore(const PieceSource& source, const std::string& name, std::int64_t scope) {
-    return between_steps([&] { return restore_cache(cache_owners(), source, name, scope); });
-  }
-
-  Activity activity() {
-    const std::scoped_lock lock(wakeup_->mutex);
-    Activity now = activity_;
-    now.waiting_requests += static_cast<int>(arrived_.size());
-    return now;
-  }
-
-  void forget_cache() {
-    post([&] { forgetting_ = true; });
-  }
-
  private:
+  friend class Engine;
+
   template <typename Change>
   void post(const Change& change) {
     {
@@ -265,8 +246,8 @@ Stream Engine::submit(Request request, std::shared_ptr<void> keep_alive, Supplem
 std::shared_ptr<detail::Channel> Engine::open(const Request& request,
                                               std::shared_ptr<void> keep_alive) {
   auto channel = loop_->open(request, std::move(keep_alive));
-  plan_reply(request,
-             loop_->spec());  // a bad schema is refused now, though start() compiles it anew
+  // A bad schema is refused now, though start() compiles it anew.
+  plan_reply(request, loop_->spec_);
   return channel;
 }
 
@@ -279,15 +260,25 @@ Stream Engine::resume(Request request, int generated) {
   return loop_->submit(std::move(request), nullptr, {}, generated);
 }
 
-std::vector<OpTime> Engine::take_profile() { return loop_->take_profile(); }
+std::vector<OpTime> Engine::take_profile() {
+  return loop_->between_steps([&] { return loop_->executor_->take_profile(); });
+}
 
 int Engine::restore(const std::function<std::string_view()>& source, const std::string& name,
                     std::string_view cache_scope) {
-  return loop_->restore(source, name, scope_of(cache_scope));
+  return loop_->between_steps(
+      [&] { return restore_cache(loop_->cache_owners(), source, name, scope_of(cache_scope)); });
 }
 
-Activity Engine::activity() const { return loop_->activity(); }
+Activity Engine::activity() const {
+  const std::scoped_lock lock(loop_->wakeup_->mutex);
+  Activity now = loop_->activity_;
+  now.waiting_requests += static_cast<int>(loop_->arrived_.size());
+  return now;
+}
 
-void Engine::forget_cache() { loop_->forget_cache(); }
+void Engine::forget_cache() {
+  loop_->post([&] { loop_->forgetting_ = true; });
+}
 
 }  // namespace nybble

@@ -143,7 +143,7 @@ void PageTable::drop_superseded(std::span<const PageId> pages, int prompt_length
   }
 }
 
-// Of an ending sequence's page and an unused one with the same parent, empties one or neither.
+// Compares an ending sequence's page with an unused sibling, and empties whichever is redundant.
 void PageTable::keep_needed_sibling(PageId own, PageId other) {
   Page& ours = pages_[own];
   Page& theirs = pages_[other];
@@ -163,7 +163,7 @@ void PageTable::keep_needed_sibling(PageId own, PageId other) {
   }
 }
 
-// With the unused pages that only this one led to.
+// Empties the page, and the unused pages that could be reached only through it.
 void PageTable::empty(PageId id) {
   const bool was_full = std::exchange(pages_[id].filled, 0) == kPageTokens;
   windows_.detach(id);

@@ -199,7 +199,7 @@ void Scheduler::let_shorter_pass(const Sequence& long_prompt, int end_row) {
   }
 }
 
-// Of a running sequence: it has rows left, and none in the step that is being planned.
+// Whether a running sequence has rows left, and none in the step that is being planned.
 bool Scheduler::awaits_rows(const Sequence* sequence) const {
   return !sequence->paused && sequence->rows_left() > 0 &&
          std::ranges::count(part_owners_, sequence) == 0;

@@ -46,7 +46,7 @@ void Scheduler::restart_switched() {
   }
 }
 
-// All that the sequence's next step can need. It keeps what it got, even if that is too little.
+// Takes the pages for the sequence's next step. False if there are too few; it keeps those it got.
 bool Scheduler::take_pages(Sequence& sequence) {
   while (std::ssize(sequence.pages) < sequence.needed_pages()) {
     if (!table_.grow(sequence.pages)) return false;

@@ -78,8 +78,8 @@ std::span<const Snapshot> Scheduler::plan_snapshots(const Sequence& sequence, in
   return std::span(snapshots_).subspan(first);
 }
 
-// About `wanted`. The rows that a compaction observes come all together, and end the sequence's
-// part of the step.
+// How many rows the sequence gets, usually `wanted`. The rows that a compaction observes must come
+// all together, and end the sequence's part of the step.
 int Scheduler::rows_to_run(Sequence& sequence, int wanted) {
   const int end = sequence.compacts_at();
   if (end == 0) return std::min(sequence.rows_left(), wanted);

@@ -143,7 +143,7 @@ int StagedExecutor::choose_side(const BatchSequence& sequence, int decoding) con
   return cpu_is_sooner ? 0 : side;
 }
 
-// Until the decode side holds the whole prompt.
+// The seconds until the decode side holds the whole prompt, if `side` computes it.
 double StagedExecutor::estimate_prompt(int side, const BatchSequence& sequence, int rows) const {
   const auto copying = [&](int to) {
     if (to == 0) return 0.0;
