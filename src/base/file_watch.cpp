@@ -9,41 +9,33 @@
 
 namespace nybble {
 
-struct FileWatch::State {
-  // The watch that a file joins if this thread maps it now.
-  static std::shared_ptr<State>& joined() {
-    thread_local std::shared_ptr<State> state;
-    return state;
-  }
-
-  // The watch of each watched file.
-  struct Index {
-    std::mutex mutex;
-    std::map<const MappedFile*, std::shared_ptr<State>> watches;
-  };
-
-  // Never destroyed, since a static object may hold a model.
-  static Index& index() {
-    static Index* const all = std::make_unique<Index>().release();
-    return *all;
-  }
-
+struct WatchedFiles {
   std::mutex mutex;  // guards the rest
   std::map<const MappedFile*, WatchedFile> files;
   std::filesystem::path changed;  // the first that was found to have; it may be unmapped by now
 };
 
-FileWatch::FileWatch() : state_(std::make_shared<State>()) {}
+namespace {
+
+// The watch that a file joins if this thread maps it now.
+std::shared_ptr<WatchedFiles>& current_watch() {
+  thread_local std::shared_ptr<WatchedFiles> watch;
+  return watch;
+}
+
+}  // namespace
+
+FileWatch::FileWatch() : state_(std::make_shared<WatchedFiles>()) {}
 
 void FileWatch::mapping(const std::function<void()>& work) const {
-  std::shared_ptr<State> outer = std::exchange(State::joined(), state_);
+  std::shared_ptr<WatchedFiles> outer = std::exchange(current_watch(), state_);
   try {
     reading(work);
   } catch (...) {
-    State::joined() = std::move(outer);
+    current_watch() = std::move(outer);
     throw;
   }
-  State::joined() = std::move(outer);
+  current_watch() = std::move(outer);
 }
 
 void FileWatch::check() const {
@@ -58,25 +50,19 @@ void FileWatch::check() const {
        state_->changed.string());
 }
 
-void MappingEvents::mapped(const MappedFile& file, OpenFile opened) {
-  const std::shared_ptr<FileWatch::State>& watch = FileWatch::State::joined();
-  if (!watch) return;
-  FileWatch::State::Index& index = FileWatch::State::index();
-  const std::scoped_lock lock(index.mutex, watch->mutex);
-  watch->files.try_emplace(&file, file, opened);
-  index.watches[&file] = watch;
-}
-
-void MappingEvents::unmapping(const MappedFile& file) {
-  FileWatch::State::Index& index = FileWatch::State::index();
-  std::unique_lock index_lock(index.mutex);
-  const auto entry = index.watches.extract(&file);
-  index_lock.unlock();
-  if (entry.empty()) return;
-  FileWatch::State& watch = *entry.mapped();
-  const std::scoped_lock lock(watch.mutex);
-  const auto watched = watch.files.extract(&file);
-  if (watch.changed.empty() && watched.mapped().changed()) watch.changed = file.path();
+std::shared_ptr<const void> join_current_watch(const MappedFile& file, OpenFile opened) {
+  const std::shared_ptr<WatchedFiles> watch = current_watch();
+  if (!watch) return nullptr;
+  {
+    const std::scoped_lock lock(watch->mutex);
+    watch->files.try_emplace(&file, file, opened);
+  }
+  const auto leave = [watch](const MappedFile* leaving) {
+    const std::scoped_lock lock(watch->mutex);
+    const auto watched = watch->files.extract(leaving);
+    if (watch->changed.empty() && watched.mapped().changed()) watch->changed = leaving->path();
+  };
+  return {&file, leave};
 }
 
 }  // namespace nybble

@@ -6,6 +6,8 @@
 
 namespace nybble {
 
+struct WatchedFiles;
+
 // Notices when a mapped file is written to in place, as `cp` does. Renaming another file over it or
 // deleting it leaves the mapping as it was, and does not count. A watched file that is cut short
 // reads as zeros instead of ending the process, so read it only within reading(). Copies watch the
@@ -35,10 +37,7 @@ class FileWatch {
   void check() const;
 
  private:
-  friend struct MappingEvents;
-  struct State;
-
-  std::shared_ptr<State> state_;
+  std::shared_ptr<WatchedFiles> state_;
 };
 
 }  // namespace nybble

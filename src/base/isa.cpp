@@ -3,14 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <bit>
 
 #include "base/error.h"
 #include "base/user_folders.h"
 
-#if defined(_M_X64) && !defined(__GNUC__)
-#include <intrin.h>
-#elif defined(__x86_64__)
+#if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__)
 #include <asm/hwcap.h>
@@ -20,14 +17,13 @@
 namespace nybble {
 namespace {
 
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__)
 constexpr std::array kCompiled = {Isa::portable, Isa::avx2, Isa::avx_vnni, Isa::avx512_vnni};
 
 struct Registers {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
 
-#if defined(__GNUC__)
 Registers cpuid(unsigned leaf, unsigned subleaf) {
   Registers r;
   __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
@@ -40,15 +36,6 @@ unsigned saved_registers() {
   asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   return saved;
 }
-#else
-Registers cpuid(unsigned leaf, unsigned subleaf) {
-  std::array<int, 4> words{};
-  __cpuidex(words.data(), static_cast<int>(leaf), static_cast<int>(subleaf));
-  return std::bit_cast<Registers>(words);
-}
-
-unsigned saved_registers() { return static_cast<unsigned>(_xgetbv(0)); }
-#endif
 
 bool has(unsigned word, unsigned bits) { return (word & bits) == bits; }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 
 namespace nybble {
@@ -29,6 +30,7 @@ class MappedFile {
   std::filesystem::path path_;
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
+  std::shared_ptr<const void> watched_;  // from join_current_watch()
 };
 
 }  // namespace nybble

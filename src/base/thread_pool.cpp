@@ -7,7 +7,7 @@
 #include "base/atomic_wait.h"
 #include "base/checked.h"
 
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
@@ -27,7 +27,7 @@ constexpr auto kSpinTime = std::chrono::microseconds(1000);
 
 // Waits a moment. True on the calls that also offered the core to another thread.
 bool relax(int& spins) {
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__)
   _mm_pause();
 #elif defined(__aarch64__)
   asm volatile("isb");

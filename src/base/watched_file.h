@@ -29,10 +29,8 @@ class WatchedFile {
   std::unique_ptr<State> state_;
 };
 
-// A MappedFile reports these, just after it is mapped and just before it is unmapped.
-struct MappingEvents {
-  static void mapped(const MappedFile& file, OpenFile opened);
-  static void unmapping(const MappedFile& file);
-};
+// Adds a file that was just mapped to the watch whose mapping() this thread is in, if any. The file
+// stays in it until the result is dropped, which must happen before the file is unmapped.
+std::shared_ptr<const void> join_current_watch(const MappedFile& file, OpenFile opened);
 
 }  // namespace nybble

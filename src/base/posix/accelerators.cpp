@@ -1,6 +1,5 @@
 #include "base/accelerators.h"
 
-#include <algorithm>
 #include <fstream>
 #include <vector>
 

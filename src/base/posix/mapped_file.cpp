@@ -37,7 +37,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   try {
     if (address == MAP_FAILED) fail_to_read(path, errno);
     data_ = static_cast<std::byte*>(address);
-    MappingEvents::mapped(*this, file);
+    watched_ = join_current_watch(*this, file);
   } catch (...) {
     if (data_ != nullptr) munmap(data_, size_);
     close(file);
@@ -48,7 +48,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
 }
 
 MappedFile::~MappedFile() {
-  MappingEvents::unmapping(*this);
+  watched_.reset();
   if (data_ != nullptr) munmap(data_, size_);
 }
 

@@ -32,7 +32,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   if (address == nullptr) fail_to_read(path, win32::last_error());
   data_ = static_cast<std::byte*>(address);
   try {
-    MappingEvents::mapped(*this, file.get());
+    watched_ = join_current_watch(*this, file.get());
   } catch (...) {
     UnmapViewOfFile(data_);
     throw;
@@ -40,7 +40,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
 }
 
 MappedFile::~MappedFile() {
-  MappingEvents::unmapping(*this);
+  watched_.reset();
   if (data_ != nullptr) UnmapViewOfFile(data_);
 }
 
