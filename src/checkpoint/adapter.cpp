@@ -17,7 +17,6 @@
 #include "base/text_file.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/computed_rows.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/low_rank.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tensor_rows.h"

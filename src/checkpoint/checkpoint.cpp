@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "checkpoint/computed_rows.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/low_rank.h"
 #include "checkpoint/tensor_rows.h"
 #include "checkpoint/tensor_store.h"

@@ -96,6 +96,14 @@ SharedRows mapped_rows(const SharedRows& source, int columns,
   return computed_rows(source->rows(), columns, std::move(read), source, encoding);
 }
 
+SharedRows owned_rows(std::vector<float> values, int rows) {
+  const std::size_t columns = values.size() / rows;
+  const auto owner = std::make_shared<const std::vector<float>>(std::move(values));
+  const std::byte* data = std::as_bytes(std::span(*owner)).data();
+  return rows_of(DenseMatrix{FloatType::f32, rows, static_cast<int>(columns), data, columns},
+                 {owner});
+}
+
 SharedRows stack_rows(std::vector<SharedRows> parts) {
   if (parts.size() == 1) return parts.front();
   Encoding encoding = parts.front()->encoding();

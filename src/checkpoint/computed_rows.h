@@ -20,6 +20,9 @@ SharedRows mapped_rows(const SharedRows& source, int columns,
                        std::function<void(std::span<const float>, std::span<float>)> map,
                        Encoding encoding = Encoding::f32);
 
+// A matrix that owns its row-major `values`.
+SharedRows owned_rows(std::vector<float> values, int rows);
+
 // Stacks equally wide matrices vertically. Null if their codes differ in kind.
 SharedRows stack_rows(std::vector<SharedRows> parts);
 

@@ -31,6 +31,7 @@ class Config {
   static Config parse(std::string_view json, std::string source);
   static Config of(nlohmann::json object, std::string source);
 
+  const nlohmann::json& object() const { return *object_; }
   // The object as JSON text.
   std::string json_text() const;
 

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/paths.h"
 #include "base/text_file.h"
 #include "checkpoint/adapter.h"
@@ -196,7 +195,7 @@ StoredModel read_model(const fs::path& folder, const Config& config) {
   Tensors tensors = read_model_tensors(folder);
   const quantized::Decoder decode = decoder_in(folder, config);
   if (!decode) return {config, std::move(tensors)};
-  nlohmann::json settings = parse_json(config.json_text(), config.source());
+  nlohmann::json settings = config.object();
   decode(tensors, settings, folder.string());
   return {Config::of(std::move(settings), config.source()), std::move(tensors)};
 }

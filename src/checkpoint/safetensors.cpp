@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/checked.h"
 #include "base/json.h"
-#include "checkpoint/elements.h"
+#include "checkpoint/cursor.h"
 #include "checkpoint/file_errors.h"
 
 namespace nybble {
@@ -30,13 +29,11 @@ struct Extent {
 };
 
 std::string_view header_text(std::span<const std::byte> bytes, const std::string& file) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.size() <= kLengthBytes) fail_as_short(file, text.size(), kLengthBytes + 2);
-  std::uint64_t length = 0;
-  std::memcpy(&length, text.data(), kLengthBytes);
+  if (bytes.size() <= kLengthBytes) fail_as_short(file, bytes.size(), kLengthBytes + 2);
+  Cursor cursor(bytes, file);
+  const auto length = cursor.number<std::uint64_t>();
   if (length == 0 || length > kMaxHeaderBytes) fail_as_foreign(file, bytes, "safetensors");
-  if (length > text.size() - kLengthBytes) fail_as_short(file, text.size(), kLengthBytes + length);
-  return text.substr(kLengthBytes, length);
+  return cursor.text(length);
 }
 
 std::optional<std::vector<std::size_t>> counts(const json& entry, const char* key) {
@@ -137,8 +134,7 @@ std::string safetensors_header(std::span<const HeaderEntry> entries, const Metad
   }
   std::string bytes = std::string(kLengthBytes, '\0') + header.dump();
   bytes.resize(round_up(bytes.size(), alignment), ' ');
-  const std::uint64_t length = bytes.size() - kLengthBytes;
-  std::memcpy(bytes.data(), &length, kLengthBytes);
+  store_unaligned<std::uint64_t>(bytes.data(), bytes.size() - kLengthBytes);
   return bytes;
 }
 

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <charconv>
+#include <cstring>
+#include <set>
 #include <utility>
 
 #include "base/checked.h"
 #include "checkpoint/config.h"
-#include "checkpoint/saved_transforms.h"
+#include "quant/input_transform.h"
 
 namespace nybble {
 namespace {
@@ -34,8 +36,53 @@ void check_version(std::string_view text, const std::string& file) {
   }
 }
 
-void mark_packed(Tensor& tensor, const std::string& name, const Config& entry,
-                 TransformReader& transforms) {
+// The values of the tensor that `key` names in a transform's settings. Empty if it names none.
+template <typename T>
+std::vector<T> transform_values(Tensors& tensors, const Config& settings, std::string_view key,
+                                std::string_view type) {
+  const std::optional<std::string> name = settings.text(key);
+  if (!name) return {};
+  const auto found = tensors.find(*name);
+  if (found == tensors.end() || found->second.type != type || found->second.bytes.empty()) {
+    settings.reject(key, fmt::format("names {}, which is no {} tensor of the file", *name, type));
+  }
+  Tensor& tensor = found->second;
+  tensor.optional = true;  // no family asks for it
+  std::vector<T> values(tensor.bytes.size() / sizeof(T));
+  std::memcpy(values.data(), tensor.bytes.data(), values.size() * sizeof(T));
+  return values;
+}
+
+// By their settings and width, so that matrices that shared a transform share it again.
+using KnownTransforms = std::map<std::string, SharedTransform>;
+
+// From a matrix's entry in the table; null if it has none.
+SharedTransform read_transform(Tensors& tensors, const Config& entry, Encoding encoding,
+                               int columns, KnownTransforms& transforms) {
+  if (!entry.has("transform")) return nullptr;
+  if (!is_integer(encoding)) entry.reject("transform", "is only for integer encodings");
+  const Config settings = entry.section("transform");
+  SharedTransform& known = transforms[fmt::format("{} {}", columns, settings.json_text())];
+  if (known) return known;
+  for (const std::string& key : settings.keys()) {
+    if (key == "order" || key == "scales" || key == "hadamard") continue;
+    settings.reject(key, "is a step that this Nybble lacks; update Nybble", ErrorKind::unsupported);
+  }
+  InputTransform transform{.order = transform_values<int>(tensors, settings, "order", "I32"),
+                           .scales = transform_values<float>(tensors, settings, "scales", "F32"),
+                           .hadamard = settings.flag("hadamard").value_or(false)};
+  if (!transform.fits(columns)) {
+    entry.reject("transform",
+                 fmt::format("needs an order of {} columns and a positive scale for each; convert "
+                             "the original model again",
+                             columns));
+  }
+  return known = std::make_shared<InputTransform>(std::move(transform));
+}
+
+void mark_packed(Tensors& tensors, const std::string& name, const Config& entry,
+                 KnownTransforms& transforms) {
+  Tensor& tensor = tensors.at(name);
   const std::string type = entry.required("encoding", entry.text("encoding"));
   const std::optional<Encoding> encoding = find_encoding(type);
   if (!encoding) {
@@ -51,9 +98,10 @@ void mark_packed(Tensor& tensor, const std::string& name, const Config& entry,
          entry.source(), bytes, name, tensor.bytes.size(), tensor.type);
   }
   tensor.packed = encoding;
-  tensor.source = rows_of(PackedMatrix{*encoding, rows, columns, tensor.bytes.data(),
-                                       transforms.read(entry, *encoding, columns)},
-                          tensor.backing);
+  tensor.source =
+      rows_of(PackedMatrix{*encoding, rows, columns, tensor.bytes.data(),
+                           read_transform(tensors, entry, *encoding, columns, transforms)},
+              tensor.backing);
   tensor.shape = {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
 }
 
@@ -62,17 +110,38 @@ struct Outline {
   std::size_t data_bytes = 0;
 };
 
+// The file has the matrices, then the vectors, then the tensors of the matrices' transforms.
 Outline outline(const SavedWeights& weights) {
   std::vector<HeaderEntry> entries;
+  std::vector<HeaderEntry> transform_entries;
+  std::map<SharedTransform, std::string> known;  // each one's field in the table
+  const auto describe_transform = [&](const Weight& matrix) -> std::string {
+    const SharedTransform transform = matrix.transform();
+    if (!transform) return "";
+    if (known.contains(transform)) return known.at(transform);
+    // Its tensors are named after the first matrix that has it.
+    std::string steps;
+    const auto add = [&](const char* step, const char* type, std::size_t count) {
+      if (count == 0) return;
+      const std::string name = fmt::format("{}.input_{}", matrix.name(), step);
+      transform_entries.push_back(
+          {.name = name, .type = type, .shape = {count}, .bytes = 4 * count});
+      steps += fmt::format(R"("{}":"{}",)", step, name);
+    };
+    add("order", "I32", transform->order.size());
+    add("scales", "F32", transform->scales.size());
+    return known[transform] =
+               fmt::format(R"(,"transform":{{{}"hadamard":{}}})", steps, transform->hadamard);
+  };
+
   std::string table;
-  const TransformWriter transforms(weights.matrices);
   for (const Weight& matrix : weights.matrices) {
     const std::size_t bytes = padded_bytes(matrix.encoding(), matrix.rows(), matrix.columns());
     entries.push_back({.name = matrix.name(), .type = "U8", .shape = {bytes}, .bytes = bytes});
     // The names are the families' own, and need no escaping.
     table += fmt::format(R"({}"{}":{{"encoding":"{}","rows":{},"columns":{}{}}})",
                          table.empty() ? "" : ",", matrix.name(), encoding_name(matrix.encoding()),
-                         matrix.rows(), matrix.columns(), transforms.fields(matrix));
+                         matrix.rows(), matrix.columns(), describe_transform(matrix));
   }
   for (const auto& [name, values] : weights.vectors) {
     entries.push_back({.name = name,
@@ -80,7 +149,7 @@ Outline outline(const SavedWeights& weights) {
                        .shape = {values.size()},
                        .bytes = values.size() * sizeof(float)});
   }
-  for (HeaderEntry& entry : transforms.entries()) entries.push_back(std::move(entry));
+  entries.insert(entries.end(), transform_entries.begin(), transform_entries.end());
   const Metadata metadata = {{"format", "nybble"},
                              {"format_version", std::to_string(kSavedFormatVersion)},
                              {"matrices", "{" + table + "}"}};
@@ -100,11 +169,10 @@ Tensors saved_tensors(Safetensors file, const std::filesystem::path& path) {
   check_version(file.metadata["format_version"], path.string());
   const Config table =
       Config::parse(file.metadata["matrices"], "the table of matrices in " + path.string());
-  TransformReader transforms(file.tensors);
+  KnownTransforms transforms;
   for (const std::string& name : table.keys()) {
-    const auto tensor = file.tensors.find(name);
-    if (tensor == file.tensors.end()) table.reject(name, "is not among the file's tensors");
-    mark_packed(tensor->second, name, table.section(name), transforms);
+    if (!file.tensors.contains(name)) table.reject(name, "is not among the file's tensors");
+    mark_packed(file.tensors, name, table.section(name), transforms);
   }
   return std::move(file.tensors);
 }
@@ -128,7 +196,14 @@ void SavedWeights::write(ThreadPool& pool,
     if (!in_use) matrix.unpack();
   }
   for (const auto& [name, values] : vectors) sink(std::as_bytes(std::span(values)));
-  TransformWriter(matrices).write(sink);
+  // A transform's values are final only once its matrices have been packed.
+  std::set<SharedTransform> written;
+  for (const Weight& matrix : matrices) {
+    const SharedTransform transform = matrix.transform();
+    if (!transform || !written.insert(transform).second) continue;
+    sink(std::as_bytes(std::span(transform->order)));
+    sink(std::as_bytes(std::span(transform->scales)));
+  }
 }
 
 }  // namespace nybble

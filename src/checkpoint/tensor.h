@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "quant/weight.h"
@@ -32,5 +33,16 @@ struct Tensor {
 
 // What each file format is reduced to: tensors by their Hugging Face names.
 using Tensors = std::map<std::string, Tensor, std::less<>>;
+
+// The bytes of one element. 0 for an unknown type, which matters only if a model asks for it.
+std::size_t element_bytes(std::string_view type);
+
+std::optional<FloatType> float_type(std::string_view type);
+
+// Throws, naming `what`, if the count overflows.
+std::size_t element_count(std::span<const std::size_t> shape, std::string_view what);
+
+// "[2, 3]"
+std::string describe_shape(std::span<const std::size_t> shape);
 
 }  // namespace nybble

@@ -6,7 +6,6 @@
 
 #include "base/checked.h"
 #include "checkpoint/computed_rows.h"
-#include "checkpoint/elements.h"
 
 namespace nybble {
 namespace {
@@ -30,7 +29,7 @@ SharedRows recut(const SharedRows& source, int rows, int columns) {
 }  // namespace
 
 int matrix_side(std::size_t extent, std::string_view what) {
-  if (extent == 0 || extent > kLongestSide) {
+  if (extent == 0 || std::cmp_greater(extent, kLongestSide)) {
     fail(ErrorKind::bad_file, "{} has a side of {}, but must have 1 to {}", what, extent,
          kLongestSide);
   }

@@ -9,7 +9,7 @@
 namespace nybble {
 
 // No matrix has more rows or columns, so its sizes are ints.
-inline constexpr std::size_t kLongestSide = 1 << 24;
+inline constexpr int kLongestSide = 1 << 24;
 
 // Throws, naming `what`, if `extent` is 0 or over kLongestSide.
 int matrix_side(std::size_t extent, std::string_view what);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/tensor_rows.h"
 
 namespace nybble {

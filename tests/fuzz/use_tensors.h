@@ -7,7 +7,7 @@
 
 #include "base/thread_pool.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/elements.h"
+#include "checkpoint/tensor.h"
 #include "nybble/error.h"
 
 namespace nybble::fuzz {

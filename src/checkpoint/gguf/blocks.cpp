@@ -12,7 +12,6 @@
 #include "base/error.h"
 #include "base/half.h"
 #include "base/unaligned.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/tensor_rows.h"
 
 namespace nybble::gguf {

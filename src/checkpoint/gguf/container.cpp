@@ -11,8 +11,9 @@
 #include "base/checked.h"
 #include "base/unaligned.h"
 #include "base/unicode.h"
-#include "checkpoint/elements.h"
+#include "checkpoint/cursor.h"
 #include "checkpoint/file_errors.h"
+#include "checkpoint/tensor.h"
 
 namespace nybble::gguf {
 namespace {
@@ -54,73 +55,39 @@ enum class ValueType : std::uint32_t {
   f64
 };
 
-struct HeaderGoesOn {};
-
-class HeaderReader {
+class HeaderReader : public Cursor {
  public:
-  // Past the end of bytes that are not the whole file, it throws HeaderGoesOn.
-  HeaderReader(std::span<const std::byte> bytes, const std::string& source, bool whole)
-      : bytes_(bytes), source_(source), whole_(whole) {}
-
-  std::size_t position() const { return position_; }
+  using Cursor::Cursor;
 
   [[noreturn]] void fail_as_damaged(std::string_view cause) const {
-    nybble::fail_as_damaged(source_, cause);
+    nybble::fail_as_damaged(file(), cause);
   }
 
-  // `size` bytes from `start`, which need not lie in the header.
-  std::span<const std::byte> extent(std::size_t start, std::size_t size) const {
-    const std::size_t end = checked_add(start, size, source_);
-    if (end > bytes_.size() && !whole_) throw HeaderGoesOn();
-    if (end > bytes_.size()) fail_as_short(source_, bytes_.size(), end);
-    return bytes_.subspan(start, size);
-  }
-
-  template <typename T>
-  T read() {
-    return load_unaligned<T>(take(sizeof(T)).data());
-  }
-
-  // Of things that each take at least a byte.
+  // Reads a count of things that each take at least a byte.
   std::size_t count(std::string_view things, std::size_t limit) {
-    const auto claimed = read<std::uint64_t>();
+    const auto claimed = number<std::uint64_t>();
     if (claimed > limit) {
       fail_as_damaged(fmt::format("it claims {} {}, and the limit is {}", claimed, things, limit));
     }
-    extent(position_, claimed);
+    extent(position(), claimed);
     return claimed;
   }
 
-  std::string_view string() {
-    const auto text = take(read<std::uint64_t>());
-    return {reinterpret_cast<const char*>(text.data()), text.size()};
-  }
+  std::string_view string() { return text(number<std::uint64_t>()); }
 
   std::string name() {
-    const std::size_t start = position_;
-    const std::string_view text = string();
-    if (text.empty() || text.size() > kMaxNameBytes || find_invalid_utf8(text) != text.npos) {
+    const std::size_t start = position();
+    const std::string_view word = string();
+    if (word.empty() || word.size() > kMaxNameBytes || find_invalid_utf8(word) != word.npos) {
       fail_as_damaged(
           fmt::format("there is no valid name of 1 to {} bytes at byte {}", kMaxNameBytes, start));
     }
-    return std::string(text);
+    return std::string(word);
   }
-
- private:
-  std::span<const std::byte> take(std::size_t size) {
-    const auto taken = extent(position_, size);
-    position_ += size;
-    return taken;
-  }
-
-  std::span<const std::byte> bytes_;
-  const std::string& source_;
-  bool whole_;
-  std::size_t position_ = 0;
 };
 
 void check_magic(std::span<const std::byte> bytes, const std::string& source) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view text = as_text(bytes);
   if (text.starts_with("GGUF")) return;
   if (text.starts_with("lmgg") || text.starts_with("fmgg") || text.starts_with("tjgg")) {
     fail(ErrorKind::unsupported,
@@ -152,27 +119,27 @@ json finite(double value) {
 json read_scalar(HeaderReader& reader, ValueType type, const std::string& key) {
   switch (type) {
     case ValueType::u8:
-      return reader.read<std::uint8_t>();
+      return reader.number<std::uint8_t>();
     case ValueType::i8:
-      return reader.read<std::int8_t>();
+      return reader.number<std::int8_t>();
     case ValueType::u16:
-      return reader.read<std::uint16_t>();
+      return reader.number<std::uint16_t>();
     case ValueType::i16:
-      return reader.read<std::int16_t>();
+      return reader.number<std::int16_t>();
     case ValueType::u32:
-      return reader.read<std::uint32_t>();
+      return reader.number<std::uint32_t>();
     case ValueType::i32:
-      return reader.read<std::int32_t>();
+      return reader.number<std::int32_t>();
     case ValueType::u64:
-      return reader.read<std::uint64_t>();
+      return reader.number<std::uint64_t>();
     case ValueType::i64:
-      return reader.read<std::int64_t>();
+      return reader.number<std::int64_t>();
     case ValueType::f32:
-      return finite(reader.read<float>());
+      return finite(reader.number<float>());
     case ValueType::f64:
-      return finite(reader.read<double>());
+      return finite(reader.number<double>());
     case ValueType::flag:
-      return reader.read<std::uint8_t>() != 0 ? 1 : 0;  // Config reads it as both
+      return reader.number<std::uint8_t>() != 0 ? 1 : 0;  // Config reads it as both
     case ValueType::string:
       return std::string(reader.string());
     case ValueType::list:
@@ -191,11 +158,11 @@ File read_metadata(HeaderReader& reader, std::size_t keys, const std::string& so
     if (values.contains(key) || string_lists.contains(key)) {
       reader.fail_as_damaged(fmt::format("it sets {} twice", key));
     }
-    if (const auto type = reader.read<ValueType>(); type != ValueType::list) {
+    if (const auto type = reader.number<ValueType>(); type != ValueType::list) {
       values[key] = read_scalar(reader, type, key);
       continue;
     }
-    const auto type = reader.read<ValueType>();
+    const auto type = reader.number<ValueType>();
     const std::size_t items = reader.count("items in " + key, items_left);
     items_left -= items;
     if (type == ValueType::string) {
@@ -223,17 +190,17 @@ Extent read_tensor(HeaderReader& reader, File& file) {
   const auto [entry, fresh] = file.tensors.try_emplace(reader.name());
   auto& [name, tensor] = *entry;
   if (!fresh) reader.fail_as_damaged(fmt::format("it holds tensor {} twice", name));
-  const auto dimensions = reader.read<std::uint32_t>();
+  const auto dimensions = reader.number<std::uint32_t>();
   if (dimensions > kMaxDimensions) {
     reader.fail_as_damaged(fmt::format("tensor {} claims {} dimensions, and the limit is {}", name,
                                        dimensions, kMaxDimensions));
   }
   const std::string what = fmt::format("{}: tensor {}", file.metadata.source(), name);
   for (std::uint32_t index = 0; index < dimensions; ++index) {
-    tensor.shape.insert(tensor.shape.begin(), reader.read<std::uint64_t>());
+    tensor.shape.insert(tensor.shape.begin(), reader.number<std::uint64_t>());
   }
   const std::size_t elements = element_count(tensor.shape, what);
-  const auto id = reader.read<std::uint32_t>();
+  const auto id = reader.number<std::uint32_t>();
   const auto type = std::ranges::find(kTensorTypes, id, &TensorType::id);
   if (type == kTensorTypes.end()) {
     fail(ErrorKind::unsupported,
@@ -247,15 +214,15 @@ Extent read_tensor(HeaderReader& reader, File& file) {
     reader.fail_as_damaged(fmt::format("tensor {} has rows of {}, but {} has blocks of {}", name,
                                        columns, type->name, type->block_weights));
   }
-  return {.offset = reader.read<std::uint64_t>(),
+  return {.offset = reader.number<std::uint64_t>(),
           .size = checked_multiply(elements / type->block_weights, type->block_bytes, what),
           .tensor = &*entry};
 }
 
 // After the magic has passed.
 File read_header(HeaderReader& reader, const std::string& source, std::vector<Extent>& extents) {
-  reader.read<std::uint32_t>();
-  check_version(reader.read<std::uint32_t>(), source);
+  reader.take(sizeof(std::uint32_t));
+  check_version(reader.number<std::uint32_t>(), source);
   extents.resize(reader.count("tensors", kMaxTensors));
   File file = read_metadata(reader, reader.count("metadata keys", kMaxKeys), source);
   file.header = reader.extent(0, reader.position());
@@ -283,7 +250,7 @@ std::span<const std::string_view> File::strings(std::string_view key) const {
 File parse(std::span<const std::byte> bytes, const std::string& source,
            const Weight::Backing& backing) {
   check_magic(bytes, source);
-  HeaderReader reader(bytes, source, /*whole=*/true);
+  HeaderReader reader(bytes, source);
   std::vector<Extent> extents;
   File file = read_header(reader, source, extents);
   file.backing = backing;
@@ -310,19 +277,19 @@ File parse(std::span<const std::byte> bytes, const std::string& source,
 }
 
 std::optional<File> parse_header(std::span<const std::byte> start, const std::string& source) {
-  HeaderReader reader(start, source, /*whole=*/false);
+  HeaderReader reader(start, source);
   try {
     reader.extent(0, sizeof(std::uint32_t));
     check_magic(start, source);
     std::vector<Extent> extents;
     return read_header(reader, source, extents);
-  } catch (const HeaderGoesOn&) {
+  } catch (const CutShort&) {
     return std::nullopt;
   }
 }
 
 std::string without_tensors(const File& file) {
-  std::string bytes(reinterpret_cast<const char*>(file.header.data()), file.header.size());
+  std::string bytes(as_text(file.header));
   store_unaligned<std::uint64_t>(bytes.data() + 8, 0);  // the count follows the magic and version
   bytes.resize(round_up(bytes.size(), kUsualAlignment));
   return bytes;

@@ -128,7 +128,7 @@ void check_header(const File& part) {
   const Config& metadata = part.metadata;
   if (metadata.integer("split.no").value_or(0) == 0) {
     require_model(part, !part.tensors.empty() || metadata.integer("split.count") > 1);
-    require_model_type(part);
+    if (find_architecture(part) == nullptr) refuse_architecture(metadata);
   }
   for (const auto& [name, tensor] : part.tensors) {
     stored_rows(tensor, fmt::format("{}: tensor {}", metadata.source(), name));
@@ -138,11 +138,6 @@ void check_header(const File& part) {
 std::string usual_model_type(const File& file) {
   const Architecture* architecture = find_architecture(file);
   return architecture == nullptr ? "" : std::string(architecture->model_type);
-}
-
-std::string require_model_type(const File& file) {
-  if (find_architecture(file) == nullptr) refuse_architecture(file.metadata);
-  return usual_model_type(file);
 }
 
 std::optional<int> special_token(const File& file, std::string_view role) {

@@ -24,8 +24,6 @@ void check_header(const File& part);
 
 // The model_type that the file's architecture usually stands for; empty for an unknown one.
 std::string usual_model_type(const File& file);
-// The same, but throws for an unknown one.
-std::string require_model_type(const File& file);
 
 // `role` is "bos", "eos", "padding" or the like.
 std::optional<int> special_token(const File& file, std::string_view role);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -12,7 +11,9 @@
 
 #include "base/error.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/computed_rows.h"
 #include "checkpoint/gguf/blocks.h"
+#include "checkpoint/tensor_rows.h"
 
 namespace nybble::gguf {
 namespace {
@@ -108,8 +109,7 @@ class Reader {
     if (second.size() != kernel.size())
       metadata().reject("v.patch_embd.weight.1", "has another size");
     std::ranges::transform(kernel, second, kernel.begin(), std::plus());
-    const auto rows = static_cast<std::size_t>(width_);
-    add_floats("model.visual.patch_embed.proj.weight.still", {rows, kernel.size() / rows}, kernel);
+    tensors_["model.visual.patch_embed.proj.weight.still"] = tensor_of(owned_rows(kernel, width_));
 
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string to = fmt::format("model.visual.blocks.{}.", layer);
@@ -154,20 +154,10 @@ class Reader {
   std::vector<float> take_floats(const std::string& name) {
     const Tensor found = to_tensor(tensor(name), name);
     stored_.erase(name);
-    std::size_t size = 1;
-    for (const std::size_t length : found.shape) size *= length;
+    const std::size_t size = element_count(found.shape, name);
     if (size > 1 << 24) fail(ErrorKind::bad_file, "{}: {} is too large", metadata().source(), name);
     return Checkpoint(metadata(), {{name, found}}, metadata().source())
         .floats(name, {found.shape.begin(), found.shape.end()});
-  }
-
-  void add_floats(const std::string& name, std::vector<std::size_t> shape,
-                  std::vector<float> values) {
-    const auto owner = std::make_shared<std::vector<float>>(std::move(values));
-    tensors_[name] = {.type = "F32",
-                      .shape = std::move(shape),
-                      .bytes = std::as_bytes(std::span(*owner)),
-                      .backing = {.owner = owner}};
   }
 
   // The query's, key's and value's matrices become the parts of one, with one bias.
@@ -179,7 +169,7 @@ class Reader {
       const std::vector<float> bias = take_floats(module + ".bias");
       biases.insert(biases.end(), bias.begin(), bias.end());
     }
-    add_floats(to + "bias", {biases.size()}, biases);
+    tensors_[to + "bias"] = {.shape = {biases.size()}, .source = owned_rows(biases, 1)};
   }
 
   void name_layer(int layer, const std::string& to, const Names& modules) {

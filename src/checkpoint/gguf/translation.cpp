@@ -12,8 +12,6 @@
 namespace nybble::gguf {
 namespace {
 
-constexpr int kLargestSize = kLongestSide;
-
 // What a pattern left open in one name.
 struct Match {
   std::vector<std::string> numbers;
@@ -74,11 +72,7 @@ bool is_vector(const Tensor& tensor) { return tensor.shape.size() == 1; }
 std::vector<float> values_of(const Tensor& vector) { return read_floats(*vector.source); }
 
 Tensor vector_of(std::vector<float> values) {
-  const std::size_t size = values.size();
-  const auto owner = std::make_shared<const std::vector<float>>(std::move(values));
-  const DenseMatrix row{FloatType::f32, 1, static_cast<int>(size),
-                        std::as_bytes(std::span(*owner)).data(), size};
-  return {.shape = {size}, .source = rows_of(row, {.owner = owner})};
+  return {.shape = {values.size()}, .source = owned_rows(std::move(values), 1)};
 }
 
 void require_rows(const Translation& model, const Taken& taken, std::size_t rows) {
@@ -138,7 +132,7 @@ int Translation::size(std::string_view name) const {
 
 // A size may be a list, with one for each layer.
 std::optional<int> Translation::optional_size(std::string_view name) const {
-  const std::vector<int> sizes = file.metadata.integers(key(name), {1, kLargestSize});
+  const std::vector<int> sizes = file.metadata.integers(key(name), {1, kLongestSide});
   if (std::ranges::adjacent_find(sizes, std::not_equal_to()) != sizes.end()) {
     file.metadata.reject(key(name), "differs from layer to layer, as it cannot in this family",
                          ErrorKind::unsupported);
@@ -168,7 +162,7 @@ int Translation::layers() const {
 int Translation::head_size() const {
   const int size = optional_size("attention.key_length").value_or(width() / heads());
   // This bounds all that is worked out from the heads before any tensor is checked against them.
-  if (size == 0 || std::max(heads(), kv_heads()) > kLargestSize / size) {
+  if (size == 0 || std::max(heads(), kv_heads()) > kLongestSide / size) {
     file.metadata.reject(key("attention.head_count"), "does not go with the size of a head");
   }
   return size;

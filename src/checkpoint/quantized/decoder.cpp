@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "checkpoint/quantized/modules.h"
 
 namespace nybble::quantized {
@@ -28,8 +27,8 @@ Config quantization_settings(const fs::path& folder, const Config& config) {
   if (!own) own = read_if_present(folder / "quant_config.json");
   if (!own) return section;
   if (section.empty()) return *own;
-  nlohmann::json both = parse_json(own->json_text(), own->source());
-  both.update(parse_json(section.json_text(), config.source()));
+  nlohmann::json both = own->object();
+  both.update(section.object());
   return Config::of(std::move(both), fmt::format("{} with {}", config.source(), own->source()));
 }
 

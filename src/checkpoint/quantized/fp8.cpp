@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/checked.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/quantized/decoder.h"
 #include "checkpoint/quantized/modules.h"
 #include "checkpoint/tensor_rows.h"
@@ -120,7 +119,7 @@ Decoder decoder_of(Block block) {
 }
 
 Block read_block(const Config& settings, std::string_view key) {
-  const std::vector<int> sides = settings.integers(key, {1, static_cast<int>(kLongestSide)});
+  const std::vector<int> sides = settings.integers(key, {1, kLongestSide});
   if (sides.empty()) return {};
   if (sides.size() != 2) settings.reject(key, "must be a list of two sizes");
   return {.rows = sides.front(), .columns = sides.back()};
@@ -154,7 +153,7 @@ Decoder compressed_tensors_decoder(const Config& quantization) {
     }
     if (weights.has("block_structure")) block = read_block(weights, "block_structure");
     if (const auto size = weights.integer("group_size"); size > 0) {
-      block = {.rows = 1, .columns = std::min(*size, static_cast<int>(kLongestSide))};
+      block = {.rows = 1, .columns = std::min(*size, kLongestSide)};
     }
   }
   return decoder_of(block);

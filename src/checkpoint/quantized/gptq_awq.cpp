@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <string>
-#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/computed_rows.h"
@@ -13,8 +12,7 @@ namespace nybble::quantized {
 namespace {
 
 int read_group_size(const Config& quantization, const char* key, int fallback) {
-  const int size =
-      quantization.integer(key, {-1, static_cast<int>(kLongestSide)}).value_or(fallback);
+  const int size = quantization.integer(key, {-1, kLongestSide}).value_or(fallback);
   return size == 0 ? -1 : size;
 }
 

@@ -4,13 +4,11 @@
 #include <cstddef>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/checked.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/quantized/decoder.h"
 #include "checkpoint/quantized/ipex_blocks.h"
 #include "checkpoint/quantized/modules.h"
@@ -193,8 +191,7 @@ class Folder {
              "model",
              source_, name);
       }
-      Shapeless stored = take(name);
-      tensors_[name] = deferred(std::move(stored), read_plain);
+      tensors_[name] = deferred(take(name), read_plain);
     }
   }
 
@@ -211,8 +208,7 @@ class Folder {
   template <typename Read>
   void defer(const std::string& suffix, Read read) {
     for (const std::string& module : stems(tensors_, suffix)) {
-      Shapeless stored = take(module + suffix);
-      tensors_[module + suffix] = deferred(std::move(stored), read);
+      tensors_[module + suffix] = deferred(take(module + suffix), read);
     }
   }
 

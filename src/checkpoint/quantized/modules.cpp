@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "checkpoint/elements.h"
 
 namespace nybble::quantized {
 
@@ -14,11 +14,7 @@ const char* first_key(const Config& config, std::initializer_list<const char*> k
 }
 
 std::string keyword(const Config& config, std::string_view key, std::string_view fallback) {
-  std::string word = config.text(key).value_or(std::string(fallback));
-  for (char& letter : word) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return word;
+  return lowercased(config.text(key).value_or(std::string(fallback)));
 }
 
 void refuse(const Config& config, std::string_view key, std::string_view found,

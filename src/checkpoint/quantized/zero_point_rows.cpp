@@ -10,7 +10,6 @@
 
 #include "base/checked.h"
 #include "base/unaligned.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/quantized/modules.h"
 #include "checkpoint/quantized/word_columns.h"
 #include "checkpoint/tensor_rows.h"

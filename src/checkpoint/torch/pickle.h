@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/torch/cursor.h"
+#include "checkpoint/cursor.h"
 
 namespace nybble::torch {
 

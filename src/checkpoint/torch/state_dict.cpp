@@ -11,7 +11,6 @@
 
 #include "base/checked.h"
 #include "base/mapped_file.h"
-#include "checkpoint/elements.h"
 #include "checkpoint/file_errors.h"
 #include "checkpoint/torch/pickle.h"
 #include "checkpoint/torch/zip.h"
@@ -80,10 +79,6 @@ constexpr std::string_view kLegacyMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\
 // Expanded tensors, such as position ids, may take this much more than the file has.
 constexpr std::size_t kSpareCopyBytes = std::size_t{64} << 20;
 
-std::string_view as_text(Bytes bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
 // Typed access to the items of a value.
 class Operands {
  public:
@@ -149,24 +144,18 @@ struct StorageReference {
   std::size_t first = 0;  // the view's first byte
 };
 
-const Value* find_entry(const Value& dictionary, std::string_view key) {
-  if (dictionary.kind != Kind::dictionary) return nullptr;
-  for (std::size_t index = 0; index < dictionary.items.size(); index += 2) {
-    const Value& name = *dictionary.items[index];
-    if (name.kind == Kind::text && name.text == key) return dictionary.items[index + 1];
-  }
-  return nullptr;
-}
-
+// Trainers keep the state dict under one of these keys, beside their own state.
 const Value& find_state_dict(const Value& root) {
-  const Value* found = &root;
+  if (root.kind != Kind::dictionary) return root;
   for (const std::string_view key : {"state_dict", "model_state_dict", "model", "module"}) {
-    const Value* inner = find_entry(root, key);
-    if (inner == nullptr || inner->kind != Kind::dictionary) continue;
-    found = inner;
-    break;
+    for (std::size_t index = 0; index < root.items.size(); index += 2) {
+      const Value& name = *root.items[index];
+      const Value& inner = *root.items[index + 1];
+      if (name.kind == Kind::text && name.text == key && inner.kind == Kind::dictionary)
+        return inner;
+    }
   }
-  return *found;
+  return root;
 }
 
 bool is_contiguous(std::span<const std::size_t> shape, std::span<const std::size_t> strides) {

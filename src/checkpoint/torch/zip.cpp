@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/error.h"
-#include "checkpoint/torch/cursor.h"
+#include "checkpoint/cursor.h"
 
 // The records and their fields are those of PKWARE's APPNOTE.TXT, section 4.3.
 namespace nybble::torch {

@@ -1,4 +1,4 @@
-#include "checkpoint/elements.h"
+#include "checkpoint/tensor.h"
 
 #include <fmt/format.h>
 
