@@ -122,20 +122,9 @@ ValueId add_feed_forward_branch(GraphBuilder& graph, ValueId x, FeedForward bloc
   return graph.add(std::move(block.down), {inner});
 }
 
-ValueId add_attention(GraphBuilder& graph, ValueId hidden, Norm norm, SelfAttention block,
-                      bool last) {
-  const ValueId normed = graph.add(std::move(norm), {hidden});
-  return add_residual(graph, hidden, add_attention_branch(graph, normed, std::move(block), last));
-}
-
 ValueId add_feed_forward(GraphBuilder& graph, ValueId hidden, Norm norm, FeedForward block) {
   const ValueId normed = graph.add(std::move(norm), {hidden});
   return add_residual(graph, hidden, add_feed_forward_branch(graph, normed, std::move(block)));
-}
-
-Graph finish_with_head(GraphBuilder graph, ValueId hidden, Norm norm, const Weight& head) {
-  graph.add(Linear{.weight = head}, {graph.add(std::move(norm), {hidden})});
-  return std::move(graph).finish();
 }
 
 }  // namespace nybble::models

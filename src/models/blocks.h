@@ -78,15 +78,7 @@ ValueId add_attention_branch(GraphBuilder& graph, ValueId x, SelfAttention block
 // feed_forward(x), without norm or residual.
 ValueId add_feed_forward_branch(GraphBuilder& graph, ValueId x, FeedForward block);
 
-// hidden + attention(norm(hidden)). In the `last` layer, only the rows that want logits go on
-// past the attention itself.
-ValueId add_attention(GraphBuilder& graph, ValueId hidden, Norm norm, SelfAttention block,
-                      bool last);
-
 // hidden + feed_forward(norm(hidden))
 ValueId add_feed_forward(GraphBuilder& graph, ValueId hidden, Norm norm, FeedForward block);
-
-// Ends the graph with head(norm(hidden)).
-Graph finish_with_head(GraphBuilder graph, ValueId hidden, Norm norm, const Weight& head);
 
 }  // namespace nybble::models

@@ -1,4 +1,3 @@
-#include <string>
 
 #include "models/decoder.h"
 #include "models/families.h"

@@ -73,9 +73,10 @@ Network gpt2(Checkpoint& checkpoint) {
                               .kv_heads = heads,
                               .head_size = head_size,
                               .scale = attention_scale(config, head_size, layer)};
-    hidden =
-        add_attention(graph, hidden, norm(module + ".ln_1"),
-                      read_attention(checkpoint, module + ".attn", attention), layer == layers - 1);
+    const ValueId normed = graph.add(norm(module + ".ln_1"), {hidden});
+    const SelfAttention block = read_attention(checkpoint, module + ".attn", attention);
+    const bool last = layer == layers - 1;
+    hidden = add_residual(graph, hidden, add_attention_branch(graph, normed, block, last));
     hidden = add_feed_forward(
         graph, hidden, norm(module + ".ln_2"),
         {.up = read_linear(checkpoint, module + ".mlp.c_fc", inner, width, true, kConv1d),

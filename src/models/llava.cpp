@@ -1,10 +1,11 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "models/families.h"
 #include "models/settings.h"
 #include "models/vision/parts.h"
@@ -21,10 +22,10 @@ std::string read_choice(const Config& config, std::string_view key,
                         const std::vector<std::string>& known) {
   std::string value = config.text(key).value_or(known.front());
   if (std::ranges::find(known, value) != known.end()) return value;
-  std::string list;
-  for (const std::string& name : known) list += (list.empty() ? "" : ", ") + name;
-  config.reject(key, fmt::format("is \"{}\", but Nybble's LLaVA 1.5 has only {}", value, list),
-                ErrorKind::unsupported);
+  config.reject(
+      key,
+      fmt::format("is \"{}\", but Nybble's LLaVA 1.5 has only {}", value, fmt::join(known, ", ")),
+      ErrorKind::unsupported);
 }
 
 class LlavaTower final : public Tower {
@@ -99,11 +100,10 @@ class LlavaTower final : public Tower {
     normalization = kClipNormalization;
     read_pixel_settings(preprocessor, *this);
     // Older files have a bare number for either size.
-    const nlohmann::json given = parse_json(preprocessor.json_text(), preprocessor.source());
     const auto side = [&](const char* key, std::string_view part) {
       const Range<int> range{clip_.image_side, kTileSide.high};
       if (!preprocessor.has(key)) return clip_.image_side;
-      if (!given[key].is_object())
+      if (!preprocessor.object().at(key).is_object())
         return preprocessor.required(key, preprocessor.integer(key, range));
       const Config sizes = preprocessor.section(key);
       return sizes.required(part, sizes.integer(part, range));

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <string>
 
 #include "models/decoder.h"
 #include "models/families.h"

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 #include <numeric>
 #include <utility>
 
 #include "base/checked.h"
-#include "models/blocks.h"
+#include "checkpoint/computed_rows.h"
 
 namespace nybble::models {
 namespace {
@@ -26,13 +25,9 @@ Weight selector(Checkpoint& checkpoint, const std::vector<int>& chosen, int widt
   const std::string name = "selector" + std::string(kOutlierSuffix);
   const int rows = static_cast<int>(chosen.size());
   if (checkpoint.has(name)) return checkpoint.matrix(name, rows, width);
-  const auto ones = std::make_shared<std::vector<float>>(chosen.size() * width);
-  for (std::size_t row = 0; row < chosen.size(); ++row) (*ones)[row * width + chosen[row]] = 1;
-  const DenseMatrix source{.rows = rows,
-                           .columns = width,
-                           .data = std::as_bytes(std::span(*ones)).data(),
-                           .row_stride = static_cast<std::size_t>(width)};
-  return {name, source, {ones}};
+  std::vector<float> ones(chosen.size() * width);
+  for (std::size_t row = 0; row < chosen.size(); ++row) ones[row * width + chosen[row]] = 1;
+  return {name, owned_rows(std::move(ones), rows)};
 }
 
 }  // namespace
@@ -40,8 +35,9 @@ Weight selector(Checkpoint& checkpoint, const std::vector<int>& chosen, int widt
 Graph finish_with_outlier_head(GraphBuilder graph, ValueId hidden, Norm norm, const Weight& head,
                                Checkpoint& checkpoint) {
   if (head.stored_encoding() && !checkpoint.has(head.name() + std::string(kOutlierSuffix))) {
-    return finish_with_head(std::move(graph), hidden, std::move(norm),
-                            head);  // no floats to be had
+    // The head came quantized, so there are no floats to take its outlier columns from.
+    graph.add(Linear{head}, {graph.add(std::move(norm), {hidden})});
+    return std::move(graph).finish();
   }
   const std::vector<int> chosen = largest_gains(norm.gain);
   const ValueId outliers =

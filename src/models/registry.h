@@ -14,8 +14,8 @@ struct Family {
   std::string_view name;          // model_type in config.json
   std::string_view architecture;  // identifies it where there is no model_type
   Network (*build)(Checkpoint&);
-  bool encoder = false;
   std::unique_ptr<Tower> (*tower)(Checkpoint&, const TowerOptions&) = nullptr;  // if it has vision
+  bool encoder = false;
 };
 
 // Throws for an unknown family, listing the known ones.

@@ -64,12 +64,6 @@ int read_window(const Config& config, int fallback) {
 }
 
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,
-                                    int first_windowed) {
-  return read_layer_windows(config, layers, window,
-                            [&](int layer) { return layer >= first_windowed; });
-}
-
-std::vector<int> read_layer_windows(const Config& config, int layers, int window,
                                     const std::function<bool(int)>& slides) {
   std::vector<int> windows;
   if (!config.has("layer_types")) {
@@ -100,11 +94,10 @@ std::vector<int> read_layer_windows(const Config& config, int layers, int window
 }
 
 std::vector<int> read_qwen_windows(const Config& config, int layers) {
-  if (!config.flag("use_sliding_window").value_or(false)) {
-    return read_layer_windows(config, layers, 0, 0);
-  }
-  return read_layer_windows(config, layers, read_window(config, 4096),
-                            config.integer("max_window_layers").value_or(28));
+  const bool slides = config.flag("use_sliding_window").value_or(false);
+  const int first = slides ? config.integer("max_window_layers").value_or(28) : 0;
+  return read_layer_windows(config, layers, slides ? read_window(config, 4096) : 0,
+                            [&](int layer) { return layer >= first; });
 }
 
 }  // namespace nybble::models

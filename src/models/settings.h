@@ -57,10 +57,6 @@ int read_window(const Config& config, int fallback);
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,
                                     const std::function<bool(int)>& slides);
 
-// The same, sliding from the layer `first_windowed` on.
-std::vector<int> read_layer_windows(const Config& config, int layers, int window,
-                                    int first_windowed);
-
 // read_layer_windows() as use_sliding_window and max_window_layers direct it.
 std::vector<int> read_qwen_windows(const Config& config, int layers);
 

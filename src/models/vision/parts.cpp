@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "models/registry.h"
 #include "models/settings.h"
 
@@ -34,7 +33,7 @@ std::string find_prefix(const Checkpoint& checkpoint, std::initializer_list<cons
 Checkpoint text_part(const Checkpoint& checkpoint) {
   Config config = checkpoint.config();
   if (config.has("text_config")) {
-    nlohmann::json text = parse_json(config.section("text_config").json_text(), config.source());
+    nlohmann::json text = config.section("text_config").object();
     if (config.flag("tie_word_embeddings").value_or(false)) text["tie_word_embeddings"] = true;
     text.emplace("model_type", "llama");
     config = Config::of(std::move(text), "text_config in " + config.source());
