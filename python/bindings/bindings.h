@@ -28,9 +28,7 @@ class EventStream {
  public:
   explicit EventStream(Stream stream) : stream_(std::make_unique<Stream>(std::move(stream))) {}
 
-  // Stops on Ctrl-C.
-  bool wait(double seconds) const;
-  nb::object next();
+  nb::object next();  // a wait stops on Ctrl-C
   void close();
 
  private:
@@ -47,6 +45,7 @@ void bind_encoders(nb::module_& module);
 void bind_folders(nb::module_& module);
 void bind_gguf(nb::module_& module);
 void bind_linear(nb::module_& module);
+void bind_encoder_layers(nb::module_& module);
 void bind_routes(nb::module_& module);
 
 }  // namespace nybble::python

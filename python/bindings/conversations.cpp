@@ -8,19 +8,6 @@
 #include "nybble/conversation.h"
 
 namespace nybble::python {
-namespace {
-
-ChatFileOptions stopping_on_signals(std::string cache_scope, bool without_cache) {
-  return {.on_wait =
-              [] {
-                const Relocked guard;
-                check_signals();
-              },
-          .cache_scope = std::move(cache_scope),
-          .without_cache = without_cache};
-}
-
-}  // namespace
 
 void bind_conversations(nb::module_& module) {
   module.def(
@@ -41,7 +28,9 @@ void bind_conversations(nb::module_& module) {
          bool without_cache) {
         const Model& model = shared.get();
         const Conversation conversation{std::string(utf8(json)), std::move(images)};
-        const ChatFileOptions options = stopping_on_signals(std::move(cache_scope), without_cache);
+        const ChatFileOptions options{.on_wait = poll_signals,
+                                      .cache_scope = std::move(cache_scope),
+                                      .without_cache = without_cache};
         unlocked([&] { save_chat(model, file, conversation, reply_tokens, options); });
       },
       nb::arg("model"), nb::arg("file"), nb::arg("conversation"), nb::arg("images"),
@@ -51,7 +40,8 @@ void bind_conversations(nb::module_& module) {
       [](const Threaded<Model>& shared, const std::filesystem::path& file,
          std::string cache_scope) {
         const Model& model = shared.get();
-        const ChatFileOptions options = stopping_on_signals(std::move(cache_scope), false);
+        const ChatFileOptions options{.on_wait = poll_signals,
+                                      .cache_scope = std::move(cache_scope)};
         ResumedChat chat = unlocked([&] { return resume_chat(model, file, options); });
         return std::tuple(std::move(chat.json), std::move(chat.images),
                           lossy_text(chat.why_uncached));

@@ -27,10 +27,7 @@ FloatArray encode(const SharedEncoder& shared, const std::optional<nb::str>& que
   for (const nb::str& text : texts) bytes.emplace_back(utf8(text));
   const std::string_view asked = query ? utf8(*query) : "";
   const EncodeOptions options{
-      .truncate = truncate, .prefix = prefix, .on_progress = [](std::size_t, std::size_t) {
-        const Relocked guard;
-        check_signals();
-      }};
+      .truncate = truncate, .prefix = prefix, .on_progress = [](auto...) { poll_signals(); }};
   Encoded result = unlocked([&] {
     return query ? encoder.rerank(asked, bytes, options) : encoder.embed(bytes, options);
   });

@@ -27,11 +27,7 @@ fs::path download(const std::string& id, bool weights, const nb::callable& on_pr
             check_signals();
             if (!file.empty()) on_progress(lossy_text(file), done, total);
           },
-      .on_warning =
-          [](std::string_view message) {
-            const Relocked guard;
-            warn(message);
-          },
+      .on_warning = relock_and_warn,
       .for_transformers = true,
       .subfolder = subfolder,
       .cache = cache,

@@ -104,6 +104,16 @@ void warn(std::string_view message) {
       .attr("warn")(lossy_text(message), error_class("NybbleWarning"), 2);
 }
 
+void poll_signals() {
+  const Relocked guard;
+  check_signals();
+}
+
+void relock_and_warn(std::string_view message) {
+  const Relocked guard;
+  warn(message);
+}
+
 std::string_view utf8(const nb::str& text) {
   Py_ssize_t size = 0;
   const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);

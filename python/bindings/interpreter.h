@@ -36,6 +36,10 @@ auto unlocked(const Work& work) {
   return work();
 }
 
+// These two are callbacks for work that runs without the GIL. They take it back for a moment.
+void poll_signals();
+void relock_and_warn(std::string_view message);
+
 // The rest need the GIL.
 
 // Runs pending signal handlers, and throws what they raise, such as KeyboardInterrupt.

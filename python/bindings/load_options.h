@@ -42,10 +42,7 @@ auto with_options(const Options& given, const Work& work) {
     if (listener.is_none()) return;
     listener(stage_name(progress.stage), lossy_text(progress.item), progress.done, progress.total);
   };
-  options.on_warning = [](std::string_view message) {
-    const Relocked guard;
-    warn(message);
-  };
+  options.on_warning = relock_and_warn;
   return unlocked([&] { return work(options); });
 }
 

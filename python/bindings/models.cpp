@@ -95,10 +95,7 @@ Perplexity perplexity(const SharedModel& shared, const nb::str& text, int window
   const std::string_view bytes = utf8(text);
   const PerplexityOptions options{.window = window,
                                   .reference = reference != nullptr ? &reference->get() : nullptr,
-                                  .on_progress = [](std::size_t, std::size_t) {
-                                    const Relocked guard;
-                                    check_signals();
-                                  }};
+                                  .on_progress = [](auto...) { poll_signals(); }};
   return unlocked([&] { return measure_perplexity(model, bytes, options); });
 }
 

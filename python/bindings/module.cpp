@@ -17,5 +17,6 @@ NB_MODULE(_core, module) {
   bind_folders(module);
   bind_gguf(module);
   bind_linear(module);
+  bind_encoder_layers(module);
   bind_routes(module);
 }

@@ -4,8 +4,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <limits>
 #include <tuple>
 #include <utility>
 
@@ -33,21 +31,14 @@ auto tool_call_pieces(const Event& event) {
 
 }  // namespace
 
-bool EventStream::wait(double seconds) const {
-  for (double left = seconds; !stream_.empty(); left -= kSecondsBetweenSignalChecks) {
+nb::object EventStream::next() {
+  // Another reader may take the event before this one has the GIL back.
+  while (!stream_.empty() && !stream_.get().wait(0)) {
     const Threaded<Stream> held = stream_;  // another thread may close it meanwhile
     Stream& stream = held.get();
     check_signals();
-    if (stream.wait(0)) return true;
-    if (!(left > 0)) return false;
-    if (unlocked([&] { return stream.wait(std::min(left, kSecondsBetweenSignalChecks)); })) break;
+    unlocked([&] { return stream.wait(kSecondsBetweenSignalChecks); });
   }
-  return true;
-}
-
-nb::object EventStream::next() {
-  // Another reader may take the event before this one has the GIL back.
-  while (!stream_.empty() && !stream_.get().wait(0)) wait(std::numeric_limits<double>::infinity());
   std::optional<Event> event;
   try {
     if (!stream_.empty()) event = stream_.get().next();
@@ -69,7 +60,6 @@ void bind_requests(nb::module_& module) {
                    [](const Summary& summary) { return finish_reason_name(summary.reason); })
       .def_ro("prompt_tokens", &Summary::prompt_tokens)
       .def_ro("cached_tokens", &Summary::cached_tokens)
-      .def_ro("output_tokens", &Summary::output_tokens)
       .def_ro("first_token_seconds", &Summary::first_token_seconds)
       .def_ro("total_seconds", &Summary::total_seconds)
       .def_ro("prefill_device", &Summary::prefill_device)
@@ -82,7 +72,6 @@ void bind_requests(nb::module_& module) {
 
   nb::class_<Event>(module, "Event")
       .def_prop_ro("kind", kind_name)
-      .def_ro("seconds", &Event::seconds)
       .def_ro("token", &Event::token)
       .def_ro("logprob", &Event::logprob)
       .def_ro("text", &Event::text)
@@ -98,7 +87,6 @@ void bind_requests(nb::module_& module) {
   nb::class_<EventStream>(module, "Stream")
       .def("__iter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__next__", &EventStream::next)
-      .def("wait", &EventStream::wait, nb::arg("seconds"))
       .def("close", &EventStream::close);
 }
 

@@ -179,7 +179,6 @@ class Summary:
     reason: Literal["stop", "length", "tool_calls"]
     prompt_tokens: int
     cached_tokens: int
-    output_tokens: int
     first_token_seconds: float
     total_seconds: float
     prefill_device: str
@@ -193,7 +192,6 @@ class Summary:
 @final
 class Event:
     kind: Literal["token", "logits", "finished"]
-    seconds: float
     token: int
     top_logprobs: list[tuple[int, float]]
     reasoning: str
@@ -210,7 +208,6 @@ class Stream:
 
     def __iter__(self) -> Stream: ...
     def __next__(self) -> Event: ...
-    def wait(self, seconds: float) -> bool: ...
     def close(self) -> None:
         """Cancels the request and ends the iteration. Safe from any thread, and twice."""
 
@@ -306,9 +303,6 @@ class Linear:
         scales: Sequence[float] = (),
     ) -> Linear:
         """Copies the bytes."""
-    @staticmethod
-    def set_threads(threads: int) -> None:
-        """Of the shared pool. 0, the default, takes one for each core."""
     low_bit: str
     outputs: int
     inputs: int

@@ -139,13 +139,11 @@ def test_linear_is_safe_from_threads():
     weights = [random.standard_normal((50, 40 * n), np.float32) for n in range(1, 9)]
 
     def work(weight):
-        _core.Linear.set_threads(weight.shape[1] % 3)
         layer = _core.Linear.quantize(weight, "sym_int4")
         return [layer(weight) for _ in range(5)]
 
     with ThreadPoolExecutor(4) as threads:
         assert np.array_equal(list(threads.map(work, weights)), list(map(work, weights)))
-    _core.Linear.set_threads(0)
 
 
 def test_linear_refuses_wrong_sizes():
@@ -159,7 +157,6 @@ def test_linear_refuses_wrong_sizes():
         lambda: _core.Linear.quantize(ones, "nf5"),
         lambda: _core.Linear.from_packed(layer.packed[1:], "sym_int8", 4, 8),
         lambda: _core.Linear.from_packed(layer.packed, "sym_int8", -4, 8),
-        lambda: _core.Linear.set_threads(-1),
     ):
         with pytest.raises(nybble.InvalidArgumentError):
             call()

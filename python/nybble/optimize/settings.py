@@ -16,10 +16,7 @@ from nybble.options import LoadOptions, StrPath, load_options
 FLOAT_LOW_BITS = {torch.float32: "f32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 # They steered IPEX-LLM's own placement and rewriting, and do not change what a model computes.
-_MEANINGLESS = (
-    *("cpu_embedding", "replace_embedding", "disable_optimize_pre"),
-    "lightweight_bmm",
-)
+_MEANINGLESS = ("cpu_embedding", "replace_embedding", "disable_optimize_pre", "lightweight_bmm")
 
 # For each: the value that asks for nothing, and what any other asks for.
 _MISSING = {
@@ -37,6 +34,8 @@ _SMALL_CACHE = ("BIGDL_QUANTIZE_KV_CACHE", "IPEX_LLM_QUANTIZE_KV_CACHE", "IPEX_L
 
 @dataclass(frozen=True)
 class Quantization:
+    """Each field is the engine's load option of that name."""
+
     low_bit: str | None  # None quantizes nothing
     keep_float: tuple[str, ...] = ()  # substrings of a module's dotted path
     mixed_precision: bool = False  # the output head in 8 bits

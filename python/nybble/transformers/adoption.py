@@ -124,5 +124,5 @@ def load_into_engine(model: Any, folder: Path) -> None:
         "LlavaLlamaForCausalLM" if llava.is_original_llava(model) else type(model).__name__
     ) != name:
         raise InvalidArgumentError(f"{folder} holds a {name}, not a {type(model).__name__}")
-    config, _ = sources.builtin_config(settings, folder)
+    config = sources.builtin_config(settings, folder)
     _become(model, open_folder(folder, config, {}, "cpu").to(model.dtype))

@@ -278,7 +278,7 @@ class AutoClass:
     def _open(
         call: _Call, folder: Path, float_type: str | None = None, weights: Path | None = None
     ) -> Any:
-        config, _ = sources.builtin_config(sources.read_config(folder), call.name, **call.changes())
+        config = sources.builtin_config(sources.read_config(folder), call.name, **call.changes())
         dtype = call.float_dtype(config)
         options = engine_options(call.settings, float_type or FLOAT_LOW_BITS[dtype])
         model = open_folder(folder, config, options | call.capacity, call.device, weights)

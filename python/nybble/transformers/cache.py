@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from transformers import Cache, DynamicCache
@@ -55,8 +55,7 @@ class TokenCache(DynamicCache):
         cache.__dict__.clear()
         cache.__class__ = cls
         cls.__init__(cache, layer_count)
-        adopted: TokenCache = cache
-        return adopted
+        return cast(TokenCache, cache)
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return 0 if self.batch is None else self.batch.length

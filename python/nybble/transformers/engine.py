@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from nybble import _core
 from nybble.dtypes import FOUR_BITS
@@ -31,15 +31,7 @@ _SAFE_FOR_THE_NPU = ("sym_int4_g128", "sym_int4_row", "sym_int8", "fp8", "fp16",
 
 def engine_options(settings: Quantization, float_type: str) -> LoadOptions:
     """`float_type` is for a model that is not to be quantized."""
-    return {
-        "low_bit": settings.low_bit or float_type,
-        "keep_float": settings.keep_float,
-        "mixed_precision": settings.mixed_precision,
-        "group_size": settings.group_size,
-        "embedding_low_bit": settings.embedding_low_bit,
-        "disk_embedding": settings.disk_embedding,
-        "imatrix": settings.imatrix,
-    }
+    return cast(LoadOptions, vars(settings) | {"low_bit": settings.low_bit or float_type})
 
 
 @contextmanager

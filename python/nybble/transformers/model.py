@@ -166,7 +166,7 @@ class EngineModel(ChoosesDevice, PreTrainedModel, GenerationMixin):
         return super().prepare_inputs_for_generation(*arguments, **options)
 
     def generate(self, *arguments: Any, **options: Any) -> Any:
-        """As in transformers. docs/reference/migrating.md says which calls run wholly in the engine."""
+        """As in transformers. docs/reference/migrating.md says which calls stay in the engine."""
         refuse_missing(options)
         if "past_key_values" in options and CACHE_NAME not in options:
             options[CACHE_NAME] = options.pop("past_key_values")

@@ -6,19 +6,11 @@ from contextlib import ExitStack, closing
 import numpy as np
 from numpy.typing import NDArray
 
-from nybble import _core
 from nybble.transformers.batch import Batch, Row
 from nybble.transformers.engine import Engine
 
 # Each row may hold a page of the cache that is partly full, and a copy of it while it runs.
 _SPARE_TOKENS = 128
-
-
-def _submit_for_logits(core: _core.Model, row: Row, count: int) -> _core.Stream:
-    """A stream with the logits of the row's last `count` tokens."""
-    request = row.request({"max_tokens": 0})
-    request.logits_from = len(row.tokens) - count
-    return core.submit(request)
 
 
 def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray[np.float32]:
@@ -43,7 +35,9 @@ def logits(engine: Engine, batch: Batch, count: int, continued: bool) -> NDArray
             if original != index:
                 copies.append((index, original))
             elif len(columns):
-                stream = _submit_for_logits(engine.core, row, len(columns))
+                request = row.request({"max_tokens": 0})
+                request.logits_from = len(row.tokens) - len(columns)
+                stream = engine.core.submit(request)
                 streams.append((index, iter(columns), running.enter_context(closing(stream))))
         for index, places, stream in streams:
             for event in stream:

@@ -110,23 +110,20 @@ def read_config(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> tuple[Any, Any]:
-    """In the class of transformers or ours, whatever `auto_map` says; and the unknown changes."""
+def builtin_config(settings: dict[str, Any], name: StrPath, **changes: Any) -> Any:
+    """In the class of transformers or ours, whatever `auto_map` says."""
     # The original LLaVA calls itself what a class of transformers with other settings is called.
     kind = "llava_llama" if "mm_vision_tower" in settings else settings["model_type"]
     known = kind in transformers.CONFIG_MAPPING
     config_class = transformers.CONFIG_MAPPING[kind] if known else publisher_config_class(kind)
-    config, unknown = config_class.from_dict(dict(settings), return_unused_kwargs=True, **changes)
+    config = config_class.from_dict(dict(settings), **changes)
     config.name_or_path = str(name)
-    return config, unknown
+    return config
 
 
 def causal_class_name(model_type: str) -> str | None:
     names = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    name: str | None = names.get(model_type) or (_PUBLISHERS_CLASSES | _VISION_CLASSES).get(
-        model_type
-    )
-    return name
+    return names.get(model_type) or (_PUBLISHERS_CLASSES | _VISION_CLASSES).get(model_type)
 
 
 def generates_text(auto_class: str, settings: dict[str, Any]) -> bool:
@@ -154,7 +151,7 @@ def read_generation_config(model: Any, folder: Path) -> None:
 def update_config(config: Any, folder: Path) -> None:
     """Adds what a script has set in `config` to the config.json that the engine saved."""
     settings = read_config(folder)
-    saved, _ = builtin_config(settings, folder)
+    saved = builtin_config(settings, folder)
     changes = {
         name: value
         for name in sorted(PYTHON_SETTINGS)

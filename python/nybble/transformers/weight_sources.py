@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,18 +22,12 @@ class SourceLostError(Exception):
     """The weights are gone, or are no longer the same."""
 
 
-class WeightSource(Protocol):
-    has_floats: bool  # and no codes that were rounded before
-
-    def load(self, options: _core.LoadOptions) -> _core.Model:
-        """From the same weights each time, or else it raises SourceLostError."""
-
-
 class FileSource:
     def __init__(self, path: Path) -> None:
         """`path` is a folder, a GGUF file, or the id of one."""
         self._path = path
         self._stamps = self._read_stamps()
+        # True unless it holds codes that were rounded before.
         self.has_floats = path.is_dir() and not (
             folders.saved_weights(path) or folders.is_quantized_elsewhere(path)
         )
@@ -76,6 +70,10 @@ class TensorSource:
             if _checksums(arrays) != self._checksums:
                 raise SourceLostError("its float weights were not those of its checkpoint")
         return _core.Model.from_tensors(self._config, arrays, options)
+
+
+# Its `load` uses the same weights each time, or else raises SourceLostError.
+WeightSource = FileSource | TensorSource
 
 
 def _read_checkpoint(model_class: Any, config: Any, dtype: Any) -> nn.Module:
