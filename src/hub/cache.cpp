@@ -39,8 +39,7 @@ fs::path ModelCache::lock(const RemoteFile& file) const {
 std::optional<std::string> ModelCache::read_ref(const std::string& revision) const {
   if (is_commit(revision)) return revision;
   try {
-    std::string commit = read_text_file(folder_ / "refs" / revision);
-    commit.erase(commit.find_last_not_of(" \r\n") + 1);
+    const std::string commit = trimmed(read_text_file(folder_ / "refs" / revision));
     return is_commit(commit) ? std::optional(commit) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;

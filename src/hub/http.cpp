@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <exception>
 #include <filesystem>
 #include <system_error>
@@ -64,9 +63,8 @@ struct Transfer {
     if (line.starts_with("HTTP/")) response.headers.clear();  // a proxy's answer came before
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos || response.headers.size() > 1000) return;
-    std::string value(line.substr(colon + 1));
-    value.erase(value.find_last_not_of(" \t\r\n") + 1).erase(0, value.find_first_not_of(" \t"));
-    response.headers[lowercased(line.substr(0, colon))] = value;
+    response.headers[lowercased(line.substr(0, colon))] =
+        trimmed(std::string(line.substr(colon + 1)));
   }
 
   static std::size_t on_header(char* data, std::size_t, std::size_t size, void* opaque) {
@@ -97,6 +95,18 @@ bool has_own_certificates([[maybe_unused]] CURL* curl) {
 #else
   return false;
 #endif
+}
+
+// The distribution's file of trusted certificates, or empty.
+std::string system_certificates() {
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt",  // Debian, Arch, Gentoo
+                           "/etc/pki/tls/certs/ca-bundle.crt",    // Red Hat
+                           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora
+                           "/etc/ssl/ca-bundle.pem",                             // SUSE
+                           "/etc/ssl/cert.pem"}) {
+    if (std::error_code error; std::filesystem::is_regular_file(file, error)) return file;
+  }
+  return "";
 }
 
 void* open_curl() {

@@ -70,9 +70,9 @@ Listing parse_saved_listing(std::string_view text) {
     fail(ErrorKind::unsupported, "the saved list of files has an unknown format");
   }
   Listing listing;
-  for (auto file = files.begin(); file != files.end(); ++file) {
-    listing[file.key()] = checked_file(file.key(), member(*file, "size"), member(*file, "blob_id"),
-                                       member(*file, "lfs_sha256"), member(*file, "xet_hash"));
+  for (const auto& [name, file] : files.items()) {
+    listing[name] = checked_file(name, member(file, "size"), member(file, "blob_id"),
+                                 member(file, "lfs_sha256"), member(file, "xet_hash"));
   }
   return listing;
 }

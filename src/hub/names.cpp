@@ -64,6 +64,11 @@ std::string escape_for_url(std::string_view text, std::string_view keep) {
   return escaped;
 }
 
+std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+}
+
 std::string printable(std::string_view text) {
   std::string shown(text.substr(0, 300));
   std::ranges::replace_if(

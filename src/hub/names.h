@@ -22,6 +22,9 @@ inline bool is_commit(std::string_view text) { return is_hex(text, 40); }
 // Percent-encodes all but the unreserved characters and those in `keep`.
 std::string escape_for_url(std::string_view text, std::string_view keep = "");
 
+// Without white space at either end.
+std::string trimmed(std::string text);
+
 // A server's text, cut short and with no control characters, for a message.
 std::string printable(std::string_view text);
 

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/paths.h"
-#include "hub/cache.h"
 #include "hub/names.h"
 #include "model_files/companion_files.h"
 #include "model_files/gguf_names.h"
@@ -43,7 +42,7 @@ constexpr std::array kWeightSettings = {kAdapterConfig, "bigdl_config.json", "qu
 constexpr std::array kUsualVariants = {"Q4_K_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K",
                                        "Q8_0",   "BF16", "F16",    "FP16"};
 
-std::set<std::string> shards_named_by(const fs::path& index) {
+Names shards_named_by(const fs::path& index) {
   const nlohmann::json root = read_json_file(index);
   const auto map = root.find("weight_map");
   if (map == root.end() || !map->is_object() || map->empty()) {
@@ -59,7 +58,7 @@ std::set<std::string> shards_named_by(const fs::path& index) {
     }
     shards.insert(name);
   }
-  return shards;
+  return {shards.begin(), shards.end()};
 }
 
 // Empty if there is none.
@@ -121,15 +120,6 @@ std::string projector_file(const Listing& listing) {
   return half.empty() && !towers.empty() ? towers.front() : half;
 }
 
-Names gguf_files(const Listing& listing, const std::string& first, const Wanted& wanted) {
-  if (!wanted.weights) return {first};
-  Names names = gguf::part_names(first);
-  if (const std::string tower = projector_file(listing); wanted.projector && !tower.empty()) {
-    names.push_back(tower);
-  }
-  return names;
-}
-
 }  // namespace
 
 std::string gguf_file(const Listing& listing, const Wanted& wanted) {
@@ -179,7 +169,11 @@ Names weight_files(const Listing& listing, const fs::path& snapshot, const Wante
   Names names;
   std::string entry = gguf_file(listing, wanted);
   if (!entry.empty()) {
-    names = gguf_files(listing, entry, wanted);
+    if (!wanted.weights) return {entry};
+    names = gguf::part_names(entry);
+    if (const std::string tower = projector_file(listing); wanted.projector && !tower.empty()) {
+      names.push_back(tower);
+    }
   } else if (wanted.weights && takes_layers(listing, wanted)) {
     names = names_in(listing);  // such a model runs its own code, which was saved with it
     std::erase_if(names,
@@ -188,8 +182,7 @@ Names weight_files(const Listing& listing, const fs::path& snapshot, const Wante
     require_model(listing);
     entry = weights_entry(listing);
     if (!is_index(entry)) return {entry};
-    const std::set<std::string> shards = shards_named_by(snapshot / entry);
-    names.assign(shards.begin(), shards.end());
+    names = shards_named_by(snapshot / entry);
   }
   for (const std::string& name : names) {
     if (listing.contains(name)) continue;

@@ -1,9 +1,9 @@
 #include "hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/text_file.h"
 #include "base/user_folders.h"
@@ -15,20 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_true(const char* variable) {
-  std::string value = environment_value(variable).value_or("");
-  for (char& letter : value) letter = static_cast<char>(std::toupper(letter & 0xFF));
-  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+  const std::string value = lowercased(environment_value(variable).value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 std::optional<fs::path> hub_home() {
   if (auto folder = environment_path("HF_HOME")) return folder;
   if (const auto folder = user_cache_folder()) return *folder / "huggingface";
   return std::nullopt;
-}
-
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text.erase(0, text.find_first_not_of(" \t\r\n"));
 }
 
 // The token and where it came from.
@@ -57,19 +51,6 @@ fs::path cache_folder() {
 
 bool is_offline() {
   return is_true(environment_value("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
-}
-
-std::string system_certificates(const fs::path& root) {
-  for (const char* name : {"etc/ssl/certs/ca-certificates.crt",  // Debian, Arch, Gentoo
-                           "etc/pki/tls/certs/ca-bundle.crt",    // Red Hat
-                           "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora
-                           "etc/ssl/ca-bundle.pem",                             // SUSE
-                           "etc/ssl/cert.pem"}) {
-    if (std::error_code error; fs::is_regular_file(root / name, error)) {
-      return (root / name).string();
-    }
-  }
-  return "";
 }
 
 Connection connection_settings(const std::optional<std::string>& token) {

@@ -20,9 +20,6 @@ struct Connection {
   int stall_seconds = 30;
 };
 
-Connection connection_settings(const std::optional<std::string>& token = std::nullopt);
-
-// The distribution's file of trusted certificates, or empty. `root` stands for "/".
-std::string system_certificates(const std::filesystem::path& root = "/");
+Connection connection_settings(const std::optional<std::string>& token);
 
 }  // namespace nybble::hub
