@@ -1,7 +1,6 @@
 #include "chat/chat_file.h"
 
 #include <chrono>
-#include <cstring>
 #include <fstream>
 #include <random>
 #include <string>

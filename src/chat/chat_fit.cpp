@@ -1,4 +1,3 @@
-#include "chat/chat_fit.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -7,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "load/model_state.h"
+#include "nybble/conversation.h"
 #include "prompt/conversation.h"
 
 namespace nybble {
@@ -17,11 +17,11 @@ constexpr std::int64_t kUncounted = INT64_MAX;  // tokens, far past the context
 // A conversation, and its prompts with the turns before some message left out.
 class ChatCutter {
  public:
-  ChatCutter(const Model& model, nlohmann::ordered_json conversation, std::vector<Image> images)
+  ChatCutter(const Model& model, const Conversation& conversation)
       : model_(model),
-        tokenizer_(Model::State::of(model).tokenizer.state->within(model.info().context)),
-        frame_(std::move(conversation)),
-        images_(std::move(images)) {
+        tokenizer_(Model::State::of(model).tokenizer.require().within(model.info().context)),
+        frame_(parse_conversation(conversation.json)),
+        images_(conversation.images) {
     text::check_conversation(frame_);
     messages_ = std::exchange(frame_["messages"], nlohmann::ordered_json::array());
     first_image_.push_back(0);
@@ -87,8 +87,7 @@ class ChatCutter {
     int tokens = 0;
     for (int index = first_image_[begin]; index < first_image_[end]; ++index) {
       Request alone{.images = {images_[index]}};
-      place_images(alone, state.image_encoder().tower(), state.tokenizer.vocabulary(),
-                   state.tokenizer.absence, state.info);
+      place_images(alone, state.image_encoder().tower(), state.tokenizer, state.info);
       tokens += static_cast<int>(alone.prompt.size());
     }
     return tokens;
@@ -113,15 +112,14 @@ class ChatCutter {
 
 }  // namespace
 
-FittedChat fit_parsed_chat(const Model& model, nlohmann::ordered_json conversation,
-                           std::vector<Image> images, std::optional<int> reply_tokens) {
-  model.tokenizer();  // throws if there is none
+FittedChat fit_chat(const Model& model, const Conversation& conversation,
+                    std::optional<int> reply_tokens) {
   const int context = model.info().context;
   if (reply_tokens && *reply_tokens < 0) {
     fail(ErrorKind::invalid_argument, "max_tokens is {}, but must be at least 0", *reply_tokens);
   }
   const int room = context - std::max(1, std::min(reply_tokens.value_or(context / 8), context / 2));
-  const ChatCutter cutter(model, std::move(conversation), std::move(images));
+  const ChatCutter cutter(model, conversation);
   const ChatCutter::Cuts cuts = cutter.find_cuts();
 
   // From the end, so that a long history is never rendered whole.
@@ -145,12 +143,6 @@ FittedChat fit_parsed_chat(const Model& model, nlohmann::ordered_json conversati
          best.tokens, context);
   }
   return std::move(best.chat);
-}
-
-FittedChat fit_chat(const Model& model, const Conversation& conversation,
-                    std::optional<int> reply_tokens) {
-  return fit_parsed_chat(model, parse_conversation(conversation.json), conversation.images,
-                         reply_tokens);
 }
 
 }  // namespace nybble

@@ -15,15 +15,11 @@
 namespace nybble {
 namespace {
 
-template <typename Value>
-std::string hex_digest(std::span<const Value> values) {
+std::string hex_digest(const auto& values) {
+  const auto bytes = std::as_bytes(std::span(values));
   const media::Digest digest =
-      media::digest_of({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+      media::digest_of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   return fmt::format("{:02x}", fmt::join(digest, ""));
-}
-
-std::string floats_digest(const std::vector<float>& values) {
-  return hex_digest(std::span(values));
 }
 
 // By its effect, since its frequencies come from powers whose last bits differ between systems.
@@ -38,10 +34,10 @@ std::string describe_rotary(const Rotary& rotary) {
 std::string describe_op(const Op& any) {
   return std::visit(
       Overloaded{[](const Embed& op) { return fmt::format("{}", op.scale); },
-                 [](const Linear& op) { return floats_digest(op.bias); },
+                 [](const Linear& op) { return hex_digest(op.bias); },
                  [](const Norm& op) {
-                   return fmt::format("{} {} {}", op.epsilon, floats_digest(op.gain),
-                                      floats_digest(op.bias));
+                   return fmt::format("{} {} {}", op.epsilon, hex_digest(op.gain),
+                                      hex_digest(op.bias));
                  },
                  [](const Rotate& op) { return describe_rotary(op.rotary); },
                  [](const Attention& op) {
@@ -50,8 +46,8 @@ std::string describe_op(const Op& any) {
                  [](const Activate& op) { return std::to_string(static_cast<int>(op.activation)); },
                  [](const Gate& op) { return std::to_string(static_cast<int>(op.activation)); },
                  [](const Experts& op) { return std::to_string(op.chosen); },
-                 [](const Convolve& op) { return floats_digest(op.weights); },
-                 [](const DeltaRule& op) { return floats_digest(op.step_bias); },
+                 [](const Convolve& op) { return hex_digest(op.weights); },
+                 [](const DeltaRule& op) { return hex_digest(op.step_bias); },
                  [](const Scale& op) { return fmt::format("{}", op.factor); },
                  [](const auto& /*op*/) { return std::string(); }},
       any);
@@ -75,8 +71,7 @@ std::string compute_fingerprint(const Graph& graph, int threads, const std::stop
   for (const Node& node : graph.nodes) {
     lines.push_back(fmt::format("{} {} {}", op_name(node.op), node.width, describe_op(node.op)));
   }
-  const std::string all = fmt::format("{}", fmt::join(lines, "\n"));
-  return hex_digest(std::span(all));
+  return hex_digest(fmt::format("{}", fmt::join(lines, "\n")));
 }
 
 }  // namespace

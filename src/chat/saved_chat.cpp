@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "chat/chat_file.h"
-#include "chat/chat_fit.h"
 #include "chat/fingerprint.h"
 #include "load/model_state.h"
+#include "nybble/conversation.h"
 #include "prompt/chat_images.h"
 #include "prompt/conversation.h"
 #include "vision/image_state.h"
@@ -24,7 +24,7 @@ ChatPrompt lasting_prompt(const Model& model, nlohmann::ordered_json conversatio
                           const std::vector<Image>& images, std::optional<int> reply_tokens) {
   const std::string last_role = conversation.at("messages").back().at("role");
   const auto fit = [&] {
-    return fit_parsed_chat(model, conversation, images, reply_tokens).prompt;
+    return fit_chat(model, {dump_json(conversation), images}, reply_tokens).prompt;
   };
   const bool continues =
       conversation.value("continue_final_message", nlohmann::ordered_json()) == true;

@@ -19,8 +19,7 @@ Stream Model::State::submit(Request request, Supplement supplement,
                             std::shared_ptr<void> keep_alive) const {
   if (!request.images.empty() || std::ranges::count(request.prompt, kImageToken) > 0) {
     ImageEncoder& encoder = image_encoder();
-    std::vector<PlacedImage> images =
-        place_images(request, encoder.tower(), tokenizer.vocabulary(), tokenizer.absence, info);
+    std::vector<PlacedImage> images = place_images(request, encoder.tower(), tokenizer, info);
     return encoder.submit(std::move(request), std::move(images), std::move(supplement),
                           std::move(keep_alive));
   }

@@ -21,9 +21,8 @@ media::Bitmap pixels_of(const Image::State& image) {
   if (const auto* file = std::get_if<Image::State::File>(&image.content)) {
     return media::decode_image(file->bytes, file->name);
   }
-  const auto& bitmap = std::get<media::Bitmap>(image.content);
-  const std::span bytes(bitmap.row(0), bitmap.row_bytes() * image.size.height);
-  return media::from_rgb(image.size, std::as_bytes(bytes));
+  return media::from_rgb(image.size,
+                         std::as_bytes(std::span(Image::State::bytes_of(image.content))));
 }
 
 }  // namespace
@@ -33,16 +32,7 @@ ImageEncoder::ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decode
       engine_(engine),
       files_(std::move(files)),
       cache_(VisionPlan::cached_rows(decoder)),
-      thread_([this] { run(); }) {}
-
-ImageEncoder::~ImageEncoder() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  posted_.notify_one();
-  thread_.join();
-}
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void ImageEncoder::load() {
   const std::scoped_lock lock(tower_mutex_);
@@ -83,11 +73,11 @@ std::shared_ptr<const KeyedRows> ImageEncoder::encode_now(const Image& tile) {
   return (find_cached(job) ? job.encoded.front() : encode(job, 0)).value().front();
 }
 
-void ImageEncoder::run() {
+void ImageEncoder::run(const std::stop_token& stop) {
   while (true) {
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
-    if (stopping_) return;  // a stream keeps the model alive, so no job has a reader
+    posted_.wait(lock, stop, [&] { return !jobs_.empty(); });
+    if (stop.stop_requested()) return;  // a stream keeps the model alive, so no job has a reader
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
     lock.unlock();

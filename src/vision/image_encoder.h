@@ -21,10 +21,6 @@ class ImageEncoder {
  public:
   // `engine` must outlive it. `files` are those that the tower is read from.
   ImageEncoder(VisionPlan plan, Engine& engine, const Limits& decoder, FileWatch files);
-  ImageEncoder(const ImageEncoder&) = delete;
-  ImageEncoder& operator=(const ImageEncoder&) = delete;
-  // Waits for the tile that is being encoded.
-  ~ImageEncoder();
 
   const models::Tower& tower() const { return *plan_.tower; }
 
@@ -50,7 +46,7 @@ class ImageEncoder {
     Supplement supplement;                             // without the images' rows
   };
 
-  void run();
+  void run(const std::stop_token& stop);
   bool find_cached(Job& job);
   std::optional<EncodedImage> encode(const Job& job, std::size_t index);
   void start(Job& job);
@@ -62,12 +58,11 @@ class ImageEncoder {
   std::mutex tower_mutex_;  // guards the tower's weights and executors
   std::vector<std::unique_ptr<Executor>> executors_;
 
-  std::mutex mutex_;  // guards the next three
+  std::mutex mutex_;  // guards the next two
   ImageCache cache_;
   std::deque<Job> jobs_;
-  bool stopping_ = false;
-  std::condition_variable posted_;
-  std::thread thread_;
+  std::condition_variable_any posted_;
+  std::jthread thread_;  // last, so that it ends first, after the tile that it is encoding
 };
 
 }  // namespace nybble

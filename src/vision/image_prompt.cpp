@@ -13,13 +13,6 @@ namespace {
 
 using Tokens = std::vector<TokenId>;
 
-std::optional<TokenId> find_placeholder(const models::Tower& tower,
-                                        const text::Tokenizer* tokenizer) {
-  std::optional<TokenId> id = tower.placeholder_id;
-  if (!id && tokenizer != nullptr) id = tokenizer->find(tower.placeholder);
-  return id;
-}
-
 // The prompt with exactly one kImageToken for each image.
 Tokens marked_prompt(Tokens prompt, std::ptrdiff_t images, std::optional<TokenId> placeholder,
                      const text::Tokenizer* tokenizer) {
@@ -41,7 +34,7 @@ Tokens marked_prompt(Tokens prompt, std::ptrdiff_t images, std::optional<TokenId
 
 // Fills in the tiling, and gives the tokens before each tile and after the last.
 std::vector<Tokens> frame_image(PlacedImage& placed, int index, const models::Tower& tower,
-                                const text::Tokenizer* tokenizer, const Error& why_none) {
+                                const OptionalTokenizer& tokenizer) {
   const Image::State& image = Image::State::of(placed.image);
   if (std::holds_alternative<media::Planes>(image.content)) {
     placed.tiling.tiles = {{.box = {.size = image.size}}};
@@ -50,10 +43,10 @@ std::vector<Tokens> frame_image(PlacedImage& placed, int index, const models::To
   placed.tiling = tower.tiling(image.size);
   std::vector<Tokens> markers;
   for (const std::string& text : tower.markers(placed.tiling, index)) {
-    if (tokenizer == nullptr) {
-      fail(why_none.kind(), "this model's images need its tokenizer: {}", why_none.what());
+    if (const Error& why = tokenizer.absence; !tokenizer.state) {
+      fail(why.kind(), "this model's images need its tokenizer: {}", why.what());
     }
-    markers.push_back(tokenizer->encode(text, /*add_special=*/false));
+    markers.push_back(tokenizer.state->vocabulary.encode(text, /*add_special=*/false));
   }
   markers.resize(placed.tiling.tiles.size() + 1);
   return markers;
@@ -69,12 +62,13 @@ bool lies_between(std::span<const TokenId> before, std::span<const TokenId> afte
 }  // namespace
 
 std::vector<PlacedImage> place_images(Request& request, const models::Tower& tower,
-                                      const text::Tokenizer* tokenizer, const Error& why_none,
-                                      const ModelInfo& info) {
+                                      const OptionalTokenizer& tokenizer, const ModelInfo& info) {
   const std::vector<Image> images = std::exchange(request.images, {});
-  const std::optional<TokenId> placeholder = find_placeholder(tower, tokenizer);
+  const text::Tokenizer* vocabulary = tokenizer.vocabulary();
+  std::optional<TokenId> placeholder = tower.placeholder_id;
+  if (!placeholder && vocabulary != nullptr) placeholder = vocabulary->find(tower.placeholder);
   const Tokens marked =
-      marked_prompt(std::exchange(request.prompt, {}), std::ssize(images), placeholder, tokenizer);
+      marked_prompt(std::exchange(request.prompt, {}), std::ssize(images), placeholder, vocabulary);
   // Only a repetition penalty sees the ids that lie under an image's rows.
   const TokenId filler =
       placeholder && *placeholder >= 0 && *placeholder < info.vocabulary ? *placeholder : 0;
@@ -88,7 +82,7 @@ std::vector<PlacedImage> place_images(Request& request, const models::Tower& tow
     }
     const int index = static_cast<int>(placed.size());
     PlacedImage& image = placed.emplace_back(PlacedImage{.image = images[index]});
-    std::vector<Tokens> markers = frame_image(image, index, tower, tokenizer, why_none);
+    std::vector<Tokens> markers = frame_image(image, index, tower, tokenizer);
     // Some chat templates write the outer markers themselves.
     if (lies_between(prompt, std::span(marked).subspan(at + 1), markers.front(), markers.back())) {
       markers.front().clear();

@@ -4,7 +4,7 @@
 
 #include "models/vision/tower.h"
 #include "nybble/model.h"
-#include "tokenizer/tokenizer.h"
+#include "prompt/tokenizer_state.h"
 
 namespace nybble {
 
@@ -22,9 +22,7 @@ struct PlacedImage {
 
 // Moves the images out of the request, and replaces each one's mark in the prompt by its tokens and
 // the text around them. Decodes nothing. Throws if the marks and the images do not pair up.
-// `tokenizer` is null if the model has none, and `why_none` then gives the reason.
 std::vector<PlacedImage> place_images(Request& request, const models::Tower& tower,
-                                      const text::Tokenizer* tokenizer, const Error& why_none,
-                                      const ModelInfo& info);
+                                      const OptionalTokenizer& tokenizer, const ModelInfo& info);
 
 }  // namespace nybble

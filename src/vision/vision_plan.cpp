@@ -60,9 +60,7 @@ MemoryPlan VisionPlan::memory(const Limits& decoder) const {
     all.scratch += own.cache + own.scratch + 2 * stage.rows * row_bytes(stage.graph.input_width()) +
                    stage.picked_rows * row_bytes(stage.graph.output_width());
   }
-  if (const std::optional<Weight>& table = tower->positions) {
-    all.weights += packed_bytes(table->encoding(), table->rows(), table->columns());
-  }
+  if (tower->positions) all.weights += tower->positions->packed_bytes();
   return all;
 }
 
@@ -83,7 +81,11 @@ VisionPlan plan_vision(const VisionTower& tower, const DeviceRequest& devices, s
   for (const Weight& weight : tower.tower->weights()) {
     identity += " " + encoding_name(weight.encoding());
   }
-  return {tower, devices, std::make_shared<PlacedBackend>(devices, identity, reporter)};
+  VisionPlan plan{tower, devices};
+  // The caller's callbacks are gone by the time of the first image.
+  plan.backend = std::make_shared<PlacedBackend>(devices, identity,
+                                                 plan.loads_on_demand() ? Reporter() : reporter);
+  return plan;
 }
 
 }  // namespace nybble

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/paths.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/files.h"
@@ -16,10 +15,6 @@ namespace nybble {
 namespace {
 
 namespace fs = std::filesystem;
-
-nlohmann::json json_of(const Config& config) {
-  return parse_json(config.json_text(), config.source());
-}
 
 // transformers 5 nests it in the processor's file, which then wins.
 Config read_preprocessor(const fs::path& folder, const Reporter& reporter) {
@@ -47,9 +42,9 @@ VisionSettings add_named_tower(const VisionSource& source, const Config& config,
                   ErrorKind::not_found);
   }
   const Config clip = read_model_config(place);
-  nlohmann::json settings = json_of(config);
+  nlohmann::json settings = config.object();
   settings["vision_config"] =
-      json_of(clip.has("vision_config") ? clip.section("vision_config") : clip);
+      (clip.has("vision_config") ? clip.section("vision_config") : clip).object();
 
   // A model that trained its tower holds those weights itself.
   const std::string prefix = "model.vision_tower.vision_tower.";
@@ -81,9 +76,8 @@ VisionSettings add_projector(const fs::path& file, const Config& config, Tensors
 }  // namespace
 
 std::string VisionSettings::json_text() const {
-  return nlohmann::json{{"model", json_of(model)}, {"preprocessor", json_of(preprocessor)}}.dump(
-             2) +
-         "\n";
+  const nlohmann::json both = {{"model", model.object()}, {"preprocessor", preprocessor.object()}};
+  return both.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
 bool is_original_llava(const fs::path& place) {

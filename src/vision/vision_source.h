@@ -27,14 +27,12 @@ struct VisionSettings {
 // Whether the folder holds a model in the original LLaVA's layout, which names its tower.
 bool is_original_llava(const std::filesystem::path& place);
 
-// Downloads a Hugging Face repository and gives its folder, or an empty path if `id` is no id.
-using FetchRepository = std::function<std::filesystem::path(const std::string& id)>;
-
 // Where to look for a model's tower.
 struct VisionSource {
   std::filesystem::path place;   // the model's folder or GGUF file; empty for a model in memory
   std::filesystem::path mmproj;  // the GGUF tower that the user named, if any
-  FetchRepository fetch;
+  // Downloads a Hugging Face repository and gives its folder, or an empty path if `id` is no id.
+  std::function<std::filesystem::path(const std::string& id)> fetch;
 };
 
 // Empty for a text model. A tower that lies apart from the model, in a GGUF file or in a repository
