@@ -1,1 +1,1 @@
-nybble_layer(load USES nybble_vision nybble_encoder PRIVATE nybble_hub OpenSSL::Crypto)
+nybble_layer(load USES nybble_vision nybble_encoder PRIVATE nybble_hub)

@@ -25,8 +25,7 @@ bool is_borrowed(const ReadModel& model) { return model.info.folder.empty(); }
 std::size_t pack_weights(const RunPlan& plan, const Reporter& reporter) {
   const std::vector<Weight> weights = engine_weights(plan);
   const auto work = [](const Weight& weight) {
-    return weight.is_mapped() ? 0
-                              : packed_bytes(weight.encoding(), weight.rows(), weight.columns());
+    return weight.is_mapped() ? 0 : weight.packed_bytes();
   };
   Progress progress{.stage = Progress::Stage::quantize};
   for (const Weight& weight : weights) progress.total += work(weight);
@@ -121,6 +120,7 @@ void calibrate_if_asked(const ReadModel& model, const LoadSettings& settings) {
 
 std::shared_ptr<Model::State> compile_model(RunPlan plan, const LoadSettings& settings,
                                             const FileWatch& files) {
+  plan.require_fit(settings.reporter);
   SaveSource save_source = SaveSource::of(plan.model, settings.source.chat_template);
   calibrate_if_asked(plan.model, settings);
   // A vision tower is read at the first image.
@@ -137,6 +137,7 @@ std::shared_ptr<Model::State> compile_model(RunPlan plan, const LoadSettings& se
 
 std::shared_ptr<Model::State> recompile_model(const RunPlan& plan, const Model::State& loaded,
                                               const Reporter& reporter) {
+  plan.require_fit(reporter);
   std::shared_ptr<Model::State> state;
   // A device that cannot use the packed codes rounds the original weights in its own way.
   const FileWatch& files = plan.devices.starts_on_cpu() ? loaded.files : loaded.all_files;
@@ -147,7 +148,9 @@ std::shared_ptr<Model::State> recompile_model(const RunPlan& plan, const Model::
   return state;
 }
 
-std::shared_ptr<Encoder::State> compile_encoder(RunPlan plan, const FileWatch& files) {
+std::shared_ptr<Encoder::State> compile_encoder(RunPlan plan, const Reporter& reporter,
+                                                const FileWatch& files) {
+  plan.require_fit(reporter);
   const Graph& graph = plan.model.graph();
   const text::Tokenizer& vocabulary = plan.model.tokenizer.get().require().vocabulary;
   Weight::allocate_together(graph.weights());

@@ -4,10 +4,10 @@
 #include <array>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "checkpoint/gguf/files.h"
 #include "checkpoint/gguf/model.h"
 
@@ -85,27 +85,21 @@ std::string unapplied_settings(const Config& settings) {
 Config read_settings(const std::filesystem::path& folder, const Config& config) {
   if (gguf::is_gguf(folder)) return gguf::read_generation_config(gguf::open_metadata(folder));
   const std::filesystem::path file = folder / "generation_config.json";
-  std::error_code error;
-  const bool has_file =
-      !folder.empty() && std::filesystem::exists(std::filesystem::symlink_status(file, error));
-  return has_file ? Config::read(file) : config;
+  return !folder.empty() && is_present(file) ? Config::read(file) : config;
 }
 
 }  // namespace
 
-GenerationSettings read_generation_settings(const std::filesystem::path& folder,
-                                            const Config& config, const Reporter& reporter) {
-  const Config settings = read_settings(folder, config);
-  GenerationSettings result{
-      .sampling = read_sampling(settings, settings.flag("do_sample").value_or(false)),
-      .chat_sampling = read_chat_sampling(settings)};
+void read_generation_settings(ModelInfo& info, const Config& config, const Reporter& reporter) {
+  const Config settings = read_settings(info.folder, config);
+  info.sampling = read_sampling(settings, settings.flag("do_sample").value_or(false));
+  info.chat_sampling = read_chat_sampling(settings);
   for (const Config& source : {config, config.section("text_config"), settings}) {
-    for (const int token : source.integers("eos_token_id")) result.stop_tokens.push_back(token);
+    for (const int token : source.integers("eos_token_id")) info.stop_tokens.push_back(token);
   }
   if (const std::string names = unapplied_settings(settings); !names.empty()) {
     reporter.warn(fmt::format("{} sets {}, which Nybble does not apply", settings.source(), names));
   }
-  return result;
 }
 
 }  // namespace nybble

@@ -41,11 +41,11 @@ Draft read_named_draft(ReadModel& model, const std::string& name, const LoadSett
   }
 }
 
-ReadModel with_draft(ReadModel model, const LoadSettings& settings) {
+RunPlan plan_with_draft(ReadModel model, const LoadSettings& settings) {
   const Source& source = settings.source;
   if (source.draft_is_copy) model.draft = draft_copy(model.graph(), model.network.trained_context);
   if (!source.draft.empty()) model.draft = read_named_draft(model, source.draft, settings);
-  return model;
+  return plan_run(std::move(model), settings);
 }
 
 }  // namespace
@@ -54,16 +54,13 @@ RunPlan plan_model(const std::string& name, Use use, const LoadSettings& setting
   const Needs needs = settings.source.mmproj.empty() ? Needs::weights : Needs::text_weights;
   const auto adapter = locate_adapter(settings.source.adapter, settings.reporter);
   const auto place = locate_model(name, needs, settings.reporter);
-  ReadModel model = with_draft(read_files({place, adapter}, use, settings), settings);
-  return plan_run(std::move(model), settings);
+  return plan_with_draft(read_files({place, adapter}, use, settings), settings);
 }
 
 std::shared_ptr<Model::State> load_model(const std::string& name, const LoadSettings& settings) {
   const FileWatch files;
   return while_watching(files, [&] {
-    RunPlan plan = plan_model(name, Use::generate, settings);
-    plan.require_fit(settings.reporter);
-    return compile_model(std::move(plan), settings, files);
+    return compile_model(plan_model(name, Use::generate, settings), settings, files);
   });
 }
 
@@ -71,9 +68,7 @@ std::shared_ptr<Encoder::State> load_encoder(const std::string& name,
                                              const LoadSettings& settings) {
   const FileWatch files;
   return while_watching(files, [&] {
-    RunPlan plan = plan_model(name, Use::encode, settings);
-    plan.require_fit(settings.reporter);
-    return compile_encoder(std::move(plan), files);
+    return compile_encoder(plan_model(name, Use::encode, settings), settings.reporter, files);
   });
 }
 
@@ -81,9 +76,7 @@ std::shared_ptr<Model::State> load_model(const Config& config, Tensors tensors,
                                          const LoadSettings& settings) {
   const auto adapter = locate_adapter(settings.source.adapter, settings.reporter);
   ReadModel model = read_tensors(config, std::move(tensors), adapter, settings);
-  RunPlan plan = plan_run(with_draft(std::move(model), settings), settings);
-  plan.require_fit(settings.reporter);
-  return compile_model(std::move(plan), settings, {});
+  return compile_model(plan_with_draft(std::move(model), settings), settings, {});
 }
 
 std::shared_ptr<Model::State> reload_model(const Model::State& loaded,
@@ -91,9 +84,7 @@ std::shared_ptr<Model::State> reload_model(const Model::State& loaded,
   // A vision tower that has seen no image yet may have to be read from its files.
   std::optional<ReadModel> model;
   loaded.files.reading([&] { model = read_again(loaded.model, settings); });
-  const RunPlan plan = plan_run(std::move(model).value(), settings);
-  plan.require_fit(settings.reporter);
-  return recompile_model(plan, loaded, settings.reporter);
+  return recompile_model(plan_run(std::move(model).value(), settings), loaded, settings.reporter);
 }
 
 ModelInfo convert_model(const std::string& name, const std::filesystem::path& folder,

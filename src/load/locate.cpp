@@ -40,8 +40,7 @@ bool names_a_file(std::string_view model) {
   }
   fail(ErrorKind::not_found,
        "{} does not exist ({} has no {}); name a model's folder or GGUF file, or a Hugging Face id "
-       "such as "
-       "HuggingFaceTB/SmolLM2-135M-Instruct",
+       "such as HuggingFaceTB/SmolLM2-135M-Instruct",
        path.string(), missing.parent_path().string(), missing.filename().string());
 }
 

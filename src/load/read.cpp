@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -10,8 +11,8 @@
 #include "checkpoint/folder.h"
 #include "load/generation_settings.h"
 #include "load/locate.h"
-#include "load/model_identity.h"
 #include "load/read_tokenizer.h"
+#include "model_files/gguf_names.h"
 #include "models/registry.h"
 #include "rounding/lora.h"
 #include "rounding/low_bit.h"
@@ -19,6 +20,8 @@
 
 namespace nybble {
 namespace {
+
+namespace fs = std::filesystem;
 
 void check_use(const Config& config, Use use) {
   const models::Family& family = models::find_family(config);
@@ -49,6 +52,32 @@ void refuse_inapplicable_options(const ReadModel& model, const LoadSettings& set
   }
 }
 
+// The key under which compiled graphs and timings of a model are cached. It changes when the
+// model's files or its encodings do. Reads no weight.
+std::string model_identity(const fs::path& folder, const Graph& graph, const fs::path& adapter) {
+  std::error_code ignored;
+  std::set<fs::path> files;
+  if (fs::is_regular_file(folder, ignored)) {
+    for (const std::string& part : gguf::part_names(folder.string())) files.insert(part);
+  }
+  for (const fs::path& place : {folder, adapter}) {
+    for (const fs::path& file : entries_of(place)) {
+      const std::string name = file.filename().string();
+      for (const char* ending : {".safetensors", ".bin", ".pt", ".pth", "config.json"}) {
+        if (name.ends_with(ending)) files.insert(file);
+      }
+    }
+  }
+  std::string identity = fmt::format("{} {} {}", real_path(folder, ignored).string(),
+                                     encoding_name(main_encoding(graph)), graph.weight_bytes());
+  if (!adapter.empty()) identity += " " + real_path(adapter, ignored).string();
+  for (const fs::path& file : files) {
+    identity += fmt::format(" {}@{}", size_on_disk(file).value_or(0),
+                            fs::last_write_time(file, ignored).time_since_epoch().count());
+  }
+  return identity;
+}
+
 void describe_weights(ReadModel& model) {
   const Graph& graph = model.graph();
   ModelInfo& info = model.info;
@@ -57,7 +86,7 @@ void describe_weights(ReadModel& model) {
     if (!is_outlier_weight(weight)) {
       info.parameters += static_cast<std::uint64_t>(weight.rows()) * weight.columns();
     }
-    bytes += packed_bytes(weight.encoding(), weight.rows(), weight.columns());
+    bytes += weight.packed_bytes();
   }
   info.bits_per_weight = 8 * static_cast<double>(bytes) / static_cast<double>(info.parameters);
   for (const auto& [name, values] : model.vectors) info.parameters += values.size();
@@ -72,7 +101,7 @@ void describe_weights(ReadModel& model) {
 ReadModel build_model(const ModelPaths& paths, const Config& config, Tensors tensors,
                       const LoadSettings& settings, std::chrono::steady_clock::time_point started) {
   const Reporter& reporter = settings.reporter;
-  const std::filesystem::path& place = paths.model;
+  const fs::path& place = paths.model;
   ReadModel model{.started = started, .config = config, .info = {.folder = place}};
   const auto fetch = [&](const std::string& id) { return fetch_repository(id, reporter); };
   model.vision_settings =
@@ -82,17 +111,14 @@ ReadModel build_model(const ModelPaths& paths, const Config& config, Tensors ten
                         place.empty() ? "the model in memory" : place.string());
 
   model.info.family = models::find_family(config).name;
-  GenerationSettings generation = read_generation_settings(place, config, reporter);
-  model.info.sampling = generation.sampling;
-  model.info.chat_sampling = generation.chat_sampling;
-  model.info.stop_tokens = std::move(generation.stop_tokens);
+  read_generation_settings(model.info, config, reporter);
 
   model.network = models::build_network(checkpoint, [&](const models::Network& network) {
     if (!model.vision_settings) return;
     model.tower = read_tower(*model.vision_settings, checkpoint, network.decoder,
                              settings.image_tokens, settings.weights, reporter);
     model.image_tokens = settings.image_tokens;
-    const std::filesystem::path& origin = model.vision_settings->origin;
+    const fs::path& origin = model.vision_settings->origin;
     model.tower_identity =
         model_identity(origin.empty() ? place : origin, network.decoder, paths.adapter);
   });
@@ -159,7 +185,7 @@ ReadModel read_files(const ModelPaths& paths, Use use, const LoadSettings& setti
   return build_model(paths, config, std::move(tensors), settings, started);
 }
 
-ReadModel read_tensors(const Config& config, Tensors tensors, const std::filesystem::path& adapter,
+ReadModel read_tensors(const Config& config, Tensors tensors, const fs::path& adapter,
                        const LoadSettings& settings) {
   check_use(config, Use::generate);
   return build_model({.adapter = adapter}, config, std::move(tensors), settings,

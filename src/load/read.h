@@ -40,7 +40,7 @@ struct ReadModel {
   ModelInfo info;  // the fields that follow from the files, without the tokenizer's stop tokens
   models::Network network;
   std::map<std::string, std::vector<float>> vectors;  // the small tensors, which saving needs
-  std::string identity;                               // see model_identity()
+  std::string identity;                               // the key of its compiled graphs and timings
 
   std::shared_future<OptionalTokenizer> tokenizer;  // is read on another thread meanwhile
   std::optional<SentenceModules> sentence_modules;  // an encoder's

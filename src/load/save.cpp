@@ -168,7 +168,7 @@ void check_replaceable(const fs::path& folder) {
     fail(ErrorKind::invalid_argument, "{} is a file; name a new or empty folder", folder.string());
   }
   const std::vector<fs::path> names = list_model_folder(target);
-  const bool saved = std::ranges::find(names, fs::path(kSavedWeightsFile)) != names.end();
+  const bool saved = std::ranges::count(names, fs::path(kSavedWeightsFile)) > 0;
   for (const fs::path& name : names) {
     const bool ours = name == kSavedWeightsFile || is_companion(name);
     if (saved && ours && !fs::is_directory(target / name, error)) continue;
@@ -209,9 +209,7 @@ SaveSource SaveSource::of(const ReadModel& model, const fs::path& chat_template)
   }
   for (const char* name : {"config.json", "generation_config.json"}) {
     if (source.files.contains(name) || !fs::is_regular_file(source.folder / name, error)) continue;
-    const MappedFile file(source.folder / name);
-    source.files[name].assign(reinterpret_cast<const char*>(file.bytes().data()),
-                              file.bytes().size());
+    source.files[name] = read_bytes(source.folder / name, kMaxTextFileBytes, "a settings file");
   }
   return source;
 }
