@@ -38,6 +38,7 @@ void check_sampling(const Sampling& sampling);
 struct TokenScore {
   TokenId token = 0;
   float value = 0;
+  bool operator==(const TokenScore&) const = default;
 };
 
 // Rows that take the place of the embeddings of prompt[first], prompt[first + 1] and so on.

@@ -10,7 +10,6 @@
 #include <span>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "devices/choice.h"
 #include "devices/survey_file.h"

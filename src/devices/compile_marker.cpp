@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/process_exit.h"
+#include "graph/device.h"
 
 namespace nybble::placement {
 namespace {
@@ -21,11 +22,7 @@ struct HeldMarkers {
 };
 
 // Never destroyed, since a compile may end while the process exits.
-HeldMarkers& held_markers() {
-  // NOLINTNEXTLINE(cppcoreguidelines-owning-memory,cppcoreguidelines-avoid-non-const-global-variables)
-  static auto* const markers = new HeldMarkers;
-  return *markers;
-}
+HeldMarkers& held_markers() { return permanent<HeldMarkers>(); }
 
 void remove_held_markers() {
   HeldMarkers& held = held_markers();

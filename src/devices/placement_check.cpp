@@ -88,8 +88,7 @@ PlacementCheck check_devices(const DeviceList& devices, const DeviceRequest& pla
 
   const placement::Choice choice =
       placement::choose(present, wishes_for(planned.wishes, model, present_devices));
-  check.choice = {choice.prefill, choice.decode,
-                  present.findings.empty() ? "the only device that can be used" : choice.reason};
+  check.choice = {choice.prefill, choice.decode, choice.reason};
   const placement::SurveyFile file = survey_file(model, planned.pool->threads());
   std::error_code ignored;
   for (const Device* device : devices)

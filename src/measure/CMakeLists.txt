@@ -1,1 +1,1 @@
-nybble_layer(measure USES nybble_api PRIVATE nybble_cpu nybble_openvino OpenSSL::Crypto)
+nybble_layer(measure USES nybble_api PRIVATE nybble_cpu nybble_openvino)

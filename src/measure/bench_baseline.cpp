@@ -48,12 +48,8 @@ Baseline Baseline::load(const fs::path& folder, const Workload& workload,
   const fs::path ir = find_ir(folder);
   const Config config = Config::read(ir.parent_path() / "config.json");
   const int vocabulary = config.required("vocab_size", config.integer("vocab_size", {.low = 1}));
-  if (const auto context = config.integer("max_position_embeddings");
-      context && length_of(workload) > *context) {
-    fail(ErrorKind::invalid_argument,
-         "{} prompt tokens and {} output tokens do not fit in the context of {}",
-         workload.prompt_tokens, workload.output_tokens, *context);
-  }
+  if (const auto context = config.integer("max_position_embeddings"))
+    check_fits(workload, *context);
   const openvino::PipelineDevice prefill = openvino::pipeline_device(prefill_device);
   const openvino::PipelineDevice decode = openvino::pipeline_device(decode_device);
   const std::string version =

@@ -21,9 +21,8 @@ WorkloadCost workload_cost(const Model& model, const Workload& workload) {
     const double share_of_rows = node.picked ? 1.0 / workload.prompt_tokens : 1.0;
     for_each_weight(node.op, [&](const Weight& weight, WeightUse use) {
       cost.prefill_multiply_adds += use.share * share_of_rows * weight.rows() * weight.columns();
-      cost.decode_bytes +=
-          (1 - std::pow(1 - use.share, workload.sequences)) *
-          static_cast<double>(packed_bytes(weight.encoding(), weight.rows(), weight.columns()));
+      cost.decode_bytes += (1 - std::pow(1 - use.share, workload.sequences)) *
+                           static_cast<double>(weight.packed_bytes());
     });
   }
 

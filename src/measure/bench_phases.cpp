@@ -1,10 +1,8 @@
 #include "measure/bench_phases.h"
 
-#include <fmt/core.h>
-#include <openssl/sha.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
 #include <future>
@@ -14,6 +12,7 @@
 #include "base/error.h"
 #include "devices/counters.h"
 #include "devices/registry.h"
+#include "media/digest.h"
 
 namespace nybble {
 namespace {
@@ -23,12 +22,9 @@ using telemetry::Counters;
 
 template <typename Value>
 std::string sha256_of(const std::vector<Value>& values) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(values.data()), values.size() * sizeof(Value),
-         digest.data());
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  const media::Digest digest = media::digest_of(
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Value)});
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 Fingerprint fingerprint(const std::vector<float>& logits) {
@@ -103,6 +99,13 @@ std::int64_t length_of(const Workload& workload) {
          "a workload needs at least 1 prompt token, 1 output token and 1 sequence");
   }
   return std::int64_t{workload.prompt_tokens} + workload.output_tokens;
+}
+
+void check_fits(const Workload& workload, int context) {
+  if (length_of(workload) <= context) return;
+  fail(ErrorKind::invalid_argument,
+       "{} prompt tokens and {} output tokens do not fit in the context of {}",
+       workload.prompt_tokens, workload.output_tokens, context);
 }
 
 Prompts draw_prompts(const Workload& workload, int vocabulary) {

@@ -14,6 +14,7 @@ using Prompts = std::vector<std::vector<TokenId>>;
 
 // Prompt and output tokens of one sequence. Throws if the workload cannot be right.
 std::int64_t length_of(const Workload& workload);
+void check_fits(const Workload& workload, int context);
 
 Prompts draw_prompts(const Workload& workload, int vocabulary);
 

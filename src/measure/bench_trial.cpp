@@ -24,11 +24,7 @@ constexpr std::int64_t kMaxWorkloadTokens = std::numeric_limits<int>::max();
 class PhasedRun {
  public:
   PhasedRun(const Model& model, const Workload& workload) : model_(model) {
-    if (length_of(workload) > model.info().context) {
-      fail(ErrorKind::invalid_argument,
-           "{} prompt tokens and {} output tokens do not fit in the context of {}",
-           workload.prompt_tokens, workload.output_tokens, model.info().context);
-    }
+    check_fits(workload, model.info().context);
     sequences_ = draw_prompts(workload, model.info().vocabulary);
     Model::State::of(model).engine->forget_cache();
   }

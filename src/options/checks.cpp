@@ -10,18 +10,8 @@ namespace {
 
 // In these two, both arguments are the same row, of two structs.
 bool same_value(const Option& one, const Option& other) {
-  return std::visit(
-      [&]<typename T>(T* value) {
-        const T& others = *std::get<T*>(other.member);
-        if constexpr (std::is_same_v<T, std::vector<TokenScore>>) {
-          return std::ranges::equal(*value, others, [](TokenScore a, TokenScore b) {
-            return a.token == b.token && a.value == b.value;
-          });
-        } else {
-          return *value == others;
-        }
-      },
-      one.member);
+  return std::visit([&]<typename T>(T* value) { return *value == *std::get<T*>(other.member); },
+                    one.member);
 }
 
 void copy_value(const Option& from, const Option& to) {

@@ -69,7 +69,7 @@ struct Option {
   OptionMember member;
   Traits traits = 0;
   std::string_view help;                  // of a switch that starts on: what turning it off does
-  Bounds range;                            // of a number, or of the numbers in a list
+  Bounds range;                           // of a number, or of the numbers in a list
   std::vector<std::string_view> choices;  // of a string; empty allows any
   std::string_view word;                  // stands for a string or a path in --help, such as FILE
   std::string_view flag;                  // only if flag_names() would give another

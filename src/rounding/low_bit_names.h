@@ -37,9 +37,6 @@ bool names_lattice_type(std::string_view name);
 // Throws for an unknown name or a lattice type. `what` names the option in the message.
 LowBit parse_low_bit(std::string_view name, std::string_view what = "the low-bit type");
 
-inline bool is_automatic(std::string_view name) { return parse_low_bit(name).automatic(); }
-inline std::optional<LowBit> find_low_bit(std::string_view name) { return parse_low_bit(name); }
-
 // The types that users are offered besides `auto` and `4bit`. Any encoding's name works too.
 std::vector<std::string> low_bit_names();
 

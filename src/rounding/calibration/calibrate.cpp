@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -113,9 +112,7 @@ void round_expert_group(const InputGroup& group, const Node& node, const Stepper
 
 std::size_t packed_size(const InputGroup& group) {
   std::size_t bytes = 0;
-  for (const Reader& reader : group.readers) {
-    bytes += packed_bytes(reader.weight.encoding(), reader.weight.rows(), reader.weight.columns());
-  }
+  for (const Reader& reader : group.readers) bytes += reader.weight.packed_bytes();
   return bytes;
 }
 
