@@ -68,7 +68,7 @@ EventStream submit(const SharedModel& shared, const ShapedRequest& given) {
 void save(const SharedModel& shared, const path& folder) {
   const Model& model = shared.get();
   with_options(Options(), [&](const LoadOptions& options) {
-    save_model(Model::State::of(model), folder, {}, Reporter::of(options));
+    save_model(Model::State::of(model), folder, Reporter::of(options));
   });
 }
 

@@ -44,7 +44,7 @@ ModelInfo Model::convert(const std::string& model, const std::filesystem::path& 
   return convert_model(model, folder, resolve_options(options), !options.skip_divergence);
 }
 
-void Model::save(const std::filesystem::path& folder) const { save_model(*state_, folder, {}, {}); }
+void Model::save(const std::filesystem::path& folder) const { save_model(*state_, folder, {}); }
 
 const ModelInfo& Model::info() const { return state_->info; }
 

@@ -126,11 +126,11 @@ void write_folder(const fs::path& folder, const fs::path& source, const Files& f
 }
 
 // The loaded model's folder, or nothing if that is gone and nothing in it is needed.
-fs::path companion_source(const Model::State& state, const Files& files) {
+fs::path companion_source(const Model::State& state) {
   const fs::path& source = state.save_source.folder;
   std::error_code error;
   const auto has = [&](std::string_view name) {
-    return files.contains(std::string(name)) || fs::exists(source / name, error);
+    return state.save_source.files.contains(std::string(name)) || fs::exists(source / name, error);
   };
   if (state.tokenizer.state && std::ranges::none_of(kVocabularyFiles, has)) {
     fail(ErrorKind::not_found,
@@ -214,23 +214,17 @@ SaveSource SaveSource::of(const ReadModel& model, const fs::path& chat_template)
   return source;
 }
 
-void save_model(const Model::State& state, const fs::path& folder, Files files,
-                const Reporter& reporter) {
-  for (const auto& [name, bytes] : files) {
-    if (is_companion(name)) continue;
-    fail(ErrorKind::invalid_argument, "a saved model cannot hold a file named {}", name);
-  }
+void save_model(const Model::State& state, const fs::path& folder, const Reporter& reporter) {
   const SaveSource& source = state.save_source;
-  if (!source.lost_template.empty() && !files.contains(std::string(kTemplateFile))) {
+  if (!source.lost_template.empty()) {
     fail(ErrorKind::unsupported,
          "the chat template {} was not a regular file, so it cannot be saved; load it from one",
          source.lost_template.string());
   }
-  files.insert(source.files.begin(), source.files.end());
   check_replaceable(folder);
   if (state.vision) state.vision->load();
   ThreadPool pool(std::max(1, state.info.threads));
-  write_folder(folder, companion_source(state, files), files,
+  write_folder(folder, companion_source(state), source.files,
                {.matrices = state.model.weights(), .vectors = state.model.vectors, .in_use = true},
                state.files, pool, reporter);
 }

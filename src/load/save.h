@@ -33,8 +33,7 @@ void write_model(const ReadModel& model, const std::filesystem::path& chat_templ
                  const std::filesystem::path& folder, const FileWatch& sources, ThreadPool& pool,
                  const Reporter& reporter);
 
-// Saves a loaded model, with `files`, such as tokenizer.json, added or replaced.
-void save_model(const Model::State& state, const std::filesystem::path& folder, Files files,
+void save_model(const Model::State& state, const std::filesystem::path& folder,
                 const Reporter& reporter);
 
 }  // namespace nybble

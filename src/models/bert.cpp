@@ -129,9 +129,7 @@ Network build(Checkpoint& whole, const Variant& variant) {
   bert.checkpoint.ignore_prefix("pooler.");
   whole.ignore("embeddings.position_ids");
   whole.ignore("embeddings.token_type_ids");
-  const Graph built = std::move(graph).finish();
-  return {.decoder = built,
-          .encoder = EncoderGraph{built, std::move(traits)},
+  return {.encoder = EncoderGraph{std::move(graph).finish(), std::move(traits)},
           .layers = bert.layers,
           .trained_context = positions - variant.first_position};
 }

@@ -52,7 +52,7 @@ class Auto : public ::testing::Test {
     const auto pool = std::make_shared<ThreadPool>(1);
     std::vector<placement::Stage> stages;
     // The engine's own steps are on another clock.
-    stages.push_back({"cpu", compile_on_cpu(graph, options.limits)});
+    stages.push_back({"cpu", compile_on_cpu(graph, options.limits), RowCost::known});
     auto staged = std::make_unique<placement::StagedExecutor>(
         std::move(stages), placement::Route{}, placement::HandOver(graph.states, pool));
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/text_file.h"
-#include "load/load_plan.h"
+#include "load/load.h"
 #include "media/image_file.h"
 
 int main(int count, char** arguments) try {
@@ -24,7 +24,10 @@ int main(int count, char** arguments) try {
   };
   const std::string& action = words.at(2);
   std::optional<VisionPlan> vision;
-  if (action == "tiles") vision = plan_load(words.at(3), {.device = "cpu", .threads = 1}).vision;
+  if (action == "tiles") {
+    const LoadSettings settings = resolve_options({.device = "cpu", .threads = 1});
+    vision = plan_model(words.at(3), Use::generate, settings).vision;
+  }
 
   for (int index = action == "resize" ? 6 : vision ? 4 : 3; index < count; ++index) {
     Bitmap picture = decode_image(read_bytes(words[index], 1 << 28, "an image"), words[index]);
