@@ -14,8 +14,6 @@ constexpr std::size_t kMaxImageFileBytes = std::size_t{512} << 20;
 
 }  // namespace
 
-Image::Image(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
 Image Image::read(const std::filesystem::path& file) {
   return State::make(State::File{read_bytes(file, kMaxImageFileBytes, "an image"), file.string()});
 }

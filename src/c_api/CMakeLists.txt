@@ -8,7 +8,7 @@ set_target_properties(nybble_shared PROPERTIES
   OUTPUT_NAME nybble EXPORT_NAME nybble LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(nybble_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(nybble_shared PRIVATE nybble_api)
+target_link_libraries(nybble_shared PRIVATE nybble_chat nybble_measure)
 set_property(SOURCE boundary.cpp PROPERTY COMPILE_DEFINITIONS NYBBLE_VERSION="${PROJECT_VERSION}")
 
 # The C++ exports are the classes and functions that start a line of a public header.

@@ -27,6 +27,8 @@ std::string_view Image::State::bytes_of(const Content& content) {
       content);
 }
 
+Image::Image(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
 Image Image::State::make(Content content) {
   const media::Size size = std::visit(
       Overloaded{[](const File& file) { return media::read_image_size(file.bytes, file.name); },
