@@ -7,13 +7,12 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from compare import processor_name, say
-
 from bench.common.arguments import add_program, at_least, names
 from bench.common.cache import REPOSITORY, made, model_path
 from bench.common.models import bf16_folder, bf16_gguf, page_in
 from bench.common.processes import CannotRunError, call, run
 from bench.common.shapes import SHAPES, Shape
+from bench.peers.compare import processor_name, say
 from bench.peers.contenders.base import Figures, Job
 from bench.peers.contenders.llama_cpp import LlamaCpp
 from bench.peers.contenders.nybble import Nybble, rates

@@ -153,7 +153,8 @@ def read_saved_gpt2(folder):
     with safe_open(folder / "nybble.safetensors", "np") as file:
         metadata = file.metadata()
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    assert (metadata["format"], metadata["format_version"]) == ("nybble", "2")
+    version = "1" if folder.name.startswith(VERSION_1.name) else "2"
+    assert (metadata["format"], metadata["format_version"]) == ("nybble", version)
     for name, entry in json.loads(metadata["matrices"]).items():
         transform = entry.pop("transform", {})
         matrix = untransformed(decode(tensors[name], **entry), transform, tensors)

@@ -222,7 +222,8 @@ def test_the_stub_lists_what_the_extension_has():
     for node in stub.body:
         if isinstance(node, ast.ClassDef):
             bound = getattr(_core, node.name)
-            options = {row["name"] for row in getattr(bound, "rows", list)()}
+            has_table = "def rows()" in ast.unparse(node)
+            options = {row["name"] for row in bound.rows()} if has_table else set()
             assert declared(node) | options == public(bound), node.name
 
 

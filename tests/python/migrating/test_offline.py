@@ -94,5 +94,5 @@ def test_a_saved_model(ours, letters, cache, monkeypatch, tmp_path, ids):
     assert torch.equal(model.generate(ids), ours.generate(ids))
 
     (snapshot / "nybble.safetensors").unlink()
-    with pytest.raises(nybble.Error, match=r"nybble\.safetensors"):
+    with pytest.raises(nybble.NotFoundError, match="not wholly in"):
         AutoModelForCausalLM.load_low_bit("owner/name", **offline)
