@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compare import processor_name, say
-
 from bench.common.arguments import add_program, at_least, names
 from bench.common.cache import ROOT, made
 from bench.common.processes import CannotRunError, run
+from bench.peers.compare import processor_name, say
 
 LETTER = """\
 Dear neighbours, the bridge over the mill stream will be closed from the third of May until the \
