@@ -160,7 +160,7 @@ TEST_P(Decoders, SharedAndCopiedPagesAndUnpickedRows) {
     executor.run({prompt, positions, {}, sequences, {}}, {});
 
     executor.copy_page(CachePool::full, 7, 22, kCommon - kPageTokens);
-    sequences = {{0, 1, kPrompt, 0, first}, {1, 2, kCommon, 0, second}};
+    sequences = {{0, 1, kPrompt, 0, {first}}, {1, 2, kCommon, 0, {second}}};
     positions = {kPrompt, kCommon, kCommon + 1};
     const std::vector<std::int32_t> picked = {0, 2};
     std::vector<float> logits(picked.size() * kVocabulary);

@@ -20,7 +20,7 @@ TEST(Obstacle, KeepsAutoOnTheCpuAndIsNamed) {
   expect_placement(request, {plain, Encoding::sym_int4, compile});
   ASSERT_FALSE(request.candidates.empty());
 
-  const Weight table = plain.token_table();
+  const Weight& table = plain.token_table();
   GraphBuilder builder;
   const Convolve filter{.taps = 1, .weights = std::vector<float>(table.columns(), 1)};
   builder.add(PickRows{}, {builder.add(filter, {builder.add(Embed{table})})});

@@ -141,7 +141,7 @@ TEST(Frames, AHandOverThatIsNotFiniteIsRefusedWhole) {
 TEST(Shapes, StaticOnesAreFewAndCoverTheContext) {
   const Graph graph = RandomSource(3).decoder({});
   for (const int context : {1, 1000, 4096, 4097, 131072}) {
-    const Shapes shapes = choose_shapes(graph, {512, 1, 4, context, 4096}, 256, true);
+    const Shapes shapes = choose_shapes(graph, {512, 1, 4, context, {4096}}, 256, true);
     EXPECT_LE(shapes.bodies.size(), 10U);
     EXPECT_EQ(shapes.bodies.front().rows, 1);
     EXPECT_EQ(shapes.bodies.back().rows, 256);

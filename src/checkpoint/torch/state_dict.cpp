@@ -144,18 +144,19 @@ struct StorageReference {
   std::size_t first = 0;  // the view's first byte
 };
 
-// Trainers keep the state dict under one of these keys, beside their own state.
-const Value& find_state_dict(const Value& root) {
-  if (root.kind != Kind::dictionary) return root;
+// Trainers keep the state dict under one of these keys, beside their own state. Null if none has
+// it.
+const Value* nested_state_dict(const Value& root) {
+  if (root.kind != Kind::dictionary) return nullptr;
   for (const std::string_view key : {"state_dict", "model_state_dict", "model", "module"}) {
     for (std::size_t index = 0; index < root.items.size(); index += 2) {
       const Value& name = *root.items[index];
       const Value& inner = *root.items[index + 1];
       if (name.kind == Kind::text && name.text == key && inner.kind == Kind::dictionary)
-        return inner;
+        return &inner;
     }
   }
-  return root;
+  return nullptr;
 }
 
 bool is_contiguous(std::span<const std::size_t> shape, std::span<const std::size_t> strides) {
@@ -189,7 +190,8 @@ class TensorReader {
         copy_budget_(file_bytes + kSpareCopyBytes) {}
 
   Tensors read_all(const Value& root) {
-    const Value& dictionary = find_state_dict(root);
+    const Value* nested = nested_state_dict(root);
+    const Value& dictionary = nested != nullptr ? *nested : root;
     Tensors tensors;
     const std::size_t entries =
         dictionary.kind == Kind::dictionary ? dictionary.items.size() / 2 : 0;
