@@ -1,1 +1,1 @@
-nybble_layer(grammar USES nybble_tokenizer)
+nybble_layer(grammar USES nybble_tokenizer PRIVATE PkgConfig::utf8proc)
