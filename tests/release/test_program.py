@@ -89,7 +89,8 @@ def test_arguments_and_pipes_keep_their_text(nybble, saved):
     assert nybble.json("tokenize", typed(saved), input=text)["ids"] == tokenizer.encode(text).ids
     for prompt in (text, "*"):
         reply = nybble.json("run", typed(saved), "--raw", "-n", 1, "--json", "-p", prompt)
-        assert reply["prompt_token_ids"] == tokenizer.encode(prompt).ids
+        # A prompt, unlike the input of `tokenize`, gets Unix line endings.
+        assert reply["prompt_token_ids"] == tokenizer.encode(prompt.replace("\r\n", "\n")).ids
 
 
 def test_an_error_names_the_path(nybble, folder):
