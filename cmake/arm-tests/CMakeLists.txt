@@ -13,7 +13,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Layers.cmake)
 add_link_options(-static)
 
 set(base isa.cpp posix/atomic_wait.cpp posix/buffer.cpp posix/environment.cpp
-    posix/mapped_file.cpp thread_pool.cpp)
+    posix/mapped_file.cpp posix/watched_file.cpp file_watch.cpp thread_pool.cpp)
 list(TRANSFORM base PREPEND ${PROJECT_SOURCE_DIR}/src/base/)
 add_library(nybble_base STATIC ${base})
 target_include_directories(nybble_base PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
