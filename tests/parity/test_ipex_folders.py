@@ -168,10 +168,8 @@ CASES = {
 def save_with_ipex():
     """The first call makes the package's environment, which the benchmark shares."""
     here = Path(__file__).parent
-    script = "from contenders.ipex_llm import ENVIRONMENT; print(ENVIRONMENT.python())"
-    python = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=here.parents[1] / "bench", text=True
-    )
+    script = "from bench.peers.contenders.ipex_llm import ENVIRONMENT; print(ENVIRONMENT.python())"
+    python = subprocess.check_output([sys.executable, "-c", script], cwd=here.parents[1], text=True)
 
     def save(jobs):
         command = [python.strip(), here / "ipex_saver.py", json.dumps(jobs, default=str)]
